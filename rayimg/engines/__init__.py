@@ -1,0 +1,1 @@
+"""Run work on threads or on Ray. Nothing here knows about images."""

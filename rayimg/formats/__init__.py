@@ -1,0 +1,1 @@
+"""Bytes to headers and pixels: one module a format, found through `signatures`."""

@@ -1,0 +1,1 @@
+"""What medical images have beyond pixels: tags, series and geometry."""

@@ -1,0 +1,1 @@
+"""Joins the layers: a listing goes in, record batches come out."""

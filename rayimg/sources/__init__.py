@@ -1,0 +1,1 @@
+"""Paths and bytes, never pixels: listing, labels, archives and fetching."""

@@ -1,0 +1,89 @@
+"""A file as the formats see it, wherever it is stored."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from typing import BinaryIO
+
+from rayimg.errors import BadFile
+
+HEAD_BYTES = 1 << 16
+
+
+class File:
+    """Bytes held in memory; subclasses hold the first `HEAD_BYTES` and fetch the rest on demand.
+
+    `head` is the whole file when `len(head) == size`. Keep none of what the methods return in a header:
+    thousands of headers may be waiting for their turn.
+    """
+
+    __slots__ = ("head", "name", "size")
+
+    def __init__(self, name: str, head: bytes, size: int) -> None:
+        self.name = name  # ends in the file's own name, even in an archive or a URL with a query
+        self.head = head
+        self.size = size
+
+    def read(self) -> bytes:
+        """The whole file."""
+        return self.head if len(self.head) == self.size else self._fetch(0, self.size)
+
+    def read_range(self, start: int, length: int) -> bytes:
+        """Up to `length` bytes from `start`; fewer at the end of the file."""
+        stop = min(start + length, self.size)
+        return self.head[start:stop] if stop <= max(len(self.head), start) else self._fetch(start, stop)
+
+    def open(self) -> BinaryIO:
+        """A seekable stream that fetches only the parts that are read."""
+        if len(self.head) == self.size:
+            return io.BytesIO(self.head)
+        return io.BufferedReader(_Stream(self), HEAD_BYTES)
+
+    def sibling(self, relative: str) -> File:
+        """The data file that a header names, which must lie beside or below it."""
+        name = posixpath.normpath(relative.replace("\\", "/"))
+        if name.startswith("/") or name.partition("/")[0] == ".." or ":" in name:
+            raise BadFile(f"its data file {relative!r} is not beside or below it; move the data there")
+        try:
+            return self._sibling(name)
+        except FileNotFoundError:
+            raise BadFile(f"its data file {relative!r} is missing; put it beside the header") from None
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        raise NotImplementedError
+
+    def _sibling(self, name: str) -> File:
+        raise FileNotFoundError(name)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (0, self._position, self._file.size)[whence] + offset
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def readall(self) -> bytes:
+        return self._take(self._file.size)
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, length: int) -> bytes:
+        data = self._file.read_range(self._position, length)
+        self._position += len(data)
+        return data

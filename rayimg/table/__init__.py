@@ -1,0 +1,1 @@
+"""The Arrow side: the schema, the image type and its columns."""

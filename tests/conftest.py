@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of public sample files, with their expected values in expected.jsonl."""
+    if not os.environ.get("RAYIMG_CORPUS"):
+        pytest.skip("RAYIMG_CORPUS is not set")
+    return Path(os.environ["RAYIMG_CORPUS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def _shared_ray():
+    import ray
+
+    yield ray
+    ray.shutdown()
+
+
+@pytest.fixture
+def local_ray(_shared_ray):
+    """A 2-CPU Ray, started once. Tests that need another kind of cluster run it in a subprocess."""
+    ray = _shared_ray
+    if not ray.is_initialized():
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)  # workers import the tests' functions
+        ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=1 << 30)
+    return ray
