@@ -1,0 +1,63 @@
+"""Arrow arrays built straight from buffers.
+
+`pyarrow.array` imports pandas, which alone takes several times longer than reading a small folder.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def validity(present: np.ndarray) -> pa.Buffer | None:
+    return None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+
+
+def offsets(lengths: Any, dtype: type = np.int64) -> np.ndarray:
+    result: np.ndarray = np.zeros(len(lengths) + 1, dtype)
+    np.cumsum(lengths, out=result[1:])
+    return result
+
+
+def numbers(values: np.ndarray | Sequence[int | None], dtype: type = np.int64) -> pa.Array:
+    """None becomes null."""
+    mask = None
+    try:
+        array: np.ndarray = np.ascontiguousarray(values, dtype)
+    except TypeError:
+        mask = validity(np.array([value is not None for value in values]))
+        array = np.array([value or 0 for value in values], dtype)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), len(array), [mask, pa.py_buffer(array)])
+
+
+def strings(values: Sequence[Any], large: bool = False) -> pa.Array:
+    """None becomes null. A file name's bytes that are not UTF-8 become escapes such as \\xe9."""
+    kind, width = (pa.large_string(), np.int64) if large else (pa.string(), np.int32)
+    try:
+        text = "".join(values)
+    except TypeError:
+        text = None
+    if text is not None and text.isascii():
+        return _variable(kind, width, None, values, text.encode())
+    encoded = [value and printable(value).encode() for value in values]
+    return binaries([b"" if value == "" else value for value in encoded], kind, width)
+
+
+def printable(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def binaries(
+    values: Sequence[bytes | None], kind: pa.DataType | None = None, width: type = np.int64
+) -> pa.Array:
+    mask = validity(np.array([value is not None for value in values], bool))
+    filled = [value or b"" for value in values]
+    return _variable(kind or pa.large_binary(), width, mask, filled, b"".join(filled))
+
+
+def _variable(
+    kind: pa.DataType, width: type, mask: pa.Buffer | None, values: Sequence, data: bytes
+) -> pa.Array:
+    starts = offsets(np.fromiter(map(len, values), np.int64, len(values)), width)
+    return pa.Array.from_buffers(kind, len(values), [mask, pa.py_buffer(starts), pa.py_buffer(data)])
