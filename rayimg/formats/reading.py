@@ -1,0 +1,42 @@
+"""What the picture formats share in reading a header."""
+
+import struct
+from collections.abc import Iterator
+
+from rayimg.errors import BadFile
+from rayimg.sources.file import File
+
+
+def cut_short(file: File) -> BadFile:
+    return BadFile(f"it is cut short at {file.size:,} bytes; copy it again")
+
+
+def read_exactly(file: File, start: int, length: int) -> bytes:
+    if start + length > file.size:
+        raise cut_short(file)
+    return file.read_range(start, length)
+
+
+def unpack(file: File, layout: str, start: int) -> tuple:
+    return struct.unpack(layout, read_exactly(file, start, struct.calcsize(layout)))
+
+
+def picture_shape(height: int, width: int, channels: int) -> tuple[int, int, int]:
+    if min(height, width, channels) < 1:
+        raise BadFile(f"its header is corrupt: it claims {width}×{height} pixels of {channels} channels")
+    return height, width, channels
+
+
+def boxes(file: File, start: int, stop: int) -> Iterator[tuple[bytes, int, int]]:
+    """The type, start and stop of the content of each ISO box, as JPEG 2000, JPEG XL and HEIF nest them."""
+    while start + 8 <= stop:
+        size, kind = unpack(file, ">I4s", start)
+        content = start + 8
+        if size == 1:
+            (size,) = unpack(file, ">Q", content)
+            content += 8
+        end = start + size if size else stop
+        if end < content:
+            raise BadFile(f"its header is corrupt at byte {start:,}")
+        yield kind, content, end
+        start = end
