@@ -119,7 +119,8 @@ def _parse(file: File) -> Header:
 
 def _leading_chunks(file: File) -> tuple[int, dict[bytes, bytes]]:
     """Where the pixels start, and the chunks before them that bear on the pixels."""
-    start, chunks = 8, {}
+    chunks: dict[bytes, bytes] = {}
+    start = 8
     while True:
         length, kind = unpack(file, ">I4s", start)
         if kind == b"IDAT":

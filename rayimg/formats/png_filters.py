@@ -2,9 +2,12 @@
 
 import struct
 import zlib
+from typing import Any
 
 import numpy as np
 from imagecodecs import SpngError, deflate_adler32, deflate_crc32, png_decode, spng_decode
+
+Buffer = Any  # a memoryview, which imagecodecs takes though its annotations say otherwise
 
 MOST_BYTES = 2_000_000_000  # the rows must fit one chunk
 
@@ -45,7 +48,7 @@ class Wrapper:
             png[: len(self._head)], png[self._rows.stop :] = self._head, _TAIL
         return png, png[self._rows]
 
-    def unfilter(self, png: memoryview, out: np.ndarray, suits_spng: bool) -> None:
+    def unfilter(self, png: Buffer, out: np.ndarray, suits_spng: bool) -> None:
         if self._blocks > 1:
             self._part_blocks(png)
         if suits_spng:
@@ -57,7 +60,7 @@ class Wrapper:
         self._add_checksums(png)
         png_decode(png, out=out)
 
-    def _part_blocks(self, png: memoryview) -> None:
+    def _part_blocks(self, png: Buffer) -> None:
         """Move the rows back, a block at a time, to let each block's header in between."""
         source, target = self._rows.start, len(self._head)
         for remaining in range(self.size - _BLOCK, 0, -_BLOCK):
@@ -66,7 +69,7 @@ class Wrapper:
             length = min(remaining, _BLOCK)
             png[target - 5 : target] = _block_header(length == remaining, length, length ^ 0xFFFF)
 
-    def _add_checksums(self, png: memoryview) -> None:
+    def _add_checksums(self, png: Buffer) -> None:
         adler, stop = 1, self._rows.stop
         for start in range(len(self._head), stop, _BLOCK + 5):
             adler = deflate_adler32(png[start : min(start + _BLOCK, stop)], adler)

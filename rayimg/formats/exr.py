@@ -1,0 +1,92 @@
+"""OpenEXR: the data window of the first part."""
+
+import io
+import struct
+from collections.abc import Iterable
+
+import numpy as np
+
+from rayimg.errors import BadFile, check_size
+from rayimg.formats.header import Header
+from rayimg.formats.reading import cut_short, picture_shape, read_exactly, unpack
+from rayimg.options import Options
+from rayimg.sources.file import File
+
+_DEEP, _MANY_PARTS = 0x800, 0x1000
+_UINT, _HALF = 0, 1
+_PICTURES = ("RGBA", "RGB", "YA", "Y")
+
+
+def read_header(file: File, options: Options) -> Header:
+    (flags,) = unpack(file, "<I", 4)
+    if flags & _DEEP:
+        raise BadFile("it holds deep pixels, which are no flat picture; flatten it first")
+    height, width, channels, start = _part(file, 8)
+    # The library decodes every channel of every part, wanted or not.
+    parts, total = 1, _bytes(height, width, channels.values())
+    while flags & _MANY_PARTS and read_exactly(file, start, 1) != b"\0":
+        down, across, others, start = _part(file, start)
+        parts, total = parts + 1, total + _bytes(down, across, others.values())
+
+    names = next((list(kind) for kind in _PICTURES if set(kind) <= channels.keys()), None)
+    names = names or sorted(channels, key=_by_layer)
+    if {"RY", "BY"} <= channels.keys() or any(channels[name][1:] != (1, 1) for name in names):
+        raise BadFile("it holds luminance and chroma, or subsampled channels; save it as RGB")
+    dtype = np.dtype("u4" if all(channels[name][0] == _UINT for name in names) else "f4")
+    header = Header("exr", picture_shape(height, width, len(names)), dtype, (names, parts, total))
+    if parts > 1 or len(names) < len(channels):
+        header.warning = f"only the channels {', '.join(names)} of its first part are read; it has others"
+    return header
+
+
+def decode(file: File, header: Header, options: Options) -> np.ndarray:
+    import OpenEXR
+
+    names, parts, total = header.detail
+    check_size(total, options.max_image_bytes, "the sum of its parts and channels")
+    image = OpenEXR.File(io.BytesIO(file.read()), separate_channels=True, num_threads=0)
+    if len(image.parts) < parts:  # it leaves out a part that it cannot read
+        raise BadFile("its pixel data is cut short or corrupt")
+    channels = image.channels()
+    return np.stack([channels[name].pixels for name in names], axis=-1, dtype=header.dtype)
+
+
+def _part(file: File, start: int) -> tuple[int, int, dict[str, tuple], int]:
+    """A part's height, width and channels, and where its header ends."""
+    values = {}
+    while read_exactly(file, start, 1) != b"\0":
+        fields = file.read_range(start, 512).split(b"\0", 2)
+        if len(fields) < 3:
+            raise cut_short(file)
+        name, kind, _ = fields
+        start += len(name) + len(kind) + 2
+        (length,) = unpack(file, "<I", start)
+        if name in (b"channels", b"dataWindow"):
+            if name in values:
+                raise BadFile(f"its header is corrupt: it gives {name.decode()} twice")
+            values[name] = read_exactly(file, start + 4, length)
+        start += 4 + length
+    if b"channels" not in values or len(values.get(b"dataWindow", b"")) != 16:
+        raise BadFile("its header is corrupt: the size or the channels are missing")
+    left, top, right, bottom = struct.unpack("<4i", values[b"dataWindow"])
+    channels = _channels(values[b"channels"])
+    height, width, _ = picture_shape(bottom - top + 1, right - left + 1, len(channels))
+    return height, width, channels, start + 1
+
+
+def _channels(listing: bytes) -> dict[str, tuple]:
+    """Each channel's type, and its steps across and down."""
+    channels, start = {}, 0
+    while start < (end := listing.find(b"\0", start)) <= len(listing) - 17:
+        channels[listing[start:end].decode(errors="replace")] = struct.unpack_from("<i4xii", listing, end + 1)
+        start = end + 17
+    return channels
+
+
+def _bytes(height: int, width: int, channels: Iterable[tuple]) -> int:
+    return height * width * sum(2 if kind == _HALF else 4 for kind, *_ in channels)
+
+
+def _by_layer(name: str) -> tuple[str, int, str]:
+    layer, _, channel = name.rpartition(".")
+    return layer, {"R": 0, "G": 1, "B": 2, "A": 4}.get(channel.upper(), 3), channel

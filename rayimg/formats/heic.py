@@ -1,0 +1,30 @@
+"""HEIC: the primary picture. Its header is ours to read; its pixels need the `heic` extra."""
+
+import io
+
+import numpy as np
+
+from rayimg.errors import BadFile, Error, require
+from rayimg.formats import heif
+from rayimg.formats.header import Header
+from rayimg.formats.samples import as_promised
+from rayimg.options import Options
+from rayimg.sources.file import File
+
+
+def read_header(file: File, options: Options) -> Header:
+    return heif.read_header("heic", file)
+
+
+def decode(file: File, header: Header, options: Options) -> np.ndarray:
+    try:
+        pi_heif = require("pi_heif", "heic", "decoding HEIC")
+    except Error as error:
+        raise BadFile(str(error)) from error
+    heif.check_whole(file)
+    # libheif crops, turns and mirrors it.
+    image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    pixels = np.asarray(image).copy()  # the view does not keep its memory alive
+    if header.shape[2] == 2 and pixels.shape[2:] == (4,):  # grey with alpha comes as RGBA
+        pixels = pixels[..., ::3]
+    return as_promised(pixels, header.shape, header.dtype)
