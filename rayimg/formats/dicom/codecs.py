@@ -1,0 +1,163 @@
+"""Encapsulated pixel data. imagecodecs does the decoding, outside the GIL.
+
+Each codestream's own header is held to the data set's before it is decoded, which bounds what is allocated.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from rayimg.errors import BadFile
+from rayimg.formats.dicom.notes import Stored
+from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
+from rayimg.formats.jpeg_segments import FRAMES, segments
+from rayimg.formats.rescale import stored_range
+
+_ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_END_OF_IMAGE = b"\xff\xd9"
+_LOSSLESS_JPEG, _JPEG_LS = 0xC3, 0xF7
+_PREFIX = "1.2.840.10008.1.2."
+_LOSSY = {_PREFIX + ending for ending in ("4.50", "4.51", "4.53", "4.55", "4.81", "4.91", "4.93", "4.203")}
+
+
+def decoded_frames(data: bytes, stored: Stored) -> Iterator[np.ndarray]:
+    """Each frame's stored values, colour as RGB. `data` starts at the offset table."""
+    decoder = _DECODERS.get(stored.syntax.removeprefix(_PREFIX))
+    if decoder is None:
+        from pydicom import config
+        from pydicom.uid import UID
+
+        name = UID(stored.syntax, validation_mode=config.IGNORE).name
+        raise BadFile(f"its transfer syntax {name!r} cannot be decoded; convert it to an uncompressed one")
+    for codestream in _codestreams(data, stored.frames):
+        try:
+            yield decoder(codestream, stored)
+        except (RuntimeError, ValueError, IndexError, struct.error) as error:
+            raise BadFile(f"its compressed pixel data is damaged: {error}") from None
+
+
+def _codestreams(data: bytes, count: int) -> list[bytes]:
+    fragments, position = [], 0
+    while data.startswith(_ITEM, position):
+        start = position + 8
+        position = start + int.from_bytes(data[start - 4 : start], "little")
+        fragments.append(data[start:position])
+    if not data.startswith(_END, position):
+        raise BadFile("it is cut short or damaged inside its compressed pixel data")
+    frames = fragments[1:]
+    if len(frames) > count == 1:
+        frames = [b"".join(frames)]
+    elif len(frames) > count:
+        from pydicom.encaps import generate_frames
+
+        frames = list(generate_frames(data, number_of_frames=count))
+    if len(frames) != count:
+        raise BadFile(f"its pixel data holds {len(frames)} frames, not the {count} that it declares")
+    return frames
+
+
+def _check(stored: Stored, shape: tuple[int, int, int], precision: int) -> None:
+    if shape != stored.shape or precision > stored.dtype.itemsize * 8:
+        raise BadFile(
+            f"its compressed pixel data is {shape} of {precision} bits, "
+            f"but its header says {stored.shape} of {stored.bits_allocated}"
+        )
+
+
+def _finish(values: np.ndarray, stored: Stored, precision: int, is_ybr: bool) -> np.ndarray:
+    """Give `values` the data set's type; a codestream's own sign and depth often differ from it."""
+    values = values.reshape(stored.shape)
+    if precision > stored.bits and stored.syntax in _LOSSY:
+        # What lies above BitsStored here is the codec's overshoot, and masking would turn white to black.
+        values = keep_bits(values, stored.dtype, precision).clip(
+            *stored_range(stored.bits, stored.dtype.kind == "i")
+        )
+    else:
+        values = keep_bits(values, stored.dtype, min(precision, stored.bits))
+    return ybr_to_rgb(values, stored) if is_ybr else values
+
+
+def _jpeg(data: bytes, stored: Stored) -> np.ndarray:
+    """Any of the JPEG family, JPEG-LS included, told apart by the frame marker."""
+    jfif = False
+    for marker, start, _ in segments(data):
+        if marker in FRAMES or marker == _JPEG_LS:
+            break
+        jfif |= data.startswith(b"JFIF", start + 4)
+    else:
+        raise BadFile("its JPEG data has no frame header")
+    precision, height, width, samples = struct.unpack_from(">BHHB", data, start + 4)
+    _check(stored, (height, width, samples), precision)
+
+    is_ybr = stored.photometric.startswith("YBR")
+    if marker == _JPEG_LS:
+        values = imagecodecs.jpegls_decode(data)
+        if values.ndim == 3 and values.shape != stored.shape:
+            values = values.transpose(1, 2, 0)
+        return _finish(values, stored, precision, is_ybr)
+    colours = {}
+    if samples == 3:
+        # The codestream outranks PhotometricInterpretation, which converters forget to update.
+        components = data[start + 10 : start + 19]
+        subsampled = len(set(components[1::3])) > 1
+        is_rgb = components[::3].upper() == b"RGB" or not (is_ybr or jfif or subsampled)
+        as_stored = is_rgb or marker == _LOSSLESS_JPEG  # libjpeg converts no colour in lossless data
+        colours = {"colorspace": "RGB" if as_stored else "YCbCr", "outcolorspace": "RGB"}
+        is_ybr &= marker == _LOSSLESS_JPEG
+    return _finish(_whole_jpeg(data, precision, colours), stored, max(precision, stored.bits), is_ybr)
+
+
+def _whole_jpeg(data: bytes, precision: int, colours: dict[str, Any]) -> np.ndarray:
+    """libjpeg fills what is missing with mid-grey. A picture may really end in that, but then more data
+    before its end marker changes nothing."""
+    values = imagecodecs.jpeg8_decode(data, **colours)
+    end = data.rfind(_END_OF_IMAGE)
+    if end > 0 and (values[-1, -1] != 1 << precision - 1).all():
+        return values
+    longer = data[: end if end > 0 else None] + bytes(range(255)) + _END_OF_IMAGE
+    if not np.array_equal(values, imagecodecs.jpeg8_decode(longer, **colours)):
+        raise BadFile("its JPEG data is cut short")
+    return values
+
+
+def _jpeg_2000(data: bytes, stored: Stored) -> np.ndarray:
+    start = data.index(b"\xff\x4f\xff\x51")  # past any JP2 boxes, whose colour notes do not bind DICOM
+    right, bottom, left, top, samples, depth = struct.unpack_from(">4I16xHB", data, start + 8)
+    precision = (depth & 0x7F) + 1
+    _check(stored, (bottom - top, right - left, samples), precision)
+    values = imagecodecs.jpeg2k_decode(data[start:], planar=False, numthreads=1)
+    # The decoder undoes the codestream's own colour transform, which the coding style segment declares.
+    is_ybr = stored.photometric.startswith("YBR_FULL") and not data[data.index(b"\xff\x52", start + 42) + 8]
+    return _finish(values, stored, precision, is_ybr)
+
+
+def _rle(data: bytes, stored: Stored) -> np.ndarray:
+    """A PackBits segment for each byte of each sample, the most significant first."""
+    height, width, samples = stored.shape
+    count, *starts = struct.unpack_from("<16I", data)
+    if count != samples * stored.dtype.itemsize or stored.bits_allocated == 1:
+        raise BadFile(
+            f"its RLE data has {count} segments for {samples} samples of {stored.bits_allocated} bits"
+        )
+    planes = np.empty((height * width, samples, stored.dtype.itemsize), np.uint8)
+    for index, (start, stop) in enumerate(zip(starts[:count], [*starts[1:count], len(data)], strict=True)):
+        plane = imagecodecs.packbits_decode(
+            data[start:stop], out=len(planes) + 256
+        )  # encoders overrun a little
+        if len(plane) < len(planes):
+            raise BadFile("its RLE data is cut short")
+        sample, byte = divmod(index, stored.dtype.itemsize)
+        planes[:, sample, -1 - byte] = np.frombuffer(plane, np.uint8, len(planes))
+    values = planes.view(stored.dtype.newbyteorder("<")).reshape(stored.shape)
+    values = keep_bits(values, stored.dtype, stored.bits, stored.low_bit)
+    return ybr_to_rgb(values, stored) if stored.photometric.startswith("YBR") else values
+
+
+_DECODERS: dict[str, Callable[[bytes, Stored], np.ndarray]] = {
+    **dict.fromkeys(["4.50", "4.51", "4.53", "4.55", "4.57", "4.70", "4.80", "4.81"], _jpeg),
+    **dict.fromkeys(["4.90", "4.91", "4.92", "4.93", "4.201", "4.202", "4.203"], _jpeg_2000),
+    "5": _rle,
+}

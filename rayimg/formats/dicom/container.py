@@ -1,0 +1,116 @@
+"""The file around a data set: preamble, meta information and deflation; and telling images from the rest."""
+
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rayimg.errors import BadFile, NotAnImage, check_size
+from rayimg.formats.dicom.dataset import PIXEL_TAGS, VRS, DataSet, Incomplete
+from rayimg.sources.file import HEAD_BYTES, File
+
+_DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
+_BIG_ENDIAN = "1.2.840.10008.1.2.2"
+_MEDIA_CLASS, _TRANSFER_SYNTAX, _SOP_CLASS, _ROWS = 0x00020002, 0x00020010, 0x00080016, 0x00280010
+SERIES_UID = 0x0020000E
+
+# Words in the names of the standard classes that always have pixels, and of those that never do.
+_IMAGE_CLASSES = ("Image Storage", "Segmentation Storage", "Parametric Map", "Volume Storage", " Map Storage")
+_OTHER_CLASSES = ("Surface", "Spectroscopy", " SR ", "Directory", "Encapsulated", "Structure Set", "Waveform")
+
+
+class BadSlice(BadFile):
+    """A bad file that still shows which series it belongs to."""
+
+    series_uid: str
+
+
+@dataclass(slots=True)
+class Container:
+    meta: DataSet
+    body: DataSet
+    syntax: str = ""
+    deflated_from: int | None = None  # where the deflate stream starts; `body.data` is then its output
+
+
+def open_image(file: File, limit: int) -> Container:
+    """Parse `file` up to its pixel data, fetching more than its head only if that is needed."""
+    found = Container(DataSet(file.head, True), DataSet(b"", True))
+    fault = None
+    try:
+        size = len(file.head)
+        while not _parse(found, file, size):
+            check_size(size, limit, "its header")
+            size = max(size, HEAD_BYTES) * 2
+    except BadFile as error:
+        fault = error
+    if not fault and not found.body.elements.keys().isdisjoint(PIXEL_TAGS):
+        return found
+
+    sop_class = found.body.code(_SOP_CLASS) or found.meta.code(_MEDIA_CLASS)
+    name, has_pixels = _describe_class(sop_class)
+    if has_pixels is None and _ROWS not in found.body.elements:
+        if (
+            not sop_class
+            and file.head[128:132] != b"DICM"
+            and not file.name.lower().endswith((".dcm", ".dicom", ".ima"))
+        ):
+            raise NotAnImage("it is in no image format")  # raw voxels can begin like a bare data set
+        if sop_class and not fault:
+            has_pixels = False
+    if has_pixels is False:
+        raise NotAnImage(f"it is a DICOM file with no image: {name}")
+    raise in_series(fault or BadFile("it is cut short: it ends before its pixel data"), found.body)
+
+
+def in_series(error: BadFile, body: DataSet) -> BadFile:
+    """`error`, marked with its series if that shows, so that a bad file never passes for a missing slice."""
+    if uid := body.code(SERIES_UID):
+        error = BadSlice(str(error))
+        error.series_uid = uid
+    return error
+
+
+def inflate(data: bytes, size: int) -> bytes:
+    """The first `size` bytes of a deflated data set, or as many as there are."""
+    try:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size)
+    except zlib.error as error:
+        raise BadFile(f"its deflated data is damaged: {error}") from None
+
+
+def _parse(found: Container, file: File, size: int) -> bool:
+    """Walk the first `size` bytes. False if they end before both the pixel data and the file do."""
+    data = file.read_range(0, size)
+    whole = len(data) == file.size
+    try:
+        start = 132 if data[128:132] == b"DICM" else 0
+        found.meta = DataSet(data, data[start + 4 : start + 6] in VRS)
+        start = found.meta.walk(start, len(data), last_group=2)
+        found.syntax = found.meta.code(_TRANSFER_SYNTAX)
+        if found.syntax in _DEFLATED:
+            found.deflated_from = start
+            data, start = inflate(data[start:], size), 0
+            whole = whole and len(data) < size
+        # Files misstate their syntax, or state none, so the first element decides.
+        explicit = data[start + 4 : start + 6] in VRS
+        big = found.syntax == _BIG_ENDIAN or (not found.syntax and data[start : start + 2] == b"\0\x08")
+        found.body = DataSet(data, explicit, ">" if big else "<")
+        found.body.walk(start, len(data))
+    except Incomplete:
+        if whole:
+            raise
+    if whole or not found.body.elements.keys().isdisjoint(PIXEL_TAGS):
+        return True
+    return _describe_class(found.meta.code(_MEDIA_CLASS))[1] is False
+
+
+@lru_cache(maxsize=256)
+def _describe_class(uid: str) -> tuple[str, bool | None]:
+    """A SOP class's name, and whether its files have pixels; None where that depends on the file."""
+    from pydicom import config
+    from pydicom.uid import UID
+
+    name = UID(uid, validation_mode=config.IGNORE).name
+    if name != uid and any(word in name for word in _OTHER_CLASSES):
+        return name, False
+    return name, (name != uid and any(word in name for word in _IMAGE_CLASSES)) or None

@@ -1,0 +1,124 @@
+"""What is known of each frame, which an enhanced file keeps in functional groups and others at the top."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from rayimg.errors import BadFile
+from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.header import Geometry, Vector
+from rayimg.formats.placement import from_positions, same_plane, vector
+
+VALUE_TRANSFORM, FRAME_VOI = 0x00289145, 0x00289132
+_SHARED, _PER_FRAME = 0x52009229, 0x52009230
+_PLANE_POSITION, _PLANE_ORIENTATION, _PIXEL_MEASURES = 0x00209113, 0x00209116, 0x00289110
+_DETECTORS = 0x00540022  # where nuclear medicine keeps the place of a reconstruction
+_POSITION, _ORIENTATION, _FRAME_OFFSETS = 0x00200032, 0x00200037, 0x3004000C
+_THICKNESS, _SLICE_SPACING = 0x00180050, 0x00180088
+_PIXEL_SPACINGS = (
+    0x00280030,
+    0x00181164,
+    0x00182010,
+    0x30020011,
+)  # in the patient; failing that, the detector
+_INTERCEPT, _SLOPE, _DOSE_SCALING = 0x00281052, 0x00281053, 0x3004000E
+
+
+class Frames:
+    def __init__(self, body: DataSet, count: int) -> None:
+        self.body = body
+        self.count = count
+        self._shared = body.first_item(_SHARED)
+        self._own: list[DataSet] | None = None
+
+    def group(self, tag: int) -> list[DataSet]:
+        """The data set that holds a functional group's elements: one for all frames, or one for each."""
+        if self._own is None:
+            self._own = self.body.items(_PER_FRAME)
+        common = (self._shared and self._shared.first_item(tag)) or self.body
+        if not any(tag in item.elements for item in self._own):
+            return [common]
+        if len(self._own) < self.count:
+            raise BadFile(f"it describes only {len(self._own)} of its {self.count} frames")
+        return [item.first_item(tag) or common for item in self._own[: self.count]]
+
+    def rescale_lines(self) -> tuple[tuple[float, float], ...]:
+        """(slope, intercept): one for all frames, or one for each."""
+        dose = _factor(self.body, _DOSE_SCALING, "DoseGridScaling", 1.0)
+        if dose not in (0, 1):
+            return ((dose, 0.0),)
+        return tuple(
+            # Some writers mean "none" by a slope of 0, which taken at its word would erase the image.
+            (
+                _factor(item, _SLOPE, "RescaleSlope", 1.0) or 1.0,
+                _factor(item, _INTERCEPT, "RescaleIntercept", 0.0),
+            )
+            for item in self.group(VALUE_TRANSFORM)
+        )
+
+    def geometry(self) -> tuple[Geometry | None, str | None]:
+        """Where the frames lie, in stored order, and a warning if they lie unevenly."""
+        groups = [self.group(tag) for tag in (_PLANE_POSITION, _PLANE_ORIENTATION, _PIXEL_MEASURES)]
+        if _POSITION not in groups[0][0].elements and len(detectors := self.body.items(_DETECTORS)) == 1:
+            groups[:2] = detectors, detectors
+        planes = [
+            _plane(*(group[index % len(group)] for group in groups)) for index in range(max(map(len, groups)))
+        ]
+        first = planes[0]
+        if self.count == 1:
+            return (first if first.origin or first.pixel_spacing else None), None
+
+        positions = tuple(plane.origin for plane in planes if plane.origin)
+        if not same_plane(planes):
+            geometry = Geometry(None, first.origin, None, positions if len(positions) == self.count else None)
+            return (
+                geometry,
+                "its frames differ in orientation or pixel spacing, so spacing and direction are null",
+            )
+        if len(groups[0]) > 1 and len(positions) == self.count:
+            return from_positions(first, positions)
+        step = groups[2][0].number(_SLICE_SPACING)
+        offsets = self.body.vector(_FRAME_OFFSETS, self.count)
+        if first.origin and first.direction and (offsets or step):
+            along = np.subtract(offsets, offsets[0]) if offsets else np.arange(self.count) * (step or 0)
+            points = np.add(first.origin, np.outer(along, first.direction[2::3]))
+            return from_positions(first, [vector(point) for point in points])
+        spacing = (*first.pixel_spacing, abs(step)) if step and first.pixel_spacing else None
+        return Geometry(spacing, first.origin, first.direction, None, first.pixel_spacing), None
+
+
+def _factor(data_set: DataSet, tag: int, keyword: str, default: float) -> float:
+    value = data_set.number(tag)
+    if value is None and tag in data_set.elements and (text := data_set.code(tag)):
+        raise BadFile(
+            f"its {keyword} is {text[:40]!r}, which is no number; rescale=False gives stored values"
+        )
+    return default if value is None else float(value)
+
+
+def _plane(position: DataSet, orientation: DataSet, measures: DataSet) -> Geometry:
+    """One frame's geometry. Its third spacing places no voxel, so it is the nominal one."""
+    spacing = pixel_spacing = None
+    for tag in _PIXEL_SPACINGS:
+        if (values := measures.vector(tag, 2)) and min(values) > 0:
+            pixel_spacing = values[::-1]  # DICOM gives the distance between rows first
+            depth = measures.number(_SLICE_SPACING) or measures.number(_THICKNESS) or 1.0
+            spacing = (*pixel_spacing, abs(depth))
+            break
+    origin, direction = position.vector(_POSITION, 3), _direction(orientation.vector(_ORIENTATION, 6))
+    if not (origin and direction):
+        return Geometry(spacing, None, None, None, pixel_spacing)
+    return Geometry(spacing, origin, direction, (origin,), pixel_spacing)
+
+
+@lru_cache(maxsize=256)
+def _direction(cosines: Vector) -> Vector | None:
+    lengths = math.hypot(*cosines[:3]), math.hypot(*cosines[3:])
+    if not all(0.9 < length < 1.1 for length in lengths):
+        return None
+    across, down = np.divide(cosines[:3], lengths[0]), np.divide(cosines[3:], lengths[1])
+    if abs(across @ down) > 0.1:
+        return None
+    normal = np.cross(across, down)
+    return vector(np.column_stack([across, down, normal / np.linalg.norm(normal)]))

@@ -1,0 +1,135 @@
+"""The block of voxels that follows, or lies beside, a NIfTI, NRRD or MetaImage header."""
+
+import bz2
+import gzip
+import io
+import re
+import zlib
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import imagecodecs
+import numpy as np
+
+from rayimg.errors import BadFile, check_size
+from rayimg.sources.file import File
+
+Encoding = Literal["raw", "gzip", "zlib", "bzip2", "text", "hex"]
+
+_CHUNK = 1 << 22
+_MAX_HEADER_BYTES = 1 << 24
+_NUMBERED = re.compile(r"(?P<pattern>[^%]*%\d{0,2}[di][^%]*?)((?:\s+-?\d+){3})(?:\s+\d+)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Voxels:
+    dtype: np.dtype  # as stored, in either byte order
+    shape: tuple[int, ...]  # as stored, the slowest axis first
+    encoding: Encoding
+    files: tuple[str, ...] = ()  # data files, each with an equal share; none if the header's file has it all
+    start: int = 0  # bytes to pass over before decoding; -1 when raw data is the end of its file
+    lines: int = 0  # lines to pass over after `start`
+    skip: int = 0  # bytes to pass over once decoded; -1 as for `start`
+
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 1 or max(self.shape) >= 1 << 31:
+            raise BadFile(f"its header gives the impossible size {self.shape[::-1]}")
+        if min(self.start, self.skip) < (-1 if self.encoding == "raw" else 0) or self.lines < 0:
+            raise BadFile("its header does not say where the data starts")
+        if self.files and prod(self.shape) % len(self.files):
+            raise BadFile(
+                f"its {len(self.files)} data files cannot share the size {self.shape[::-1]} equally"
+            )
+
+    def read(self, file: File, limit: int) -> np.ndarray:
+        """The stored array, in native byte order."""
+        if len(self.files) < 2:
+            array = self._read_part(
+                file.sibling(self.files[0]) if self.files else file, prod(self.shape), limit
+            )
+        else:
+            array = np.empty(prod(self.shape), self.dtype)
+            for name, part in zip(self.files, array.reshape(len(self.files), -1), strict=True):
+                part[:] = self._read_part(file.sibling(name), len(part), limit)
+        if not array.dtype.isnative:
+            array = array.byteswap(inplace=array.flags.writeable).view(array.dtype.newbyteorder("="))
+        return array.reshape(self.shape)
+
+    def _read_part(self, file: File, count: int, limit: int) -> np.ndarray:
+        check_size(file.size, limit, "its data file")
+        size, start = count * self.dtype.itemsize, self.start
+        if self.lines:
+            stream = file.open()
+            stream.seek(start)
+            for _ in range(min(self.lines, file.size)):
+                stream.readline()
+            start = stream.tell()
+        data: bytes | np.ndarray
+        if self.encoding == "raw":
+            start = max(file.size - size, start, 0) if -1 in (start, self.skip) else start + self.skip
+            data = file.read_range(start, size)
+        elif self.encoding == "text":
+            words = file.read_range(start + self.skip, file.size).replace(b",", b" ").split()
+            data = np.array(words[:count], object).astype(self.dtype).view(np.uint8)
+        elif self.encoding == "hex":
+            data = bytes.fromhex(file.read_range(start + self.skip, file.size).decode())
+        else:
+            check_size(self.skip, limit, "the part before its data")
+            data = _inflate(file.read_range(start, file.size), self.encoding, self.skip + size)[self.skip :]
+        if len(data) < size:
+            raise BadFile(f"it is cut short: its data has {len(data):,} of {size:,} bytes")
+        return np.frombuffer(data, self.dtype, count)
+
+
+def _inflate(data: bytes, encoding: Encoding, size: int) -> np.ndarray:
+    """Up to `size` bytes, however many the stream holds."""
+    out = np.empty(size, np.uint8)
+    try:
+        if encoding == "bzip2":
+            return _fill(out, bz2.BZ2File(io.BytesIO(data)))
+        if not data.startswith(b"\x1f\x8b"):
+            return np.frombuffer(imagecodecs.deflate_decode(data, out=out.data), np.uint8)
+        # libdeflate is over twice as fast as zlib, but reads one member, whose size ends the file.
+        if int.from_bytes(data[-4:], "little") == size % (1 << 32):
+            return np.frombuffer(imagecodecs.gzip_decode(data, out=out.data), np.uint8)
+        return _fill(out, gzip.GzipFile(fileobj=io.BytesIO(data)))
+    except (EOFError, OSError, zlib.error, imagecodecs.DeflateError) as error:
+        raise BadFile(
+            f"its compressed data is cut short, damaged or not of the stated size: {error}"
+        ) from None
+
+
+def _fill(out: np.ndarray, stream: io.BufferedIOBase) -> np.ndarray:
+    filled = 0
+    while count := stream.readinto(out[filled : filled + _CHUNK].data):
+        filled += count
+    stream.read(1 << 16)  # reaching the end checks the checksum
+    return out[:filled]
+
+
+def text_header(file: File, last_line: re.Pattern[bytes]) -> tuple[list[str], int]:
+    """The lines up to the first match of `last_line`, or of the whole file, and where they end."""
+    data = file.head
+    match = last_line.search(data)
+    if not match and len(data) < file.size:
+        data = file.read_range(0, _MAX_HEADER_BYTES)
+        match = last_line.search(data)
+        if not match and len(data) < file.size:
+            raise BadFile(f"its header does not end within {_MAX_HEADER_BYTES:,} bytes")
+    end = match.end() if match else len(data)
+    return [line.strip() for line in data[:end].decode(errors="surrogateescape").split("\n")], end
+
+
+def data_files(value: str, listed: list[str]) -> tuple[str, ...]:
+    """The names meant by one name, by `LIST` and the lines after it, or by `slice%03d.raw 1 40 1`."""
+    names: tuple[str, ...] = (value,)
+    if value.split()[:1] == ["LIST"]:
+        names = tuple(filter(None, listed))
+    elif match := _NUMBERED.fullmatch(value):
+        first, last, step = map(int, match[2].split())
+        numbers = range(first, last + (1 if step > 0 else -1), step or 1)
+        names = tuple(match["pattern"] % number for number in numbers) if len(numbers) <= 1 << 17 else ()
+    if not (names and names[0]):
+        raise BadFile(f"its header names no usable data file: {value!r}")
+    return names
