@@ -1,5 +1,47 @@
 """Turn any pile of images into a table."""
 
-from rayimg.errors import Error
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Error"]
+from rayimg.api import load, read, scan, stream
+from rayimg.errors import Error
+from rayimg.table.image import arrays, to_numpy
+
+if TYPE_CHECKING:
+    from rayimg import events, hdf5
+    from rayimg.outputs.dataset import ImageDataset
+    from rayimg.outputs.save import save
+    from rayimg.outputs.show import show
+    from rayimg.outputs.summary import summarize
+
+__all__ = [
+    "Error",
+    "ImageDataset",
+    "arrays",
+    "events",
+    "hdf5",
+    "load",
+    "read",
+    "save",
+    "scan",
+    "show",
+    "stream",
+    "summarize",
+    "to_numpy",
+]
+__version__ = "0.1.0"
+
+_OUTPUTS = {"ImageDataset": "dataset", "save": "save", "show": "show", "summarize": "summary"}
+
+if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        """Import on first use what reading does not need."""
+        if name in ("events", "hdf5"):
+            return importlib.import_module(f"rayimg.{name}")
+        if name in _OUTPUTS:
+            return getattr(importlib.import_module(f"rayimg.outputs.{_OUTPUTS[name]}"), name)
+        raise AttributeError(f"module 'rayimg' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -32,6 +32,19 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _PASSWORD.sub("", text)) if "://" in text else text
 
 
+def describe(error: BaseException) -> str:
+    """The cause of a failure, to follow a path in a message."""
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, FileNotFoundError):
+        return "there is no such file; check the path and `root`"
+    if isinstance(error, PermissionError):
+        return "permission to read it is denied; check its permissions"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return redact(f"{type(error).__name__}: {error}")
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the user's line rather than ours."""
     frame: FrameType | None = sys._getframe()

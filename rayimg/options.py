@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
 
 from rayimg.errors import Error
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Pixels = Literal["decoded", "encoded", "none"]
 Mode = Literal["RGB", "RGBA", "L"]
 Fit = Literal["stretch", "crop", "pad", "inside"]
@@ -99,11 +101,33 @@ def parse(keywords: Mapping[str, Any]) -> Options:
             raise Error(f"There is no option {name!r}. {_suggestion(name)}")
         if value is not None or DEFAULTS[name] not in (None, ()):
             values[name] = _CHECKS[name](name, value)
-    if values.get("series"):
-        values["geometry"] = True
-        if values.get("pixels") == "encoded":
-            raise Error('pixels="encoded" holds one file a row, and a series has many. Drop one of the two.')
-    return Options(**values)
+    options = Options(**values)
+    return with_series(options) if options.series else options
+
+
+def with_series(options: Options) -> Options:
+    if options.pixels == "encoded":
+        raise Error('pixels="encoded" holds one file a row, and a series has many. Drop one of the two.')
+    return replace(options, series=True, geometry=True)
+
+
+def spells_out_options(**defaults: Any) -> Callable[[Function], Function]:
+    """Show a function's `**options` by name in `help` and notebooks, as type checkers already see them."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [item for item in signature.parameters.values() if item.kind != item.VAR_KEYWORD]
+        shown = DEFAULTS | {"hashes": None, "tags": None} | defaults
+        named = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=shown[name], annotation=hint.__forward_arg__
+            )
+            for name, hint in Keywords.__annotations__.items()
+        ]
+        function.__signature__ = signature.replace(parameters=own + named)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
 
 
 def _suggestion(name: str) -> str:

@@ -29,6 +29,11 @@ class File:
         """The whole file."""
         return self.head if len(self.head) == self.size else self._fetch(0, self.size)
 
+    def load(self) -> bytes:
+        """`read`, keeping the bytes for a caller that will need them twice."""
+        self.head = self.read()
+        return self.head
+
     def read_range(self, start: int, length: int) -> bytes:
         """Up to `length` bytes from `start`; fewer at the end of the file."""
         stop = min(start + length, self.size)
@@ -49,6 +54,9 @@ class File:
             return self._sibling(name)
         except FileNotFoundError:
             raise BadFile(f"its data file {relative!r} is missing; put it beside the header") from None
+
+    def release(self) -> None:
+        """Forget whatever was kept beyond `head`."""
 
     def _fetch(self, start: int, stop: int) -> bytes:
         raise NotImplementedError

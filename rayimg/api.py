@@ -1,0 +1,75 @@
+"""The four verbs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+
+import pyarrow as pa
+
+from rayimg.errors import Error
+from rayimg.options import Keywords, one_of, parse, spells_out_options, whole_number
+from rayimg.pipeline.job import even_out, prepare, run_here
+
+if TYPE_CHECKING:
+    import pandas
+    import ray.data
+
+Source: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pa.Table | pandas.DataFrame"
+_READ_BATCH_ROWS = 1024
+
+
+@spells_out_options()
+def load(
+    source: Source,
+    *,
+    actors: int | None = None,
+    read_on: Literal["workers", "driver"] | None = None,
+    **options: Unpack[Keywords],
+) -> ray.data.Dataset:
+    """The images of `source` as a lazy Ray Dataset, in the listing's order.
+
+    Joins the Ray that is connected or running, else starts a local one. `actors` fixes the size of the
+    pool. `read_on="driver"` reads files on this node for workers that cannot see them; the default finds
+    out which applies. The other options are those of `read`.
+    """
+    checked = parse(options)
+    if actors is not None:
+        actors = whole_number("actors", actors)
+    if read_on is not None:
+        one_of("workers", "driver")("read_on", read_on)
+    from rayimg.pipeline.distribute import load_on_ray
+
+    return load_on_ray(source, checked, actors, read_on)
+
+
+@spells_out_options()
+def read(source: Source, **options: Unpack[Keywords]) -> pa.Table:
+    """The images of `source` as an Arrow table, decoded by threads in this process.
+
+    `source` is a file, folder, glob, ZIP, tar or URL, a list of those, or a table with a `path` column.
+    The options used most are `size=(height, width)`, `mode="RGB"` and `on_error="record"`;
+    docs/reference.md has them all.
+    """
+    job = prepare(source, parse(options))
+    return pa.Table.from_batches(list(run_here(job, _READ_BATCH_ROWS)), job.schema)
+
+
+@spells_out_options()
+def stream(source: Source, batch_size: int = 256, **options: Unpack[Keywords]) -> pa.RecordBatchReader:
+    """Like `read`, but a batch at a time, in flat memory.
+
+    A batch has `batch_size` rows, but for the last and one that grows large in bytes.
+    """
+    rows = whole_number("batch_size", batch_size)
+    job = prepare(source, parse(options))
+    return pa.RecordBatchReader.from_batches(job.schema, even_out(run_here(job, rows), rows))
+
+
+@spells_out_options(pixels="none")
+def scan(source: Source, **options: Unpack[Keywords]) -> pa.Table:
+    """Like `read`, but from the headers alone: paths, labels, sizes and tags, and no pixels."""
+    if options.setdefault("pixels", "none") != "none":
+        raise Error(f"scan gives no pixels. Use read for pixels={options['pixels']!r}.")
+    return read(source, **options)

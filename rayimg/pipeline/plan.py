@@ -1,0 +1,63 @@
+"""What the options will make of a file's pixels, worked out from its header alone."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rayimg.errors import check_size
+from rayimg.formats.header import Geometry, Header
+from rayimg.options import Options
+from rayimg.pixels.mode import CHANNELS
+from rayimg.table.image import Layout
+
+if TYPE_CHECKING:
+    from rayimg.pixels.resize import Placement
+
+_UINT8 = np.dtype(np.uint8)
+
+
+@dataclass(slots=True)
+class Plan:
+    layout: Layout  # of the result, before any `transform`
+    nbytes: int
+    geometry: Geometry | None
+    resamples: bool
+    converts: bool
+    placement: "Placement | None"
+    as_stored: bool  # so the decoder can write straight into the batch
+
+
+def make_plan(header: Header, options: Options) -> Plan:
+    check_size(header.nbytes, options.max_image_bytes, "the decoded image")
+    shape, dtype, geometry = header.shape, header.dtype, header.geometry
+    resamples, converts, placement = False, False, None
+    if options.resample:
+        from rayimg.medical.resample import resampled_layout
+
+        shape, geometry = resampled_layout(header, options.resample)
+        resamples = (shape, geometry) != (header.shape, header.geometry)
+        check_size(prod(shape) * dtype.itemsize, options.max_image_bytes, "the resampled volume")
+    if options.mode:
+        channels = CHANNELS[options.mode]
+        converts = bool(header.medical or header.bits or dtype != _UINT8 or shape[-1] != channels)
+        shape, dtype = (*shape[:-1], channels), _UINT8
+    if options.size and options.size != shape[-3:-1]:
+        from rayimg.pixels.resize import place
+
+        placement = place(shape[-3], shape[-2], options.size, options.fit)
+        shape = (*shape[:-3], *placement.canvas, shape[-1])
+        geometry = geometry and _moved(geometry, placement)
+    nbytes = prod(shape) * dtype.itemsize
+    check_size(nbytes, options.max_image_bytes, "the converted image")
+    as_stored = not (resamples or converts or placement or options.transform or "phash" in options.hashes)
+    return Plan((shape, dtype), nbytes, geometry, resamples, converts, placement, as_stored)
+
+
+def _moved(geometry: Geometry, placement: "Placement") -> Geometry:
+    from rayimg.medical.geometry import resized
+
+    scale, margin = placement.scale, placement.margin
+    offset = placement.box.top - margin[0] * scale[0], placement.box.left - margin[1] * scale[1]
+    return resized(geometry, scale, offset)

@@ -1,0 +1,116 @@
+"""What can be told from a path or URL without touching it."""
+
+import os
+import re
+from urllib.parse import unquote
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
+GLOB = re.compile(r"[*?\[]")
+
+_URL = re.compile(r"((?:\w+::)*[a-zA-Z][\w+.-]+://)([^/]*@)?([^/?]*)(.*)", re.DOTALL)
+_MEMBER = re.compile(r"(?:zip|tar)://(.*?)::((?:/|[A-Za-z]:\\|[\w+.-]+://).*|(?!.*::).*)", re.DOTALL)
+# Such files are still opened, since content decides, but they do not make their folder a class.
+_OTHER_SUFFIXES = """
+    txt csv tsv json jsonl xml yaml yml toml ini cfg conf md rst log html htm css js pdf doc docx xls xlsx ppt
+    pptx odt ods rtf tex py pyc ipynb r m sh bat exe dll so jar inf lnk url db sqlite bak tmp lock md5 sha256
+    npy npz pt pth pkl ckpt safetensors onnx h5 hdf5 mat parquet arrow cls xmp aae svg eps psd ai 7z rar mp3 wav
+    mp4 mov avi mkv webm
+"""
+_OTHER = re.compile(
+    rf"(?:\.(?:{'|'.join(_OTHER_SUFFIXES.split())})|(?:^|/)(?:readme|license|dicomdir|_success))\Z",
+    re.IGNORECASE,
+)
+
+
+def is_url(name: str) -> bool:
+    return "://" in name and _URL.match(name) is not None
+
+
+def is_http(name: str) -> bool:
+    return name[:8].lower().startswith(("http://", "https://"))
+
+
+def origin(url: str) -> str:
+    """The URL up to its path, which is what a filesystem is made for."""
+    match = _URL.match(url)
+    return "".join(match.groups("")[:3]) if match else ""
+
+
+def public(location: str) -> str:
+    """`location` as a table shows it: without the user and password."""
+    match = _URL.match(location) if "@" in location else None
+    if match is None or match[1].startswith(("abfs", "wasb")):  # there it is the container's name
+        return location
+    return match[1] + match[3] + match[4]
+
+
+def plain_name(location: str) -> str:
+    """`location` ending in its file's name: an HTTP URL loses its query and its escapes."""
+    return unquote(location.partition("?")[0].partition("#")[0]) if is_http(location) else location
+
+
+def folders_of(location: str) -> list[str]:
+    """The folders above a file, outermost first. A server is no folder, but a bucket is."""
+    if not is_url(location):
+        return [part for part in location.split(os.sep)[1:-1] if part]
+    parts = public(plain_name(location)).partition("://")[2].split("/")
+    return [part for part in parts[is_http(location) : -1] if part]
+
+
+def split_member(name: str) -> tuple[str, str] | None:
+    """(member, archive) of a name in fsspec's form, zip://member::archive."""
+    match = _MEMBER.match(name)
+    return (match[1], match[2]) if match else None
+
+
+def is_archive(name: str) -> bool:
+    return name[-8:].lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def folder_name(name: str) -> str:
+    """An archive counts as the folder that it would unpack to."""
+    return next((name[: -len(end)] for end in ARCHIVE_SUFFIXES if name.lower().endswith(end)), name)
+
+
+def is_hidden(relative: str) -> bool:
+    return "/." in "/" + relative or "/__MACOSX/" in f"/{relative}/"
+
+
+def is_named_as_other(name: str) -> bool:
+    return _OTHER.search(name[-13:]) is not None
+
+
+def absolute(name: str, root: str | None) -> str:
+    """An absolute local path, or a URL."""
+    if "://" in name or name.startswith("file:"):
+        if name.startswith(("file:", "local://")):
+            path = re.sub(r"^(?:file|local):(?://(?:localhost(?=/))?)?", "", name)
+            name = path if os.path.lexists(path) else unquote(path)
+        elif is_url(name):
+            return name
+    if name.startswith("~") and not os.path.lexists(name):
+        name = os.path.expanduser(name)
+    if root is None or os.path.isabs(name):
+        return _normal(name)
+    return join(root, name.removeprefix("./")) if is_url(root) else _normal(os.path.join(root, name))
+
+
+def _normal(path: str) -> str:
+    # abspath takes link/.. for the link's own parent, where the system takes the parent of its target.
+    head, dots, tail = path.rpartition(os.pardir + os.sep)
+    if dots and (not head or head.endswith(os.sep)):
+        path = os.path.join(os.path.realpath(head + dots), tail)
+    return os.path.abspath(path)
+
+
+def join(folder: str, relative: str) -> str:
+    if is_http(folder):
+        base, mark, query = folder.partition("?")
+        return (
+            f"{base.rstrip('/')}/{relative if '?' in relative else relative.replace('#', '%23')}{mark}{query}"
+        )
+    return folder + relative if folder.endswith("/") else f"{folder}/{relative}"
+
+
+def parent(location: str) -> str:
+    return location.partition("?")[0].rpartition("/")[0] if is_url(location) else os.path.dirname(location)
