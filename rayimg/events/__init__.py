@@ -1,0 +1,21 @@
+"""Event-camera recordings: slice events, IMU samples and frames together, and cache the slices."""
+
+from rayimg.events.cache import CachedDataset
+from rayimg.events.frames import ToFrame, ToVoxelGrid
+from rayimg.events.recording import Recording, open
+from rayimg.events.sliced import SlicedDataset
+from rayimg.events.slicers import SliceAtTimePoints, SliceByEventCount, SliceByTime
+from rayimg.events.table import load
+
+__all__ = [
+    "CachedDataset",
+    "Recording",
+    "SliceAtTimePoints",
+    "SliceByEventCount",
+    "SliceByTime",
+    "SlicedDataset",
+    "ToFrame",
+    "ToVoxelGrid",
+    "load",
+    "open",
+]

@@ -1,0 +1,190 @@
+"""A digest of an object's settings that is the same in every process, and differs when they do."""
+
+from __future__ import annotations
+
+import copyreg
+import enum
+import hashlib
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from rayimg.events.codec import is_tensor
+
+_PLAIN = (types.NoneType, bool, int, float, complex, str, range, slice, types.EllipsisType)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+class Fingerprint:
+    """Follows attributes, array contents and, in the user's own code, bytecode and the globals it names.
+
+    An object can speak for itself with a method `_settings()`. Nothing is pickled: `__reduce_ex__` is only
+    asked what an object is made of. `unseen` collects the types that would not say.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.unseen: set[str] = set()
+        self._known: dict[int, tuple[Any, bytes]] = {}  # holding each object keeps its id from being reused
+        self.hex = self._digest(value).hex()[:32]
+        self._known.clear()
+
+    def _digest(self, value: Any) -> bytes:
+        if type(value) in _PLAIN:
+            return hashlib.sha256(ascii(value).encode()).digest()
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"a cycle"
+            digest = hashlib.sha256()
+            for part in self._parts(value):
+                digest.update(
+                    hashlib.sha256(part).digest() if type(part) is memoryview else self._digest(part)
+                )
+            self._known[id(value)] = value, digest.digest()
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        yield kind.__name__
+        if kind in (tuple, list):
+            yield from value
+        elif kind in (dict, types.MappingProxyType):
+            for pair in list(value.items()):
+                yield from pair
+        elif isinstance(value, set | frozenset):
+            yield from sorted(self._digest(member).hex() for member in value)
+        elif isinstance(value, bytes | bytearray):
+            yield memoryview(value)
+        elif isinstance(value, np.ndarray | np.generic):
+            yield from _array_parts(value)
+        elif is_tensor(value):
+            yield str(value.dtype)
+            dense = value.detach().cpu().to_dense()
+            yield (dense.double() if "bfloat" in str(value.dtype) else dense).numpy()
+        elif kind is Fingerprint:
+            self.unseen |= value.unseen
+            yield value.hex
+        elif isinstance(value, os.PathLike):
+            yield os.fspath(value)
+        elif isinstance(value, enum.Enum):
+            yield from (value.name, value.value)
+        elif isinstance(value, types.ModuleType):
+            yield _release(value.__name__)
+        elif isinstance(value, type):
+            yield from _class_parts(value)
+        elif isinstance(value, types.FunctionType):
+            yield from _function_parts(value)
+        elif isinstance(value, types.CodeType):
+            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+        elif isinstance(value, types.MethodType):
+            yield from (value.__func__, value.__self__)
+        elif isinstance(value, property):
+            yield value.fget
+        elif isinstance(value, cached_property):
+            yield value.func
+        elif hasattr(kind, "_settings") and kind._settings.__module__.startswith("rayimg."):
+            yield from (kind, value._settings())
+        elif isinstance(value, staticmethod | classmethod) or hasattr(kind, "cache_clear"):
+            yield value.__wrapped__
+        else:
+            yield from self._object_parts(value)
+
+    def _object_parts(self, value: Any) -> Iterator[Any]:
+        yield type(value)
+        try:
+            reduce = copyreg.dispatch_table.get(type(value))  # as for ufuncs and regular expressions
+            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:
+            if getattr(value, "__dict__", None) and not _is_library(type(value).__module__):
+                yield vars(value)
+            elif type(value).__module__ != "_thread":  # a lock is no setting
+                self.unseen.add(type(value).__name__)
+            return
+        if isinstance(recipe, str):
+            yield recipe
+        else:
+            yield from (list(part) if isinstance(part, Iterator) else part for part in recipe)
+
+
+def _array_parts(value: Any) -> Iterator[Any]:
+    array = np.asarray(value)
+    yield from (repr(array.dtype), array.shape, getattr(value, "window", None))
+    if isinstance(value, np.ma.MaskedArray):
+        yield np.ma.getmaskarray(value)
+    if array.dtype.hasobject:
+        yield array.tolist()
+    elif array.dtype.names and sum(array.dtype[name].itemsize for name in array.dtype.names) < array.itemsize:
+        yield from (array[name] for name in array.dtype.names)  # the padding between them is arbitrary
+    elif array.nbytes:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _class_parts(kind: type) -> Iterator[Any]:
+    yield kind.__qualname__
+    if _is_library(kind.__module__):
+        yield _release(kind.__module__)
+        return
+    yield kind.__bases__
+    for name, member in list(vars(kind).items()):
+        is_bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(member, types.FunctionType)
+        is_slot = isinstance(member, types.MemberDescriptorType) or name in getattr(kind, "_fields", ())
+        if not is_bookkeeping and not is_slot:
+            yield from (name, member)
+
+
+def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+    code = function.__code__
+    yield from (code, function.__defaults__, function.__kwdefaults__)
+    reached = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            reached.append(cell.cell_contents)
+    module = function.__globals__.get("__name__", "")
+    if _is_library(module):
+        yield _release(module)
+        yield from reached
+        return
+    yield function.__dict__
+    names = sorted(_names_in(code, "LOAD_GLOBAL", "LOAD_NAME"))
+    reached += [function.__globals__[name] for name in names if name in function.__globals__]
+    attributes = sorted(_names_in(code, "LOAD_ATTR", "LOAD_METHOD"))
+    modules = set()
+    for value in reached:  # grows, to take in the `WINDOW` of `config.WINDOW`
+        yield value
+        if isinstance(value, types.ModuleType) and not _is_library(value.__name__) and value not in modules:
+            modules.add(value)
+            reached += [vars(value)[name] for name in attributes if name in vars(value)]
+
+
+def _names_in(code: types.CodeType, *operations: str) -> set[str]:
+    import dis
+
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in operations}
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return names.union(*(_names_in(nested, *operations) for nested in inner))
+
+
+def _is_library(module: str) -> bool:
+    """Whether the module is installed code, which its version stands for, rather than the user's own."""
+    if module in ("__main__", "__mp_main__"):
+        return False
+    path = getattr(sys.modules.get(module), "__file__", None)
+    if path is None:
+        return module.partition(".")[0] in sys.stdlib_module_names
+    return path.startswith(_library_folders()) or "site-packages" in path or "dist-packages" in path
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    return _PACKAGE + os.sep, sysconfig.get_path("stdlib") + os.sep
+
+
+def _release(module: str) -> str:
+    if module in ("__main__", "__mp_main__"):
+        return "__main__"
+    return f"{module} {getattr(sys.modules.get(module.partition('.')[0]), '__version__', '')}"

@@ -1,0 +1,185 @@
+"""Reading a recording in chunks, whatever its format, and checking them on the way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rayimg.errors import BadFile, Error, redact
+from rayimg.events.location import Location, absolute, locate
+from rayimg.events.readers import Chunks, aedat, bag, prophesee, text
+from rayimg.events.streams import STREAMS, WIDEST_SENSOR
+from rayimg.options import whole_number
+
+SensorSize = tuple[int, int, int]
+
+_OPTIONAL_COLUMNS = ("rotQ", "mag")  # formats keep room for these, and fill it with zeros
+
+
+def check_sensor_size(value: Any, polarities: tuple[int, ...] = (2,)) -> SensorSize:
+    if isinstance(value, tuple | list | np.ndarray) and len(value) == 3:
+        width, height, channels = (whole_number("each part of sensor_size", part) for part in value)
+        if channels in polarities and max(width, height) <= WIDEST_SENSOR:
+            return width, height, channels
+    raise Error(f"sensor_size must be (width, height, 2), such as (240, 180, 2), not {value!r}")
+
+
+@dataclass
+class Survey:
+    """What is known of a recording only once all of it has been read."""
+
+    t0: int | None = None
+    size: tuple[int, int] | None = None  # as the user or the file declares it
+    extent: tuple[int, int] = (0, 0)  # of the events
+    dtypes: dict[str, np.dtype] = field(default_factory=dict)
+    filled: set[str] = field(default_factory=set)
+
+    def add(self, stream: str, records: np.ndarray) -> None:
+        dtype = self.dtypes.setdefault(stream, records.dtype)
+        if dtype != records.dtype:
+            raise BadFile(
+                f"its frames change from {dtype['frames']} to {records.dtype['frames']}; "
+                "leave them out with topics={'images': None}"
+            )
+        first = int(records["t" if stream == "events" else "ts"].min())
+        self.t0 = first if self.t0 is None else min(self.t0, first)
+        if stream == "events":
+            width, height = int(records["x"].max()) + 1, int(records["y"].max()) + 1
+            self.extent = max(self.extent[0], width), max(self.extent[1], height)
+        elif stream == "imu":
+            names = set(dtype.names or ()).intersection(_OPTIONAL_COLUMNS) - self.filled
+            self.filled.update(name for name in names if records[name].any())
+
+    def columns(self, stream: str) -> list[str]:
+        names = self.dtypes[stream].names or ()
+        return [name for name in names if name in self.filled or name not in _OPTIONAL_COLUMNS]
+
+    @property
+    def sensor_size(self) -> SensorSize:
+        frame = self.dtypes["images"]["frames"].shape if "images" in self.dtypes else None
+        width, height = self.size or (frame and (frame[-2], frame[-3])) or self.extent
+        return width, height, 2
+
+    def check(self) -> None:
+        if self.t0 is None:
+            raise BadFile("it holds no events or other samples; leave it out")
+        for axis, reach, side in zip("xy", self.extent, self.sensor_size, strict=False):
+            if reach > side:
+                raise BadFile(
+                    f"an event at {axis}={reach - 1} is outside the sensor, {self.sensor_size}; "
+                    "mend the recording, or pass the true sensor_size"
+                )
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    sensor_size: SensorSize | None
+    topics: Mapping[str, Any]
+    storage_options: Mapping[str, Any] | None = field(repr=False)
+
+    @classmethod
+    def checked(cls, path: Any, sensor_size: Any, topics: Any, storage_options: Any) -> Source:
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"a recording's path must be a string or a Path, not {type(path).__name__}")
+        if topics is not None and not (isinstance(topics, Mapping) and set(topics) <= set(STREAMS)):
+            raise Error(f"topics must be a dict with keys among {STREAMS}, not {topics!r}")
+        if storage_options is not None and not isinstance(storage_options, Mapping):
+            raise Error("storage_options must be a dict of options for fsspec")
+        size = None if sensor_size is None else check_sensor_size(sensor_size)
+        return cls(absolute(path), size, dict(sorted((topics or {}).items())), storage_options)
+
+    @property
+    def name(self) -> str:
+        """The path without any password or query, fit to show."""
+        return redact(self.path)
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"
+
+    def version(self) -> Any:
+        """Something that changes when the recording does, found without reading it."""
+        with self._explained():
+            location = locate(self.path, self.storage_options)
+            return text.folder_version(location) if location.is_folder() else _existing_version(location)
+
+    def chunks(self, survey: Survey) -> Iterator[tuple[str, np.ndarray]]:
+        """Each stream's records, in the file's order and clock. `survey` is complete when they end."""
+        survey.size = self.sensor_size and self.sensor_size[:2]
+        with self._explained():
+            for stream, value in self._read():
+                if stream == "size":
+                    survey.size = survey.size or value
+                elif len(value) and self.topics.get(stream, stream) is not None:
+                    survey.add(stream, value)
+                    yield stream, value
+            survey.check()
+
+    def _read(self) -> Chunks:
+        location = locate(self.path, self.storage_options)
+        if location.is_folder():
+            yield from text.read_folder(location, self.topics)
+            return
+        _existing_version(location)
+        with location.on_disk() as path:
+            try:
+                yield from self._reader(path, location.name.lower())
+            except (Error, OSError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+                raise
+            except BaseException as error:  # a Rust library's panic is no Exception
+                raise BadFile(
+                    f"it is cut short or damaged ({error or type(error).__name__}); copy it again"
+                ) from None
+
+    def _reader(self, path: str, name: str) -> Chunks:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+        if head.startswith(aedat.MAGIC):
+            return aedat.read(path, self.topics)
+        if head.startswith(bag.MAGIC):
+            return bag.read(path, self.topics)
+        if head.startswith(b"PK"):
+            return text.read_zip(path, self.topics)
+        if not head:
+            raise BadFile("the file is empty; copy it again, or leave it out")
+        if name.endswith((".txt", ".csv", ".tsv")):
+            return text.read_file(path)
+        if head.startswith(b"%"):
+            return prophesee.read(path)
+        if b"\0" not in head and not head.startswith(b"#!AER"):
+            return text.read_file(path)
+        raise BadFile(
+            f"it begins with {head[:16]!r}, so it is not DAVIS text, a ROS 1 bag, AEDAT 4, "
+            "or Prophesee RAW or DAT; convert it to one of those"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        # Always `from None`: a library's own message may hold the whole URL.
+        try:
+            yield
+        except BadFile as error:
+            raise Error(f"{self.name}: {redact(str(error))}") from None
+        except Error:
+            raise
+        except Exception as error:
+            from rayimg.sources.remote import conceal
+
+            cause = conceal(error, self.storage_options or {})
+            advice = "the address and storage_options" if "://" in self.path else "the file"
+            raise Error(f"{self.name}: it cannot be read ({cause}); check {advice}") from None
+
+
+def _existing_version(location: Location) -> Any:
+    if (version := location.version()) is None:
+        raise BadFile("there is no such file or folder, or it may not be read; check the path")
+    return version
+
+
+def unsorted_note(name: str, stream: str) -> str:
+    return f"{name}: the timestamps of its {stream} step backwards, so they were sorted by time"
