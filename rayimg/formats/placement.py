@@ -79,8 +79,8 @@ def from_positions(first: Geometry, positions: Sequence[Vector]) -> tuple[Geomet
         warning = "its slices repeat a position or are out of order, so spacing is null"
     elif max(np.ptp(gaps), drift) > tolerance * np.abs(direction[:, 2]).sum():  # rounding is per coordinate
         warning = (
-            f"its slice gaps are uneven, from {gaps.min():.4g} to {gaps.max():.4g} mm, so spacing is null; "
-            "a slice may be missing, and resample= makes the gaps even"
+            f"its slice gaps are uneven, from {gaps.min():.4g} to {gaps.max():.4g} mm, so a slice may be "
+            "missing; spacing is null unless resample= makes the gaps even"
         )
     elif first.pixel_spacing:
         spacing = (*first.pixel_spacing, gap)

@@ -49,14 +49,13 @@ def _describe(found: Container, file: File, options: Options) -> Header:
     height, width, channels = stored.shape
     dtype, bits = stored.dtype, stored.bits
     palette = view = None
-    shown = options.mode or "phash" in options.hashes
     modality: tuple[Line | Lookup, ...] = _IDENTITY
     value_range: Range | None = None if dtype.kind == "f" else stored_range(bits, signed)
     if stored.photometric == "PALETTE COLOR":
         palette = read_palette(body, signed)
         dtype, bits, channels = palette.table.dtype, palette.bits, 3
         value_range = stored_range(bits, False)
-    elif channels == 1 and (options.rescale or shown):
+    elif channels == 1 and (options.rescale or options.mode):
         transform = frames.group(VALUE_TRANSFORM)[0]
         if item := transform.first_item(_MODALITY_LUT):
             table = read_lookup(item, signed)
@@ -68,12 +67,10 @@ def _describe(found: Container, file: File, options: Options) -> Header:
             if options.rescale:
                 dtype, value_range = rescaled_type(dtype, bits, set(lines))
                 bits = bits if set(lines) == set(_IDENTITY) else 0
-        if shown:
+        if options.mode:
             view = _view(frames.group(FRAME_VOI)[0], signed or dtype.kind != "u")
 
     geometry, warning = frames.geometry() if options.geometry or options.resample else (None, None)
-    if options.resample:  # which makes the gaps even or refuses the file
-        warning = None
     if (
         stored.length
         and stored.length * 8 >= (stored.frames + 1) * prod(stored.shape) * stored.bits_allocated + 16
