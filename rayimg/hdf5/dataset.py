@@ -1,0 +1,166 @@
+"""A patch store as a map-style dataset, for PyTorch's DataLoader or anything else that indexes."""
+
+from __future__ import annotations
+
+import errno
+import operator
+import os
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import h5py
+import numpy as np
+
+from rayimg.errors import Error, warn
+from rayimg.hdf5 import claim
+from rayimg.hdf5.contents import CHUNK_CACHE_BYTES, Contents, damage_explained, unreadable
+from rayimg.hdf5.decode import PatchReader
+from rayimg.hdf5.layout import check_layout
+
+
+class PatchDataset:
+    """`data[i]` is `(patch, label)`: a (C, H, W) array, or (C, D, H, W), and an int.
+
+    Each process opens the file on its first read and keeps it until `close`.
+
+    Args:
+        zero_center: True subtracts this store's mean, and an array, such as another store's
+            `.mean`, subtracts that. Patches are then float32.
+        transform: Called last, on each patch.
+        layout: The axes as h5py sees them: "CWHN" for MATLAB's N×H×W×C. Found if not given.
+        data, labels, mean: The nodes' names. `labels=None` gives −1 for every patch, and
+            `mean=None` works the mean out from the patches.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        zero_center: bool | np.ndarray = False,
+        transform: Callable[[np.ndarray], Any] | None = None,
+        *,
+        layout: str | None = None,
+        data: str = "data",
+        labels: str | None = "labels",
+        mean: str | None = "mean",
+    ) -> None:
+        if transform is not None and not callable(transform):
+            raise Error(f"transform must be a function of one patch, not {transform!r}.")
+        self._path = claim.local_path(path)
+        self._nodes = (data, labels, mean)
+        self._layout = check_layout(layout)
+        self._transform = transform
+        self._reader: PatchReader | None = None
+        self._pid = 0
+        self._mean: np.ndarray | None = None
+        # Closed again at once, so that no handle is forked and a writer is not kept out for nothing.
+        with _open_file(self._path) as file, damage_explained(self._path):
+            contents = Contents(self._path, file, self._layout, *self._nodes)
+            _warn_of_doubts(contents, guessed=layout is None, wants_labels=labels is not None)
+            self._layout = contents.layout.axes
+            self._labels = contents.read_labels()
+            self.classes = contents.read_classes()
+            self._fingerprint = self._take_fingerprint(PatchReader(contents))
+        self._center = self._find_center(zero_center, contents.patch_shape)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean patch, float64, with the axes of `data[i]`."""
+        if self._mean is None:
+            reader = self._reader if self._reader and self._pid == os.getpid() else self._open()
+            contents, count = reader.contents, len(self)
+            mean = contents.read_mean() if contents.rows == count else None
+            if mean is None:
+                mean = contents.sum_patches(count) / max(1, count)
+            self._mean = reader.arrange(mean).copy()
+        return self._mean
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        index, count = operator.index(index), len(self._labels)
+        if not -count <= index < count:
+            raise IndexError(f"{self._path} has {count:,} patches, so there is no patch {index}.")
+        if self._reader is None or self._pid != os.getpid():
+            self._reader = None  # a forked child lets go of its parent's handle first
+            self._reader, self._pid = self._open(), os.getpid()
+        patch = self._reader.read(index % count)
+        if self._center is not None:
+            patch = (patch - self._center).astype(np.float32, copy=False)
+        return self._transform(patch) if self._transform else patch, self._labels.item(index)
+
+    def close(self) -> None:
+        """Let go of the file, so that it can be written to. The next read opens it again."""
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            reader.contents.file.close()
+
+    def __enter__(self) -> PatchDataset:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_reader": None}
+
+    def __repr__(self) -> str:
+        return f"PatchDataset({self._path!r}, {len(self):,} patches)"
+
+    def _open(self) -> PatchReader:
+        """The file closes when the reader is dropped."""
+        file = _open_file(self._path)
+        try:
+            contents = Contents(self._path, file, self._layout, *self._nodes)
+            reader = PatchReader(contents)
+            if contents.rows < len(self) or self._take_fingerprint(reader) != self._fingerprint:
+                raise Error(f"{self._path} was replaced after this PatchDataset was made. Make a new one.")
+        except BaseException:
+            file.close()
+            raise
+        return reader
+
+    def _take_fingerprint(self, reader: PatchReader) -> tuple[Any, ...]:
+        """Stays the same when the store grows, and most likely not when it is written afresh."""
+        contents = reader.contents
+        labels = zlib.crc32(contents.read_labels()[: len(self)].astype(np.float64).data)
+        return contents.patch_shape, labels, zlib.crc32(reader.read(len(self) - 1).data) if len(self) else 0
+
+    def _find_center(self, zero_center: Any, patch_shape: tuple[int, ...]) -> np.ndarray | None:
+        if zero_center is None or isinstance(zero_center, bool | np.bool_):
+            return self.mean.astype(np.float32) if zero_center else None
+        center, shape = np.asarray(zero_center), (patch_shape[-1], *patch_shape[:-1])
+        if center.dtype.kind not in "iuf" or center.shape not in (shape, patch_shape):
+            raise Error(
+                f"{self._path}: zero_center must be True or a mean of shape {shape}, such as another "
+                f"PatchDataset's .mean, not a {type(zero_center).__name__} of shape {center.shape}."
+            )
+        if center.shape != shape:  # /mean as h5py gives it
+            center = np.moveaxis(center, -1, 0)
+        return center.astype(np.float32, order="C")
+
+
+def _open_file(path: str) -> h5py.File:
+    try:
+        claim.recover(path)
+    except OSError as error:
+        raise Error(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
+    try:
+        return h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES)
+    except OSError as error:
+        if error.errno == errno.EAGAIN or "already open" in str(error):
+            raise claim.in_use(path) from error
+        raise unreadable(path, error) from error
+
+
+def _warn_of_doubts(contents: Contents, guessed: bool, wants_labels: bool) -> None:
+    path, shape = contents.path, contents.patch_shape
+    if wants_labels and contents.labelled < contents.rows:
+        way_out = "Name their node with labels=, or pass labels=None." if contents.labels is None else ""
+        warn(f"{path}: {contents.rows - contents.labelled:,} patches have no label, and give -1. {way_out}")
+    if guessed and not contents.is_ours and len(shape) == 3 and shape[0] <= 4 < shape[2]:
+        warn(
+            f"{path} is read as {contents.layout.axes}, which gives patches {shape[2]} channels. If that is "
+            'wrong, pass layout="NCWH" for MATLAB\'s H×W×C×N, or "NCHW" for PyTorch\'s order.'
+        )

@@ -1,0 +1,186 @@
+"""Write the patches of a table or Dataset of images."""
+
+from __future__ import annotations
+
+import json
+import os
+from array import array
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rayimg.engines.threads import Pool
+from rayimg.errors import Error, warn
+from rayimg.hdf5.cutting import Cutter, Piece, Result
+from rayimg.hdf5.encode import JOB_BYTES
+from rayimg.hdf5.labels import LABEL_DTYPE
+from rayimg.hdf5.store import Store
+from rayimg.options import whole_number
+from rayimg.progress import progress_bar
+
+_CLUSTER_JOB_BYTES = 16 << 20  # each job sends a float64 sum over the network, so these are longer
+_ROWS_HELD = 1 << 14  # of origins, between writes
+
+
+def write(
+    images: Any,
+    path: str | os.PathLike[str],
+    patch: Sequence[int] | None = (65, 65),
+    stride: int | Sequence[int] | None = None,
+    keep: Callable[[np.ndarray], Any] | None = None,
+    dtype: DTypeLike | None = None,
+    level: int = 6,
+    append: bool = False,
+    overwrite: bool = False,
+    *,
+    layout: str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> int:
+    """Cut the result of `load`, `read` or `stream` into patches, store them all or none, and count them.
+
+    Args:
+        patch: (height, width), (depth, height, width) for volumes, or None for whole images.
+        stride: The step between patches; by default their size. Partial patches are dropped.
+        keep: Given each (H, W, C) patch before any cast; those for which it is false are dropped.
+        dtype, level, append, overwrite, layout, threads: As for `Writer`.
+    """
+    from rayimg.table import results
+
+    sizes, steps = _check_grid(patch, stride)
+    if keep is not None and not callable(keep):
+        raise Error(f"keep must be a function from a patch to True or False, not {keep!r}.")
+    threads = None if threads is None else whole_number("threads", threads)
+    with closing(Store(path, dtype, level, layout, append, overwrite)) as store:
+        results.require_columns(images, ["image"], "rayimg.hdf5.write")
+        with store.transaction(), progress_bar(progress, results.known_rows(images), "images") as advance:
+            intake = _Intake(store)
+            with closing(_cut(images, Cutter(sizes, steps, keep, store.encoder), threads)) as finished:
+                for result in finished:
+                    intake.take(result)
+                    advance(sum(piece.is_first for piece in result.pieces))
+            count = intake.finish()
+    if intake.problems:
+        warn(intake.describe_problems(sizes))
+    return count
+
+
+def _check_grid(patch: Any, stride: Any) -> tuple[tuple[int, ...] | None, tuple[int, ...] | None]:
+    if patch is None:
+        if stride is not None:
+            raise Error("stride needs a patch, and patch=None stores whole images. Drop one of the two.")
+        return None, None
+    if np.shape(patch) not in ((2,), (3,)):
+        raise Error(f"patch must be (height, width), (depth, height, width) or None, not {patch!r}.")
+    stride = patch if stride is None else [stride] * len(patch) if np.ndim(stride) == 0 else stride
+    if np.shape(stride) != np.shape(patch):
+        raise Error(f"stride must be one number, or as many as patch has, not {stride!r}.")
+    sizes = tuple(whole_number("Each size in patch", size) for size in patch)
+    return sizes, tuple(whole_number("Each step in stride", step) for step in stride)
+
+
+def _cut(images: Any, cutter: Cutter, threads: int | None) -> Generator[Result, None, None]:
+    from rayimg.table.results import is_dataset, record_batches
+
+    if is_dataset(images):
+        from rayimg.engines.ray import map_blocks
+
+        yield from map_blocks(images, lambda block: cutter.run_all(record_batches(block), _CLUSTER_JOB_BYTES))
+        return
+    with Pool(threads) as pool:
+        jobs = (job for batch in record_batches(images) for job in cutter.plan(batch, JOB_BYTES))
+        yield from pool.map(cutter.run, jobs)
+
+
+class _Intake:
+    """Stores results as they come, with their origins. Labels wait until every class has been seen."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._first_row = store, store.rows
+        self._empty: Result | None = None
+        self.problems: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        self._declared: bytes | None = None
+        self._keys: dict[tuple[str, int | None], int] = {}  # each distinct (label, label_id), numbered
+        self._key_of_row = array("i")
+        self._path_count, self._path_is_noted = 0, False
+        self._paths: list[str] = []
+        self._path_index = array("i")
+        self._corners: list[np.ndarray] = []
+
+    def take(self, result: Result) -> None:
+        if result.packed and result.packed.chunks:
+            self._store.add(result.packed, result.name)
+        elif result.packed:
+            self._empty = self._empty or result
+        self._declared = self._declared or result.classes
+        for piece in result.pieces:
+            self._note(piece)
+        if len(self._path_index) >= _ROWS_HELD:
+            self._write_origins()
+
+    def finish(self) -> int:
+        store = self._store
+        if store.is_new and not store.is_growing:
+            if self._empty is None or self._empty.packed is None:
+                raise Error(
+                    f"{store.path} was not written: none of the rows has pixels. Check the `error` column."
+                )
+            store.add(self._empty.packed, self._empty.name)
+        if store.is_growing:
+            self._write_origins()
+            labels = self._number_keys()[np.asarray(self._key_of_row)]
+            with store.editing() as nodes:
+                nodes.write_labels(self._first_row, labels)
+        return store.rows - self._first_row
+
+    def describe_problems(self, patch: tuple[int, ...] | None) -> str:
+        wording = {"too small": f"smaller than the patch {patch}", "no pixels": "with no pixels"}
+        parts = [
+            f"{count:,} image{'s' * (count > 1)} {wording[problem]}, such as {self._examples[problem]}"
+            for problem, count in self.problems.items()
+        ]
+        return f"{self._store.path}: no patches came from {', or from '.join(parts)}."
+
+    def _note(self, piece: Piece) -> None:
+        if piece.problem:
+            self.problems[piece.problem] += 1
+            self._examples.setdefault(piece.problem, piece.name)
+        key = self._keys.setdefault((piece.label, piece.label_id), len(self._keys))
+        self._path_is_noted &= not piece.is_first
+        if count := len(piece.corners):
+            if piece.path and not self._path_is_noted:
+                self._paths.append(piece.path)
+                self._path_count, self._path_is_noted = self._path_count + 1, True
+            index = self._path_count - 1 if piece.path else -1
+            self._path_index.extend([index] * count)
+            self._key_of_row.extend([key] * count)
+            self._corners.append(piece.corners)
+
+    def _write_origins(self) -> None:
+        if self._corners:
+            start, corners = self._store.rows - len(self._path_index), np.concatenate(self._corners)
+            index = np.asarray(self._path_index)
+            with self._store.editing() as nodes:
+                earlier = nodes.path_count - (self._path_count - len(self._paths))  # from other writes
+                nodes.write_origins(start, np.where(index < 0, -1, index + earlier), corners, self._paths)
+            self._paths, self._path_index, self._corners = [], array("i"), []
+
+    def _number_keys(self) -> np.ndarray:
+        """Keep the table's own numbering where it fits, so that stores made apart agree."""
+        classes = self._store.classes
+        classes.note(np.array([number for name, number in self._keys if not name and number is not None]))
+        pairs = [(name, number) for name, number in self._keys if name]
+        seen = {name: number for name, number in pairs if number is not None}
+        declared = {name: number for number, name in enumerate(json.loads(self._declared or b"[]"))}
+        # A user who rewrote `label` has left `label_id` and the declared classes behind.
+        is_consistent = len(seen) == len(pairs)
+        if is_consistent and not (seen.items() <= declared.items() and seen and classes.adopt(declared)):
+            classes.adopt(seen)
+        classes.add(sorted({name for name, _ in pairs}))
+        numbers = [classes.numbers[name] if name else -1 if n is None else n for name, n in self._keys]
+        return np.array(numbers, LABEL_DTYPE)
