@@ -30,12 +30,12 @@ class Voxels:
     files: tuple[str, ...] = ()  # data files, each with an equal share; none if the header's file has it all
     start: int = 0  # bytes to pass over before decoding; -1 when raw data is the end of its file
     lines: int = 0  # lines to pass over after `start`
-    skip: int = 0  # bytes to pass over once decoded; -1 as for `start`
+    skip: int = 0  # bytes to pass over once decoded; -1 when the data is the last of them
 
     def __post_init__(self) -> None:
         if min(self.shape, default=0) < 1 or max(self.shape) >= 1 << 31:
             raise BadFile(f"its header gives the impossible size {self.shape[::-1]}")
-        if min(self.start, self.skip) < (-1 if self.encoding == "raw" else 0) or self.lines < 0:
+        if min(self.start, self.skip) < -1 or self.lines < 0 or (self.start < 0 and self.encoding != "raw"):
             raise BadFile("its header does not say where the data starts")
         if self.files and prod(self.shape) % len(self.files):
             raise BadFile(
@@ -70,38 +70,38 @@ class Voxels:
             start = max(file.size - size, start, 0) if -1 in (start, self.skip) else start + self.skip
             data = file.read_range(start, size)
         elif self.encoding == "text":
-            words = file.read_range(start + self.skip, file.size).replace(b",", b" ").split()
+            words = file.read_range(start + max(self.skip, 0), file.size).replace(b",", b" ").split()
             data = np.array(words[:count], object).astype(self.dtype).view(np.uint8)
         elif self.encoding == "hex":
-            data = bytes.fromhex(file.read_range(start + self.skip, file.size).decode())
+            data = bytes.fromhex(file.read_range(start + max(self.skip, 0), file.size).decode())
         else:
-            check_size(self.skip, limit, "the part before its data")
-            data = _inflate(file.read_range(start, file.size), self.encoding, self.skip + size)[self.skip :]
+            try:
+                data = _inflate(file.read_range(start, file.size), self.encoding, self.skip, size, limit)
+            except (EOFError, OSError, zlib.error, imagecodecs.DeflateError) as error:
+                raise BadFile(
+                    f"its compressed data is cut short, damaged or of another size: {error}"
+                ) from None
         if len(data) < size:
             raise BadFile(f"it is cut short: its data has {len(data):,} of {size:,} bytes")
         return np.frombuffer(data, self.dtype, count)
 
 
-def _inflate(data: bytes, encoding: Encoding, size: int) -> np.ndarray:
-    """Up to `size` bytes, however many the stream holds."""
-    out = np.empty(size, np.uint8)
-    try:
-        if encoding == "bzip2":
-            return _fill(out, bz2.BZ2File(io.BytesIO(data)))
-        if not data.startswith(b"\x1f\x8b"):
-            return np.frombuffer(imagecodecs.deflate_decode(data, out=out.data), np.uint8)
-        # libdeflate is over twice as fast as zlib, but reads one member, whose size ends the file.
-        if int.from_bytes(data[-4:], "little") == size % (1 << 32):
-            return np.frombuffer(imagecodecs.gzip_decode(data, out=out.data), np.uint8)
-        return _fill(out, gzip.GzipFile(fileobj=io.BytesIO(data)))
-    except (EOFError, OSError, zlib.error, imagecodecs.DeflateError) as error:
-        raise BadFile(
-            f"its compressed data is cut short, damaged or not of the stated size: {error}"
-        ) from None
+def _inflate(data: bytes, encoding: Encoding, skip: int, size: int, limit: int) -> np.ndarray:
+    """Up to `size` bytes after `skip`, however many the stream holds."""
+    check_size(skip, limit, "the part before its data")
+    gzipped = data.startswith(b"\x1f\x8b")
+    # libdeflate is about twice as fast as zlib, but reads one gzip member, whose size ends the file.
+    one_member = int.from_bytes(data[-4:], "little") == (skip + size) % (1 << 32)
+    if encoding != "bzip2" and skip >= 0 and (one_member or not gzipped):
+        decode = imagecodecs.gzip_decode if gzipped else imagecodecs.deflate_decode
+        return np.frombuffer(decode(data, out=np.empty(skip + size, np.uint8).data), np.uint8)[skip:]
 
-
-def _fill(out: np.ndarray, stream: io.BufferedIOBase) -> np.ndarray:
-    filled = 0
+    stream = bz2.BZ2File(io.BytesIO(data)) if encoding == "bzip2" else gzip.GzipFile(fileobj=io.BytesIO(data))
+    if skip < 0:
+        skip = max(stream.seek(limit + size + 1) - size, 0)
+        check_size(skip, limit, "the part before its data")
+    stream.seek(skip)
+    out, filled = np.empty(size, np.uint8), 0
     while count := stream.readinto(out[filled : filled + _CHUNK].data):
         filled += count
     stream.read(1 << 16)  # reaching the end checks the checksum

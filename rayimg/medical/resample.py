@@ -13,7 +13,7 @@ from rayimg.formats.header import Geometry, Header, Vector
 from rayimg.formats.placement import ROUNDING_MM, off_line, vector
 
 _SLACK = 1e-3  # of a voxel, so that a rounded spacing does not cost the last slice
-_MAX_LENGTH = 1 << 24
+_MAX_LENGTH = 1 << 18
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ def test_a_volume_is_shown_through_one_window(tmp_path, rescale):
     "elements",
     [
         [{"EchoNumbers": 1}, {"EchoNumbers": 2}],
+        [{"PatientID": "a"}, {"PatientID": "b"}],
         [{"EchoTime": 5}, {"EchoTime": 80}],
         [{"TemporalPositionIdentifier": 1}, {"TemporalPositionIdentifier": 2}],
         [{"ImageType": ["ORIGINAL", "PRIMARY", "M"]}, {"ImageType": ["ORIGINAL", "PRIMARY", "P"]}],

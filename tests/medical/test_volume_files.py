@@ -129,6 +129,9 @@ def test_nrrd_list_of_volumes_and_plain_spacings(tmp_path):
     [
         NRRD + "encoding: raw\nbyte skip: -1\ndata file: data/padded é\n",
         NRRD + "encoding: raw\nline skip: 1\nbyte skip: 2\ndata file: ./data/padded é",
+        NRRD + "encoding: gzip\nbyte skip: -1\ndata file: data/padded.gz\n",
+        NRRD + "encoding: gzip\nbyte skip: 6\ndata file: data/padded.gz\n",
+        NRRD + "encoding: hex\ndata file: data/hex\n",
         NRRD + "encoding: raw\ndata file: data/%02d 0 3 1\n",
         NRRD.replace("\n", "\r\n")
         + "encoding: raw\r\ndata file: LIST\r\n"
@@ -139,11 +142,13 @@ def test_nrrd_list_of_volumes_and_plain_spacings(tmp_path):
         META + "ElementDataFile = LIST 2D\n" + "".join(f"data/0{z}\n" for z in range(4)),
         META + "ElementByteOrderMSB = True\nElementDataFile = data/big\n",
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_detached_data(tmp_path, header):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/padded é").write_bytes(b"abc\nde" + VOXELS.tobytes())
+    (tmp_path / "data/padded.gz").write_bytes(gzip.compress(b"abcdef" + VOXELS.tobytes()))
+    (tmp_path / "data/hex").write_text(VOXELS.tobytes().hex("\n", 30))
     (tmp_path / "data/big").write_bytes(VOXELS.byteswap().tobytes())
     for z, plane in enumerate(VOXELS):
         (tmp_path / f"data/0{z}").write_bytes(plane.tobytes())

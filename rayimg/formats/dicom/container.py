@@ -15,7 +15,10 @@ SERIES_UID = 0x0020000E
 
 # Words in the names of the standard classes that always have pixels, and of those that never do.
 _IMAGE_CLASSES = ("Image Storage", "Segmentation Storage", "Parametric Map", "Volume Storage", " Map Storage")
-_OTHER_CLASSES = ("Surface", "Spectroscopy", " SR ", "Directory", "Encapsulated", "Structure Set", "Waveform")
+_OTHER_CLASSES = (
+    *("Surface", "Spectroscopy", " SR ", "Directory", "Encapsulated", "Structure Set", "Waveform"),
+    *(" Plan ", " Record ", "Presentation State", "Key Object", "Registration"),
+)
 
 
 class BadSlice(BadFile):

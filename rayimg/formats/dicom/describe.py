@@ -22,7 +22,7 @@ _BITS_ALLOCATED, _BITS_STORED, _HIGH_BIT, _SIGNED = 0x00280100, 0x00280101, 0x00
 _WINDOW_CENTRE, _WINDOW_WIDTH, _WINDOW_FUNCTION = 0x00281050, 0x00281051, 0x00281056
 _MODALITY_LUT, _VOI_LUT = 0x00283000, 0x00283010
 _IMAGE_TYPE, _ACQUISITION_TIME, _INSTANCE = 0x00080008, 0x00080032, 0x00200013
-_ECHO_NUMBERS, _TEMPORAL_POSITION = 0x00180086, 0x00200100
+_PATIENT_ID, _ECHO_NUMBERS, _TEMPORAL_POSITION = 0x00100020, 0x00180086, 0x00200100
 # EchoTime, ImageType, InversionTime, FlipAngle, DiffusionBValue, DiffusionGradientOrientation,
 # FrameReferenceTime, TriggerTime, AcquisitionNumber, AcquisitionTime
 REPEAT_TAGS = (
@@ -30,7 +30,7 @@ REPEAT_TAGS = (
     *(0x00541300, 0x00181060, 0x00200012, _ACQUISITION_TIME),
 )
 _IDENTITY = ((1.0, 0.0),)
-_MAX_FRAMES = 1 << 24
+_MAX_FRAMES = 1 << 20
 
 
 def read_header(file: File, options: Options) -> Header:
@@ -151,6 +151,7 @@ def _acquired(body: DataSet, stored: Stored) -> Acquired:
     localiser = b"LOCALIZER" in body.raw(_IMAGE_TYPE)
     return Acquired(
         always=(
+            body.code(_PATIENT_ID),  # careless anonymisers give every patient's series one UID
             body.vector(_ECHO_NUMBERS),
             body.number(_TEMPORAL_POSITION),
             localiser,
