@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers import _s3_endpoint, http, s3  # noqa: F401 - fixtures
+
 
 @pytest.fixture(scope="session")
 def corpus():
