@@ -16,7 +16,7 @@ def read_header(file: File, options: Options) -> Header:
 
 
 def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    heif.check_whole(file)
+    heif.check_decodable(file, header, options)
     pixels = avif_decode(_without_animation(file), numthreads=1)
     return heif.place(as_promised(pixels, header.detail.stored, header.dtype), header.detail.steps)
 

@@ -21,7 +21,7 @@ def decode(file: File, header: Header, options: Options) -> np.ndarray:
         pi_heif = require("pi_heif", "heic", "decoding HEIC")
     except Error as error:
         raise BadFile(str(error)) from error
-    heif.check_whole(file)
+    heif.check_decodable(file, header, options)
     # libheif crops, turns and mirrors it.
     image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)
     pixels = np.asarray(image).copy()  # the view does not keep its memory alive

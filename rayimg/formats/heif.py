@@ -6,13 +6,15 @@ The container's own crop, turn and mirror place the picture. An EXIF orientation
 import struct
 from collections import defaultdict
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, check_size
 from rayimg.formats.header import Header
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.samples import unsigned_type
+from rayimg.options import Options
 from rayimg.sources.file import File
 
 _ALPHA_NAMES = (b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1")
@@ -49,7 +51,9 @@ def read_header(format: str, file: File) -> Header:
     return Header(format, (height, width, stored[2]), dtype, picture, declared)
 
 
-def check_whole(file: File) -> None:
+def check_decodable(file: File, header: Header, options: Options) -> None:
+    uncropped = prod(header.detail.stored) * header.dtype.itemsize
+    check_size(uncropped, options.max_image_bytes, "its picture before cropping")
     for kind, _, stop in boxes(file, 0, file.size):
         if stop > file.size and kind in (b"mdat", b"moov"):  # anything may trail the last box
             raise cut_short(file)

@@ -181,8 +181,10 @@ def _unfilter_passes(layout: _Layout, rows: memoryview, out: np.ndarray) -> None
 
 def _deflated(file: File, data: bytes, start: int) -> bytes:
     """The content of the IDAT chunks, joined."""
-    pieces = []
     length, kind = _chunk_at(data, start)
+    if length and start + length + 24 == len(data):  # one chunk, with room only for IEND after it
+        return data[start + 8 : -16]
+    pieces = []
     while kind == b"IDAT":
         start += length + 12
         if start > len(data):

@@ -14,6 +14,8 @@ MOST_BYTES = 2_000_000_000  # the rows must fit one chunk
 _BLOCK = 0xFFFF  # the most that one uncompressed block of a zlib stream holds
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _TAIL = bytes(4 + 16) + _END  # room for the CRC of the rows, and for a chunk that holds their Adler-32
+_ZEROS = bytes(_BLOCK)
+_join = bytearray().join
 _block_header = struct.Struct("<?HH").pack
 
 
@@ -42,7 +44,7 @@ class Wrapper:
     def make_room(self) -> tuple[memoryview, memoryview]:
         """The PNG, and the place in it where the caller is to put the rows."""
         if self._blocks == 1:
-            png = memoryview(bytearray(self._head + bytes(self.size) + _TAIL))
+            png = memoryview(_join((self._head, _ZEROS[: self.size], _TAIL)))
         else:
             png = np.empty(self._rows.stop + len(_TAIL), np.uint8).data
             png[: len(self._head)], png[self._rows.stop :] = self._head, _TAIL

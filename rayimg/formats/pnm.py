@@ -17,6 +17,7 @@ from rayimg.sources.file import File
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,18}+)"
 _HEADER = re.compile(rb"P(?:[14]%b%b|[2356]%b%b%b)(?:#[^\r\n]*+)?\s" % ((_NUMBER,) * 5))
 _COMMENT = re.compile(rb"#[^\r\n]*")
+_LAST_NUMBER = re.compile(rb"\d+\Z")
 _SPACES = b" \t\n\r\v\f"
 _PROSE = re.compile(rb"[^\0-\x08\x0e-\x1f]*")
 
@@ -78,14 +79,19 @@ def _parse(file: File, options: Options) -> Header:
     header = Header("pnm", picture_shape(height, width, 3 if kind in (3, 6) else 1), dtype, raster, bits)
     if raster.text:
         _digits(file.head[raster.start :])
+        last = _LAST_NUMBER.search(file.read_range(max(file.size - 6, 0), 6))
+        if last and not raster.bilevel and 0 < 10 * int(last[0]) <= maximum:
+            header.warning = "it does not end in a newline, so its last number may be cut short"
         least = prod(header.shape)
     else:
         least = height * ((width + 7) // 8) if raster.bilevel else header.nbytes
+        # One byte should end the header, but Windows programs end every line with two.
+        ending = file.head[raster.start - 1 : raster.start + 1]
+        if ending == b"\r\n" and (ending in match[0] or file.size - raster.start == least + 1):
+            raster.start += 1
     if file.size - raster.start < least:
         check_size(header.nbytes, options.max_image_bytes, "the picture that it claims to hold")
         raise cut_short(file)
-    if file.size - raster.start == least + 1 and file.head.startswith(b"\r\n", raster.start - 1):
-        raster.start += 1  # one byte should end the header, but Windows programs write two
     return header
 
 

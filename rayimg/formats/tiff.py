@@ -5,7 +5,7 @@ their strips are held to the file's size here first.
 """
 
 import io
-import json
+import re
 import struct
 from dataclasses import dataclass
 from math import prod
@@ -29,6 +29,7 @@ _SENSOR_DATA = (32803, 34892)  # the photometric interpretations CFA and LinearR
 _DNG_VERSION = 50706
 # Without one of these, tifffile would take its default and give other pixels.
 _PIXEL_TAGS = frozenset((258, 273, 279, 320, 324, 325, 338, 339, 347, 529, 530, 532))
+_ONE_HEADER = re.compile(r'{"shape": \[(\d{1,12}(?:, \d{1,12}){0,31})\].*"truncated": true')
 _VALUE_BYTES = {kind: struct.calcsize("<" + code) for kind, code in TIFF.DATA_FORMATS.items()}
 
 
@@ -127,8 +128,8 @@ def _declared_planes(tiff: TiffFile) -> int:
         return planes if isinstance(planes, int) else 1
     if tiff.is_stk:
         return first.tags[33629].count
-    if '"truncated": true' in first.description:
-        return prod(json.loads(first.description)["shape"]) // first.size
+    if shape := _ONE_HEADER.match(first.description):
+        return prod(map(int, shape[1].split(","))) // first.size
     return 1
 
 
@@ -137,7 +138,10 @@ def _is_camera_raw(first: TiffPage) -> bool:
     if first.photometric in _SENSOR_DATA or (first.is_reduced and _DNG_VERSION in first.tags):
         return True
     below = first.pages if first.subifds and len(first.subifds) <= 16 else None
-    return any(page.aspage().photometric in _SENSOR_DATA for page in below or ())
+    return any(
+        page.aspage().photometric in _SENSOR_DATA or (first.is_reduced and page.size > first.size)
+        for page in below or ()
+    )
 
 
 def _camera_raw() -> NotAnImage:

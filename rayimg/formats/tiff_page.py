@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 from imagecodecs import tiff_decode
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffPage
 
 from rayimg.errors import BadFile, check_size
 from rayimg.formats import exif
@@ -37,7 +37,7 @@ def describe(page: TiffPage) -> Kind:
         raise BadFile("its samples are complex or of an unknown type; save them as integers or floats")
     dtype = np.dtype({"?": "u1", "e": "f4"}.get(page.dtype.char, page.dtype.char))
     bits = _bits(page) if dtype.kind == "u" and 8 < _bits(page) < 8 * dtype.itemsize else None
-    if _needs_libtiff(page):
+    if _needs_libtiff(page) or page.photometric == PHOTOMETRIC.CIELAB:
         if dtype != np.uint8 or channels not in (1, 3) or depth > 1:
             raise BadFile("its YCbCr or Lab colours are not three 8-bit channels; save it as RGB")
     elif page.photometric == PHOTOMETRIC.PALETTE:
@@ -103,7 +103,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
     """tifffile leaves these colours unconverted, or cannot read them."""
     if page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel > 1:
         return page.compression not in _JPEG or page.shaped[0] > 1 or page.samplesperpixel > 3
-    return page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.OJPEG
+    return page.compression == COMPRESSION.OJPEG
 
 
 def _check_segment_sizes(page: TiffPage, data: bytes, limit: int) -> None:
@@ -120,10 +120,23 @@ def _check_segment_sizes(page: TiffPage, data: bytes, limit: int) -> None:
 
 
 def _by_libtiff(page: TiffPage, index: int, data: bytes) -> np.ndarray:
+    if page.compression not in (*_JPEG, COMPRESSION.OJPEG):
+        _check_ycbcr_segments(page, data)
     pixels = tiff_decode(data, index=index, asrgb=True)[..., : page.samplesperpixel]
     # libtiff has done the mirroring that the tag would mean without its quarter turn; undo that.
     orientation = _orientation(page)
     return exif.orient(exif.orient(pixels, (orientation - 1) % 4 + 1), orientation)[None]
+
+
+def _check_ycbcr_segments(page: TiffPage, data: bytes) -> None:
+    """libtiff carries on past a strip that it cannot unpack, so unpack each once before."""
+    unpack = TIFF.DECOMPRESSORS[page.compression]
+    room = 4 * prod(page.chunks) + 64  # subsampling rounds a strip up to whole blocks
+    segments = zip(page.dataoffsets, page.databytecounts, strict=False)
+    held = sum(len(unpack(data[offset : offset + length], out=room)) for offset, length in segments)
+    block = prod(page.subsampling or (2, 2))  # so many pixels share their two colour samples
+    if held < page.imagelength * page.imagewidth * (block + 2) // block:
+        raise BadFile("its strips or tiles are cut short or corrupt")
 
 
 def _convert(page: TiffPage, stored: np.ndarray) -> np.ndarray:
@@ -138,12 +151,21 @@ def _convert(page: TiffPage, stored: np.ndarray) -> np.ndarray:
     else:
         if _is_cmyk(page):
             pixels = cmyk_to_rgb(pixels, full)
+        elif page.photometric == PHOTOMETRIC.CIELAB and pixels.shape[-1] == 3:
+            pixels = _lab_to_rgb(pixels)
         elif _white_is_zero(page) and pixels.dtype.kind != "f":
             inverse = full - pixels[..., :1] if unsigned else ~pixels[..., :1]
             pixels = np.concatenate([inverse, pixels[..., 1:]], -1) if pixels.shape[-1] > 1 else inverse
         if unsigned and full < 255:
             pixels = spread(pixels, full)
     return exif.orient(pixels, _orientation(page))
+
+
+def _lab_to_rgb(pixels: np.ndarray) -> np.ndarray:
+    from PIL import Image
+
+    size = pixels.shape[-2], prod(pixels.shape[:-2])
+    return np.asarray(Image.frombytes("LAB", size, pixels.tobytes()).convert("RGB")).reshape(pixels.shape)
 
 
 def _white_is_zero(page: TiffPage) -> bool:

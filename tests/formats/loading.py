@@ -1,0 +1,42 @@
+"""Running files through rayimg."""
+
+import numpy as np
+
+import rayimg
+from rayimg.formats.signatures import identify
+from rayimg.options import Options
+from rayimg.sources.file import HEAD_BYTES, File
+
+
+class CountingFile(File):
+    """Counts the bytes fetched beyond its head."""
+
+    def __init__(self, name, data):
+        super().__init__(name, data[:HEAD_BYTES], len(data))
+        self.data, self.fetched = data, 0
+
+    def _fetch(self, start, stop):
+        self.fetched += stop - start
+        return self.data[start:stop]
+
+
+def header_of(data, name="picture"):
+    file = CountingFile(name, data)
+    return identify(file).read_header(file, Options())
+
+
+def write(folder, name, data):
+    (folder / name).write_bytes(data)
+    return str(folder / name)
+
+
+def pixels_of(folder, name, data, **options):
+    return rayimg.arrays(rayimg.read(write(folder, name, data), **options)["image"])[0]
+
+
+def assert_shows(pixels, expected, lossy=False):
+    if lossy:
+        assert (pixels.shape, pixels.dtype) == (expected.shape, expected.dtype)
+        assert np.abs(pixels - expected.astype(float)).mean() < 0.015 * np.ptp(expected)
+    else:
+        np.testing.assert_array_equal(pixels, expected, strict=True)

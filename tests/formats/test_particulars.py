@@ -1,0 +1,95 @@
+"""What only one format has to get right."""
+
+import io
+import struct
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rayimg
+from tests.formats import writers
+from tests.formats.loading import assert_shows, header_of, pixels_of, write
+from tests.formats.samples import FLOATS, RGB, SAMPLES
+
+
+def test_heic_without_its_extra_is_a_bad_file_with_a_hint(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    for name in ("rgb.heic", "rgb.png"):
+        write(tmp_path, name, SAMPLES[name].data)
+    heic, png = rayimg.read(tmp_path, on_error="record")["error"].to_pylist()
+    assert "pip install 'rayimg[heic]'" in heic
+    assert png is None
+
+
+def test_avif_is_cropped_to_its_clean_aperture(tmp_path):
+    data = writers.save(RGB, "AVIF", quality=90, icc_profile=bytes(28))  # a property of the right size
+    start = data.index(b"colrprof") - 4
+    crop = writers.box(b"clap", struct.pack(">4IiIiI", 20, 1, 10, 1, -9, 2, 2, 1))
+    data = data[:start] + crop + data[start + len(crop) :]
+    links = data.index(b"ipma") + 15  # the crop must be marked as essential
+    number = next(index for index in range(1, 9) if _property_start(data, index) == start)
+    data = data[:links] + data[links:].replace(bytes([number]), bytes([number | 128]), 1)
+    assert_shows(pixels_of(tmp_path, "a.avif", data), RGB[10:20, 4:24], lossy=True)
+
+
+def _property_start(data, index):
+    start = data.index(b"ipco") + 4
+    for _ in range(index - 1):
+        start += int.from_bytes(data[start : start + 4])
+    return start
+
+
+@pytest.mark.parametrize("name", ["plain.gif", "alpha.gif"])
+def test_a_gif_frame_smaller_than_its_canvas(tmp_path, name):
+    data = bytearray(SAMPLES[name].data)
+    struct.pack_into("<HH", data, 6, 50, 40)
+    struct.pack_into("<HH", data, data.index(b",\0\0\0\0%\0") + 1, 5, 7)
+    expected = Image.open(io.BytesIO(data)).convert("RGBA" if "alpha" in name else "RGB")
+    assert_shows(pixels_of(tmp_path, name, data), np.asarray(expected))
+
+
+def test_pnm_keeps_its_values_and_mode_scales_by_its_maximum(tmp_path):
+    data = b"P2 3 1 300\n0 100 300\n"
+    assert pixels_of(tmp_path, "a.pgm", data).ravel().tolist() == [0, 100, 300]
+    assert pixels_of(tmp_path, "a.pgm", data, mode="L").ravel().tolist() == [0, 85, 255]
+
+
+@pytest.mark.parametrize(
+    "data", [b"P2 2 1 255\n1 256\n", b"P5 2 1 15\n\1\x10", b"P2 2 1 255\n1 -2\n", b"P1 2 1\n12"]
+)
+def test_pnm_samples_out_of_range_are_refused(tmp_path, data):
+    with pytest.raises(rayimg.Error, match="corrupt"):
+        pixels_of(tmp_path, "a.pnm", data)
+
+
+def test_pnm_text_that_may_be_cut_in_its_last_number_warns():
+    assert "may be cut short" in header_of(b"P2 2 1 255\n200 20").warning
+    assert header_of(b"P2 2 1 255\n200 200").warning is None
+
+
+def test_exr_says_that_it_leaves_channels_out(tmp_path):
+    data = writers.exr(**dict(zip("RGBZ", np.moveaxis(FLOATS, -1, 0), strict=True)))
+    with pytest.warns(UserWarning, match="only the channels R, G, B"):
+        assert_shows(pixels_of(tmp_path, "a.exr", data), FLOATS[..., :3])
+
+
+def test_hdr_in_xyz_is_refused(tmp_path):
+    with pytest.raises(rayimg.Error, match="XYZ"):
+        pixels_of(tmp_path, "a.hdr", SAMPLES["rgb.hdr"].data.replace(b"rle_rgbe", b"rle_xyze"))
+
+
+def test_jpeg2000_palette_becomes_rgb(tmp_path):
+    indices = writers.picture(1, 3)
+    colours = np.uint8([[255, 0, 0], [0, 200, 0], [0, 0, 100], [1, 2, 3]])
+    data = writers.save(indices, "JPEG2000")
+    start, stop = data.index(b"ihdr") - 4, data.index(b"jp2c") - 4
+    inside = (
+        data[start : start + 22]
+        + writers.box(b"colr", struct.pack(">B2xI", 1, 16))
+        + writers.box(b"pclr", b"\0\4\3\7\7\7" + colours.tobytes())
+        + writers.box(b"cmap", b"\0\0\1\0\0\0\1\1\0\0\1\2")
+    )
+    data = data[: start - 8] + writers.box(b"jp2h", inside) + data[stop:]
+    assert_shows(pixels_of(tmp_path, "a.jp2", data), colours[indices[..., 0]])
