@@ -12,6 +12,7 @@ from __future__ import annotations
 import os
 import struct
 import zlib
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -94,14 +95,15 @@ class JournaledFile:
     def commit(self) -> None:
         self.check()
         fd, spans = self._fd, sorted(self._held)
-        # The superblock and the upper index nodes come first, so even halfway the old rows can be found.
-        changes = [(offset, self._current(offset, length)) for offset, length in spans]
         entries = b"".join(_ENTRY.pack(*span) + _read(fd, *span) for span in spans)
         trailer = _TRAILER.pack(self._committed, len(entries), zlib.crc32(entries), _MAGIC)
         end = max(os.fstat(fd).st_size, self._size)
         _write(fd, end, entries + trailer)
-        for offset, data in changes:
-            _write(fd, offset, data)
+        # By offset, the superblock and the upper index nodes go first, which leaves the old rows
+        # readable halfway. Changes that overlap must keep the order in which they were made.
+        overlap = any(offset + length > following for (offset, length), (following, _) in pairwise(spans))
+        for span in self._held if overlap else spans:
+            _write(fd, span[0], self._held[span])
         self._on_disk = False
         os.ftruncate(fd, self._size)  # this is the moment of commit
         self._committed, self._held = self._size, {}

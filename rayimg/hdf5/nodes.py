@@ -87,9 +87,10 @@ class Nodes:
         stop = start + len(packed.chunks)
         data.id.set_extent(layout.with_rows(shape, stop))
         if self._is_plain:
-            origin, write = (0,) * len(shape), data.id.write_direct_chunk
+            corner, axis, write = [0] * (len(shape) + 1), layout.row_axis, data.id.write_direct_chunk
             for row, chunk in enumerate(packed.chunks, start):
-                write(layout.with_rows(origin, row), chunk)
+                corner[axis] = row
+                write(tuple(corner), chunk)
         else:  # another program's chunks or filters, which HDF5 must apply
             patches = np.frombuffer(b"".join(packed.chunks), packed.dtype).reshape(-1, *shape)
             rows = layout.with_rows([slice(None)] * len(shape), slice(start, stop))
