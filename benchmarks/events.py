@@ -160,10 +160,14 @@ def run(bench):
     ours = open_sliced(long, metadata)
     picks = np.random.default_rng(0).integers(len(ours), size=2 if bench.quick else 8).tolist()
     shorter = open_sliced(short, metadata)
+    many = np.random.default_rng(1).integers(len(ours), size=300)
     runners = {
-        "rayimg": fetching(ours, picks),
-        "rayimg, a tenth as long a recording": fetching(shorter, [pick % len(shorter) for pick in picks]),
+        f"{seconds} s": fetching(ours, many),
+        f"{seconds // 10} s": fetching(shorter, many % len(shorter)),
     }
+    report(bench, "An uncached slice, by the recording's length", len(many), runners)
+
+    runners = {"rayimg": fetching(ours, picks)}
     if tonic:
         theirs = tonic.SlicedDataset(ArrayFiles(long), StreamSlicer())
         assert len(theirs) == len(ours)

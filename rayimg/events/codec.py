@@ -20,6 +20,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from rayimg.errors import Error
+from rayimg.events.memory import zeros
 from rayimg.events.streams import with_window
 
 VERSION = 1
@@ -42,10 +43,6 @@ def checksum(data: Any) -> int:
     from imagecodecs import deflate_crc32  # several times zlib's speed
 
     return int(deflate_crc32(data)) if len(data) else 0
-
-
-def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    return np.zeros(shape, dtype)
 
 
 def encode(value: Any) -> bytes:
@@ -187,7 +184,8 @@ def _pack(array: np.ndarray, blobs: list[bytes]) -> str:
     data = flat.view(np.uint8)
     # Like bytes side by side compress far better: the high bytes of times and places hardly vary.
     in_planes = 1 < size <= _BYTE_PLANES_UP_TO
-    blobs.append(zstd_encode(np.ascontiguousarray(data.reshape(-1, size).T) if in_planes else data, level=1))
+    ordered: Any = np.ascontiguousarray(data.reshape(-1, size).T) if in_planes else data
+    blobs.append(bytes(zstd_encode(ordered, level=1)))
     return "planes" if in_planes else "plain"
 
 
@@ -204,7 +202,7 @@ def _unpack(dtype: np.dtype, shape: tuple[int, ...], packing: str, blobs: Iterat
         return array
     data = array.reshape(-1).view(np.uint8)
     unpacked = data if packing == "plain" else np.empty_like(data)
-    if len(zstd_decode(next(blobs), out=unpacked)) != len(data):
+    if len(zstd_decode(bytes(next(blobs)), out=unpacked.data)) != len(data):
         raise ValueError("too few bytes")
     if packing == "planes":
         for place, plane in enumerate(unpacked.reshape(dtype.itemsize, -1)):

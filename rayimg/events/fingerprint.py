@@ -108,7 +108,8 @@ class Fingerprint:
         if isinstance(recipe, str):
             yield recipe
         else:
-            yield from (list(part) if isinstance(part, Iterator) else part for part in recipe)
+            yield from recipe[:3]
+            yield from (list(members or ()) for members in recipe[3:5])  # a container's, as iterators
 
 
 def _array_parts(value: Any) -> Iterator[Any]:

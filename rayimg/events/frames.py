@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import Error
-from rayimg.events.codec import zeros
+from rayimg.events.memory import zeros
 from rayimg.events.slicers import check_overlap, count_to_cover, whole
 from rayimg.events.source import SensorSize, check_sensor_size
 from rayimg.events.streams import find, is_events, is_sorted, replace, ticks

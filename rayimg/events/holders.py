@@ -47,6 +47,9 @@ class Workspace:
         self.is_kept = metadata_path is not None
         self._folder = local_folder("metadata_path", metadata_path) if self.is_kept else None
 
+    def __deepcopy__(self, memo: Any) -> Workspace:
+        return self  # a copy of a dataset must keep the folder alive too
+
     def file(self, name: str) -> str:
         if self._folder is None:
             self._folder = tempfile.mkdtemp(prefix="rayimg-events-")
@@ -88,15 +91,7 @@ class Converted(Holder):
         with suppress(Damaged):
             return work(self._tracks)
         log.info("%s: converting it again, since %s is missing or damaged", self.name, self._path)
-        try:
-            digest = self._write()["digest"]
-        except Error as error:
-            raise Error(
-                f"{error}. Its converted copy is missing or damaged on this machine; on a cluster, put the "
-                "recordings or metadata_path where every node can read them"
-            ) from None
-        if digest != self._stored_digest:
-            raise Error(f"{self.name}: it changed after it was sliced; create the dataset again")
+        self._restore()
         try:
             return work(self._tracks)
         except Damaged:
@@ -107,9 +102,19 @@ class Converted(Holder):
     def whole(self) -> tuple[Any, Any]:
         return self.use(lambda tracks: replace(tracks, is_track, StoredTrack.whole))
 
-    def _write(self) -> dict[str, Any]:
+    def _restore(self) -> None:
         with codec.written_atomically(self._path, "metadata_path") as file:
-            return self._convert(file)
+            try:
+                digest = self._convert(file)["digest"]
+            except Error as error:
+                raise Error(
+                    f"{error}. Its converted copy is missing or damaged on this machine; on a cluster, "
+                    "put the recordings or metadata_path where every node can read them"
+                ) from None
+            if (
+                digest != self._stored_digest
+            ):  # raised in here, so that the new content is not kept as the old
+                raise Error(f"{self.name}: it changed after it was sliced; create the dataset again")
 
     def _open_store(self, stamp: str) -> dict[str, Any]:
         self._stamp = stamp
@@ -117,7 +122,8 @@ class Converted(Holder):
         with suppress(Damaged):
             index = store.read_index(self._path)
         if index.get("stamp") != stamp:
-            index = self._write()
+            with codec.written_atomically(self._path, "metadata_path") as file:
+                index = self._convert(file)
         self._stored_digest = index["digest"]
         return index
 

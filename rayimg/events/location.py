@@ -7,6 +7,7 @@ import posixpath
 import shutil
 import tempfile
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from rayimg.errors import BadFile, Error, redact
 Result = TypeVar("Result")
 
 _TRIES = 3
-_VERSION_KEYS = "size ETag etag md5Hash generation Last-Modified LastModified last_modified mtime created CRC"
+_VERSION_KEYS = "ETag etag md5Hash generation Last-Modified LastModified last_modified mtime created CRC"
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -143,7 +144,9 @@ def locate(path: str, storage_options: Mapping[str, Any] | None) -> Location:
 
 
 def _version_in(entry: Mapping[str, Any]) -> list[str]:
-    return [str(entry[key]) for key in _VERSION_KEYS.split() if key in entry]
+    marks = [str(entry[key]) for key in _VERSION_KEYS.split() if entry.get(key) is not None]
+    # A size alone proves nothing, so such a file counts as changed every time.
+    return [str(entry.get("size")), *(marks or [uuid.uuid4().hex])]
 
 
 def _retried(call: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:

@@ -52,13 +52,11 @@ class Planned:
         data, target = _whole_for(self.slicer, self.holder)
         parts, targets = self.slicer.slice_with_metadata(data, target, [self.plan[index]])
         # Some slicers give a list with one entry a slice, and some the only slice itself.
-        if not _is_list_of_one(parts):
-            return parts, targets
-        return parts[0], targets[0] if _is_list_of_one(targets) and not _is_list_of_one(target) else targets
+        return _unlisted(parts), target if targets is target else _unlisted(targets)
 
 
-def _is_list_of_one(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 1
+def _unlisted(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _whole_for(slicer: Any, holder: Holder) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -108,7 +108,7 @@ class Source:
             location = locate(self.path, self.storage_options)
             return text.folder_version(location) if location.is_folder() else _existing_version(location)
 
-    def chunks(self, survey: Survey) -> Iterator[tuple[str, np.ndarray]]:
+    def chunks(self, survey: Survey) -> Generator[tuple[str, np.ndarray], None, None]:
         """Each stream's records, in the file's order and clock. `survey` is complete when they end."""
         survey.size = self.sensor_size and self.sensor_size[:2]
         with self._explained():

@@ -86,7 +86,7 @@ class Spool:
             if start + step < len(blocks):
                 next_time, next_row, _ = blocks[start + step]
                 times = records[self._field]
-                ready = np.count_nonzero((times < next_time) | ((times == next_time) & (rows < next_row)))
+                ready = int(((times < next_time) | ((times == next_time) & (rows < next_row))).sum())
             if ready:
                 yield records[:ready]
             held, held_rows = records[ready:].copy(), rows[ready:].copy()

@@ -50,7 +50,10 @@ def is_events(value: Any) -> bool:
 
 
 def is_stream(value: Any) -> bool:
-    return is_events(value) or (isinstance(value, Mapping) and "ts" in value)
+    if not isinstance(value, Mapping):
+        return is_events(value)
+    times = value.get("ts")
+    return isinstance(times, list) or getattr(times, "ndim", 0) == 1
 
 
 def replace(nest: Any, wanted: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:

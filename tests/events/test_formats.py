@@ -86,7 +86,7 @@ def test_a_stereo_bag_needs_a_choice(tmp_path):
 
 
 def test_dat_carries_on_past_its_32_bit_clock(tmp_path):
-    written = events_at([0, 10, 20, 2**31, 2**31 + 7])
+    written = events_at([0, 10, 20, 3 * 10**9, 3 * 10**9 + 7])
     stored = written.copy()
     stored["t"] += 2**32 - 15
     recording = events.open(write_dat(tmp_path / "a.dat", stored))

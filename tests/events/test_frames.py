@@ -79,6 +79,14 @@ def test_events_moved_out_of_their_window_are_still_counted():
     assert events.ToFrame(SIZE, 10, start_time=0, end_time=100)(part).sum((1, 2, 3))[3] == 2
 
 
+def test_reused_memory_starts_blank():
+    to_frame = events.ToFrame((640, 480, 2), n_time_bins=30)
+    for _ in range(3):
+        frames = to_frame(events_at([0, 1, 2]))
+        assert frames.sum() == 3
+        frames += 1
+
+
 def test_a_count_past_int16_is_refused():
     hot = events_at(np.zeros(32_768), size=(1, 1, 1))
     assert events.ToFrame(SIZE, 10)(hot[1:])[0, 0, 0, 0] == 32_767

@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import numpy as np
@@ -12,6 +13,8 @@ SLICER = events.SliceByTime(200_000, include_incomplete=True)
 def test_a_row_per_slice(local_ray, folder, item, tmp_path):
     lone = write_dat(tmp_path / "a.dat", events_at([0, 450_000]))
     dataset = events.load([lone, folder], SLICER)
+    gc.collect()
+    lone.unlink()  # the temporary conversion lasts as long as the Dataset
     assert dataset.count() == 8
     rows = dataset.take_all()
     places = [(str(path), n, n * 200_000) for path, count in ((lone, 3), (folder, 5)) for n in range(count)]
@@ -49,3 +52,11 @@ def test_refusals(folder, item):
     ]:
         with pytest.raises(Error, match=message):
             events.load(*arguments)
+
+
+def test_a_worker_that_sees_neither_says_what_to_do(local_ray, folder, tmp_path):
+    dataset = events.load(folder, SLICER, metadata_path=tmp_path / "kept")
+    shutil.rmtree(tmp_path / "kept")
+    shutil.rmtree(folder)
+    with pytest.raises(Exception, match="where every node can read them"):
+        dataset.take_all()

@@ -143,6 +143,17 @@ def test_an_existing_dataset_is_read_once_and_never_stale(tmp_path):
         assert dataset.loads == 2
 
 
+def test_an_item_that_changed_is_not_stored_as_the_old_one(tmp_path):
+    first, second = (events_at([0, 1, 2], seed) for seed in (0, 1))
+    dataset = Loading((first, 0))
+    sliced = events.SlicedDataset(dataset, SLICER, metadata_path=tmp_path)
+    dataset.items = [(second, 0)]
+    next(tmp_path.glob("*.recording")).unlink()
+    with pytest.raises(Error, match="changed after it was sliced"):
+        sliced[0]
+    assert_same(events.SlicedDataset(Loading((first, 0)), SLICER, metadata_path=tmp_path)[0], (first, 0))
+
+
 def test_a_transform_cannot_spoil_the_recording(item):
     def shift(data):
         data[0]["x"] += 1

@@ -15,7 +15,8 @@ from rayimg.errors import BadFile
 _BLOCK_CHARACTERS = 1 << 22
 _LONGEST_LINE = 1 << 16
 _LATEST_SECONDS = 1e11  # the year 5138; a larger time is in some smaller unit
-_COMMENT = re.compile(r"(?:#|^[ \t]*%).*", re.MULTILINE)
+# A spreadsheet's #N/A or #VALUE! is a lost value, not the start of a comment.
+_COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?][\s,;]|#+[,;])|^[ \t]*%).*", re.MULTILINE)
 _SEPARATORS = str.maketrans(',;"', "   ")
 _TIME_NAME = re.compile(
     r"(?:t|ts|time|timestamp|time_stamp|seconds?|secs?)(?:_s|[(\[]s[)\]])?", re.IGNORECASE
@@ -63,12 +64,12 @@ class ColumnReader:
         """Pass comments, a sensor size and column names; give the first line of data."""
         while line := self._text.readline(_LONGEST_LINE):
             words = fields(line)
+            if self._names[1] == "x":
+                self._check_order(line)
             if self._names[1] == "x" and not self.size and re.fullmatch(r"\d+ \d+", " ".join(words)):
                 self.size = int(words[0]), int(words[1])
             elif words and not self._are_names(words):
                 return line
-            elif self._names[1] == "x":
-                self._check_order(line)
             self._lines_read += 1
         return ""
 

@@ -14,6 +14,7 @@ _HEADER_LINE = re.compile(rb"%[^\x00-\x08\x0e-\x1f]*\n")
 _WORD_BYTES = {"2": 4, "2.0": 4, "3": 2, "3.0": 2}
 _WIDEST_RAW = (2048, 2048)  # coordinates have 11 bits
 _DAT_EVENT = np.dtype([("t", "<u4"), ("address", "<u4")])
+_DAT_PERIOD = 1 << 32  # its clock wraps every 71 minutes
 _DAT_TYPES = (0, 12)  # the two codes of change-detection events
 
 
@@ -78,9 +79,10 @@ def _read_dat(file: BinaryIO, payload_bytes: int) -> Chunks:
         stored, address = words["t"], words["address"]
         if previous is None:
             previous = int(stored[0])
-        # The 32-bit clock wraps every 71 minutes; signed steps carry on past that.
-        steps = np.diff(stored, prepend=np.uint32(previous % (1 << 32))).view(np.int32)
-        times = previous + np.cumsum(steps, dtype=np.int64)
+        steps = np.diff(stored.astype(np.int64), prepend=previous % _DAT_PERIOD)
+        steps[steps < -_DAT_PERIOD // 2] += _DAT_PERIOD
+        steps[steps > _DAT_PERIOD - 1_000_000] -= _DAT_PERIOD  # a late event from just before a wrap
+        times = previous + np.cumsum(steps)
         previous = int(times[-1])
         yield "events", make_events(times, address & 0x3FFF, address >> 14 & 0x3FFF, address >> 28 != 0)
 

@@ -13,7 +13,7 @@ import numpy as np
 from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.events.location import Location
 from rayimg.events.readers import Chunks
-from rayimg.events.readers.columns import ColumnReader, Layout, microseconds, open_text, refuse_line
+from rayimg.events.readers.columns import ColumnReader, Layout, fields, microseconds, open_text, refuse_line
 from rayimg.events.streams import make_events, make_records
 from rayimg.options import Options
 from rayimg.sources.file import File
@@ -132,7 +132,7 @@ def _events(stream: IO[bytes], name: str) -> Chunks:
 def _list_frames(stream: IO[bytes]) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(open_text(stream), 1):
         line = line.strip()
-        if not line or line.startswith(("#", "%")):
+        if not fields(line):
             continue
         match = _FRAME_LINE.fullmatch(line)
         if match is None and number == 1 and line.lower().startswith("t"):  # the columns' names
