@@ -30,7 +30,7 @@ DISTINCT_SLICES = 10
 
 
 def run(bench):
-    depth, studies, copies, compressed = (6, 2, 2, 3) if bench.quick else (300, 4, 160, 100)
+    depth, studies, copies, compressed = (6, 2, 2, 3) if bench.quick else (300, 4, 100, 100)
     export = bench.folder("ct", lambda folder: write_export(folder, bench.photos, studies, depth))
     series = sorted(export.iterdir())
     read_series(bench, series[0], depth)

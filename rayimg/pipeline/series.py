@@ -43,7 +43,11 @@ def find_series(listing: Listing, batches: Iterable[pa.RecordBatch]) -> Listing:
         if not fact and uid in sound:
             bad[uid].append(index)
     groups = [group for group in group_slices(facts) if facts[group[0]] or uids[group[0]] not in sound]
-    return listing.grouped([group + bad.get(uids[group[0]], []) for group in groups])
+    for group in groups:
+        if spoilers := bad.get(uids[group[0]]):
+            group += spoilers
+            del spoilers[1:]  # one is enough for the UID's other volumes, which may be thousands
+    return listing.grouped(groups)
 
 
 def join_slices(runs: Iterator[list[Row]], listing: Listing, options: Options) -> Iterator[list[Row]]:

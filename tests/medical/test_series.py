@@ -173,6 +173,15 @@ def test_a_cut_slice_spoils_its_volume(tmp_path, victim, lost):
         assert volumes(tmp_path, on_error="skip") == [[7, 8]]
 
 
+def test_bad_slices_spoil_every_volume_that_they_may_belong_to(tmp_path):
+    paths = write_stack(tmp_path, range(3), EchoNumbers=1) + write_stack(tmp_path, range(3), 3, EchoNumbers=2)
+    for path in paths[4:]:
+        path.write_bytes(path.read_bytes()[:-120])
+    table = rayimg.scan(tmp_path, series=True, on_error="record")
+    assert (len(table), table["error"].null_count) == (2, 0)
+    assert {path for row in table["paths"].to_pylist() for path in row} == set(map(str, paths))
+
+
 @pytest.fixture
 def export(tmp_path):
     folder = tmp_path / "export"
@@ -222,3 +231,18 @@ def test_load(export, local_ray):
         rows = rayimg.load(source, series=True).take_all()
         assert [row["image"][:, 0, 0, 0].tolist() for row in rows] == EXPORT
         assert [list(row["spacing"]) for row in rows] == [[1, 2, 1]] * 3
+
+
+def test_bucket(export, s3):
+    (export / "a.mhd").write_text(
+        "NDims = 3\nDimSize = 1 1 2\nElementType = MET_UCHAR\nElementDataFile = a.raw\n"
+    )
+    (export / "a.raw").write_bytes(b"\x05\x06")
+    large = [
+        write_slice(export / f"large/{z}", -z, z, (300, 300)) for z in range(2)
+    ]  # more than a first fetch
+    s3.upload(export)
+    with pytest.warns(UserWarning, match="a.raw"):
+        headers = rayimg.scan(s3.url, series=True, storage_options=s3.options)
+    assert headers["paths"][-1].as_py() == [f"{s3.url}/large/{path.name}" for path in large[::-1]]
+    assert volumes(headers, storage_options=s3.options) == [*EXPORT, [5, 6], [1, 0]]
