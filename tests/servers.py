@@ -57,7 +57,7 @@ class _Server(ThreadingHTTPServer):
 
 @pytest.fixture
 def http(tmp_path_factory):
-    """Serves `.folder` at `.url`. `.faults[name]` lists what the next requests meet: a status, "cut" or "stall"."""
+    """Serves `.folder` at `.url`. `.faults[name]` lists the next replies: a status, "cut" or "stall"."""
     folder = tmp_path_factory.mktemp("site")
     server = _Server(("127.0.0.1", 0), partial(_Handler, directory=folder))
     url = f"http://127.0.0.1:{server.server_port}"

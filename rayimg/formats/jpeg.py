@@ -15,6 +15,7 @@ from rayimg.options import Options
 from rayimg.sources.file import File
 
 _LOSSLESS = (0xC3, 0xCB)
+_COLORSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _UNUSED_BYTES = re.compile(r"(\d+) extraneous bytes")
 _MOST_PADDED_SCANS = 16
 
@@ -47,10 +48,13 @@ def read_header(file: File, options: Options) -> Header:
 
 def _parse(data: bytes) -> tuple[Header, int] | None:
     """The header and its length, or None if `data` stops before the first scan."""
-    frame = orientation = None
+    frame: tuple[int, int, int, int, int] | None = None
+    orientation = None
     for marker, start, stop in segments(data):
         if marker in FRAMES:
-            frame = marker, *struct.unpack_from(">BHHB", data[start:stop], 4)
+            if stop - start < 10:
+                raise BadFile("the JPEG is corrupt: its frame header is too short")
+            frame = marker, *struct.unpack_from(">BHHB", data, start + 4)
         elif marker == APP1 and orientation is None and data.startswith(b"Exif\0", start + 4):
             orientation = exif.orientation(data[start + 10 : stop])
         elif marker == SCAN:
@@ -61,14 +65,14 @@ def _parse(data: bytes) -> tuple[Header, int] | None:
 
 
 def _header(frame: int, bits: int, height: int, width: int, components: int, orientation: int) -> Header:
-    if not (height and width and components in (1, 3, 4) and 2 <= bits <= 16):
+    if not (height and width and components in _COLORSPACES and 2 <= bits <= 16):
         raise BadFile(
             f"the JPEG is corrupt: it claims {width}×{height}, {components} components, {bits} bits"
         )
     usual = bits == 8 and frame not in _LOSSLESS
     if components == 4 and not usual:
         raise BadFile("CMYK JPEG is read only at 8 bits and lossy; convert it to TIFF")
-    colorspace = ("GRAY" if components == 1 else "RGB") if usual else None
+    colorspace = _COLORSPACES[components] if usual else None
     return Header(
         "jpeg",
         exif.oriented_shape((height, width, min(components, 3)), orientation),
@@ -84,7 +88,7 @@ def decode(file: File, header: Header, options: Options) -> np.ndarray:
 
 def decode_into(file: File, header: Header, options: Options, out: memoryview) -> None:
     colorspace, orientation, _, _ = header.detail
-    if colorspace and orientation == 1:
+    if colorspace in ("RGB", "GRAY") and orientation == 1:
         try:
             decode_jpeg(file.read(), colorspace, buffer=out)
             return
@@ -113,6 +117,16 @@ def decode_reduced(file: File, header: Header, most: float) -> tuple[np.ndarray,
 
 
 def _decode(data: bytes, detail: _Detail, **scale: Any) -> np.ndarray:
+    array = _decode_samples(data, detail, **scale)
+    if detail.colorspace != "CMYK":
+        return array
+    from PIL import Image
+
+    inks = Image.frombytes("CMYK", array.shape[1::-1], array.data, "raw", "CMYK;I")  # JPEG inverts them
+    return np.asarray(inks.convert("RGB"))
+
+
+def _decode_samples(data: bytes, detail: _Detail, **scale: Any) -> np.ndarray:
     if detail.colorspace is None:
         return _decode_unusual(data, detail)
     try:
@@ -141,4 +155,7 @@ def _decode_unusual(data: bytes, detail: _Detail) -> np.ndarray:
     *_, (_, start, _) = segments(data)
     if not data.startswith(b"\xff\xd9", start):
         raise BadFile(CUT_SHORT)
-    return imagecodecs.jpeg_decode(data).reshape(detail.height, detail.width, -1)
+    array = imagecodecs.jpeg_decode(data)
+    if array.shape[:2] != (detail.height, detail.width) or not array.size:
+        raise BadFile("the JPEG is corrupt: its tables cannot be read")
+    return array.reshape(detail.height, detail.width, -1)

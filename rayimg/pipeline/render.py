@@ -132,7 +132,7 @@ def _finished(row: Row, stored: np.ndarray | None, options: Options, pool: Pool)
 def _transformed(array: np.ndarray, options: Options) -> np.ndarray:
     assert options.transform
     try:
-        result = options.transform(np.require(array, requirements="CW"))
+        result = options.transform(np.require(array, requirements=("C", "W")))
         image = np.array(result)  # a copy, since a transform may reuse its output
     except Exception as error:
         raise BadFile(f"`transform` raised {type(error).__name__}: {error}") from error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -22,7 +22,7 @@ class Row:
     """One row on its way. What is not known, or not asked for, stays None."""
 
     file: Any = None
-    size: int | None = None
+    size: Any = None
     format: Any = None  # the module that reads it
     header: Any = None
     plan: Any = None
@@ -39,7 +39,7 @@ class Row:
         self.error, self.file, self.slices = error, None, None
 
 
-def read_headers(files: pa.Table, options: Options, storage: Storage, pool: Pool) -> Iterator[list[Row]]:
+def read_headers(files: pa.Table, options: Options, storage: Storage, pool: Pool) -> Generator[list[Row]]:
     """A row for each file, in order and in runs, a little ahead of the caller."""
     opener = Opener(files, storage, options.max_image_bytes, options.reads_whole_files)
 

@@ -67,7 +67,7 @@ def pad(array: np.ndarray, placement: Placement, fill: float) -> np.ndarray:
 def resize(
     array: np.ndarray, size: tuple[int, int], box: Box | None = None, alpha: bool = False
 ) -> np.ndarray:
-    """`box` of a (..., H, W, C) array at `size`, slice by slice. `alpha` weighs colours by the last channel."""
+    """`box` of a (..., H, W, C) array at `size`, by slices. `alpha` weighs colours by the last channel."""
     *leading, height, width, channels = array.shape
     box = box or Box(0, 0, height, width)
     if size == box[2:] and box.top % 1 == box.left % 1 == 0:
@@ -107,10 +107,23 @@ def _convolve(
     height, width, channels = array.shape
     source = simd.ImageData(width, height, kind, array.tobytes())
     target = simd.ImageData(size[1], size[0], kind)
-    # Rounding may push the box a hair past the edge, which the library refuses.
-    box = box._replace(height=min(box.height, height - box.top), width=min(box.width, width - box.left))
+    top, rows = _safe_span(box.top, box.height, size[0])
+    left, columns = _safe_span(box.left, box.width, size[1])
+    box = Box(top, left, rows, columns)
     _per_thread.resizer.resize(source, target, _settings(box, array.itemsize == 1, alpha))
     return np.frombuffer(target.get_buffer(), array.dtype).reshape(*size, channels)
+
+
+def _safe_span(start: float, length: float, count: int) -> tuple[float, float]:
+    """The span pulled in by a millionth of a pixel at each end, unless it is copied as it is.
+
+    The library refuses a span that rounding has pushed past the edge. Worse, it reads out of bounds when it
+    enlarges and its first or last sample falls exactly on a pixel's centre, where bicubic weights are zero.
+    """
+    if length == count and start % 1 == 0:
+        return start, length
+    hair = 1e-6 * 2**0.5 * min(length, 1)  # irrational, so no ratio of sizes can undo it
+    return start + hair, length - 2 * hair
 
 
 @lru_cache(256)

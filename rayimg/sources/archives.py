@@ -120,15 +120,19 @@ class Indexer:
                         links.append((name, posixpath.normpath(posixpath.join("/", name, "..", link))[1:]))
                         continue
                     fault = "it is stored sparse; pack the tar without --sparse" if sparse else None
-                    data = stream.read(size) if keeps_all or (method != TAR and self._keeps(size)) else None
+                    found.pop(name, None)
                     path = f"tar://{name}{shown}"
-                    found[name] = Entry(path, location, size, name, method, offset, size, None, fault, data)
+                    found[name] = Entry(path, location, size, name, method, offset, size, None, fault)
+                    if keeps_all or (method != TAR and self._keeps(size)):
+                        found[name] = found[name]._replace(data=stream.read(size))
                 while method != TAR and stream.read(1 << 20):  # the checksum comes last
                     pass
         except Exception as error:
-            if method != TAR and not isinstance(error, EOFError):  # damage, which may lie in any member
-                fault = f"its archive is damaged ({describe(error)})"
-                found = {name: entry._replace(fault=fault, data=None) for name, entry in found.items()}
+            if method != TAR:
+                # Damage may lie in any member. After a cut, a sound header vouches for all but the last.
+                fault = f"its archive is damaged or cut short ({describe(error)})"
+                for name in list(found)[-1 if isinstance(error, EOFError) else 0 :]:
+                    found[name] = found[name]._replace(fault=fault, data=None)
             raise
         finally:
             for name, target in links:

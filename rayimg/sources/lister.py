@@ -35,7 +35,8 @@ def list_source(source: Any, options: Options) -> Listing:
         listing = _from_sources(_names(source), root, resolver, options)
     if nested := resolver.walker.nested_archives:
         warn(
-            f"{len(nested):,} archives inside archives were not opened, such as {redact(nested[0])}. Unpack one level."
+            f"{len(nested):,} archives inside archives were not opened, such as {redact(nested[0])}. "
+            "Unpack one level."
         )
     if not len(listing):
         raise no_images(listing.source)
@@ -44,7 +45,7 @@ def list_source(source: Any, options: Options) -> Listing:
 
 def no_images(source: str) -> Error:
     return Error(
-        f"{source} holds no images. Check the path and `recurse`; for a list of paths, pass path_is_list=True."
+        f"{source} holds no images. Check the path and `recurse`; a list of paths needs path_is_list=True."
     )
 
 
@@ -81,12 +82,12 @@ def _confirmed(found: Found, resolver: Resolver) -> Found:
     """A lone URL that cannot be had is a missing source, whatever `on_error` says."""
     groups = list(found.groups)
     entries = [entry for group in groups for entry in group.entries]
-    if len(entries) == 1 and isinstance(entry := entries[0], Entry) and entry.location == found.location:
-        if entry.member is None:
-            try:
-                resolver.storage.open(found.location)
-            except Exception as error:
-                raise Error(f"{redact(found.location)}: {describe(error)}.") from None
+    entry = entries[0] if len(entries) == 1 else None
+    if isinstance(entry, Entry) and entry.location == found.location and entry.member is None:
+        try:
+            resolver.storage.open(found.location)
+        except Exception as error:
+            raise Error(f"{redact(found.location)}: {describe(error)}.") from None
     return found._replace(groups=groups)
 
 

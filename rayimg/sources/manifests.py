@@ -71,7 +71,8 @@ def _table(lines: list[str], start: int, delimiter: str | None, shown: str) -> p
                 records.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
     except csv.Error as error:
         raise Error(
-            f"{shown}, line {start + reader.line_num}: {error}. Put double quotes round values that hold {delimiter!r}."
+            f"{shown}, line {start + reader.line_num}: {error}. "
+            f"Put double quotes round values that hold {delimiter!r}."
         ) from None
     kept = {
         index: name or f"column_{index + 1}"

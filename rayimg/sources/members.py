@@ -99,7 +99,7 @@ def _unpack(packed: bytes, entry: Any) -> bytes:
     import imagecodecs  # libdeflate: inflates twice, and sums ten times, as fast as zlib
 
     if entry.method == _STORED:
-        data = packed
+        data: Any = packed
     elif entry.method == _DEFLATE and entry.size:
         try:
             data = imagecodecs.deflate_decode(packed, raw=True, out=entry.size)

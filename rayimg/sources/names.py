@@ -13,8 +13,8 @@ _MEMBER = re.compile(r"(?:zip|tar)://(.*?)::((?:/|[A-Za-z]:\\|[\w+.-]+://).*|(?!
 _OTHER_SUFFIXES = """
     txt csv tsv json jsonl xml yaml yml toml ini cfg conf md rst log html htm css js pdf doc docx xls xlsx ppt
     pptx odt ods rtf tex py pyc ipynb r m sh bat exe dll so jar inf lnk url db sqlite bak tmp lock md5 sha256
-    npy npz pt pth pkl ckpt safetensors onnx h5 hdf5 mat parquet arrow cls xmp aae svg eps psd ai 7z rar mp3 wav
-    mp4 mov avi mkv webm
+    npy npz pt pth pkl ckpt safetensors onnx h5 hdf5 mat parquet arrow cls xmp aae svg eps psd ai 7z rar
+    mp3 wav mp4 mov avi mkv webm
 """
 _OTHER = re.compile(
     rf"(?:\.(?:{'|'.join(_OTHER_SUFFIXES.split())})|(?:^|/)(?:readme|license|dicomdir|_success))\Z",
@@ -47,6 +47,11 @@ def public(location: str) -> str:
 def plain_name(location: str) -> str:
     """`location` ending in its file's name: an HTTP URL loses its query and its escapes."""
     return unquote(location.partition("?")[0].partition("#")[0]) if is_http(location) else location
+
+
+def unescaped(name: str) -> str:
+    """The local path that a table shows as `name`, with escapes such as \\xe9."""
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda escape: os.fsdecode(bytes.fromhex(escape[1])), name)
 
 
 def folders_of(location: str) -> list[str]:

@@ -55,8 +55,10 @@ class Resolver:
         except (OSError, ValueError) as error:
             if names.GLOB.search(name):
                 return self._local_glob(location)
-            if "\\" in name and os.path.exists(names.absolute(name.replace("\\", "/"), root)):
-                return self.resolve(name.replace("\\", "/"), root)  # a list written on Windows
+            if "\\" in name:  # our own escapes for bytes that are not UTF-8, or a list written on Windows
+                for meant in (names.unescaped(name), name.replace("\\", "/")):
+                    if os.path.exists(names.absolute(meant, root)):
+                        return self.resolve(meant, root)
             return _missing(location, describe(error))
         if stat.S_ISDIR(mode):
             return Found(location, "folder", self.walker.local(location))
@@ -107,7 +109,7 @@ class Resolver:
         inside = "(?:/.*)?" if self._options.recurse else "(?:/[^/]*)?"
         matcher = re.compile(glob_translate(pattern).removesuffix(r"\Z") + inside, re.DOTALL)
         chosen = [
-            file for file in files if matcher.fullmatch(file[0]) or file[1].fault and not file[1].member
+            file for file in files if matcher.fullmatch(file[0]) or (file[1].fault and not file[1].member)
         ]
         return (
             Found(base, "glob", self.walker.tree(chosen, chosen=True))

@@ -43,5 +43,5 @@ def is_carried(field: pa.Field, ours: pa.Schema) -> bool:
     if field.name in ("image", "bytes", *GEOMETRY, "paths", "positions"):  # stale, if it is of our kind
         kind = field.type
         is_pixels = isinstance(kind, pa.BaseExtensionType) or pa.types.is_large_binary(kind)
-        return not (is_pixels or pa.types.is_nested(kind))
+        return not (is_pixels or pa.types.is_nested(kind) or pa.types.is_null(kind))
     return True

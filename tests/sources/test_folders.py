@@ -1,0 +1,132 @@
+import os
+import tempfile
+from pathlib import Path
+
+import fsspec
+import pytest
+
+import rayimg
+from tests.pictures import PETS, assert_holds, sample_files, write
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return write(tmp_path / "pets", sample_files([*PETS, "top.jpg"]))
+
+
+def names(table, folder):
+    return [os.path.relpath(path, folder) for path in table["path"].to_pylist()]
+
+
+@pytest.mark.parametrize(
+    ("levels", "labels"),
+    [
+        (-1, ["cats", "cats", "dogs", "young", None]),
+        (-2, ["cats", "cats", "dogs", "dogs/young", None]),
+        (1, ["cats", "cats", "dogs", "dogs", None]),
+        (0, [None] * 5),
+    ],
+)
+def test_label_levels(pets, levels, labels):
+    table = rayimg.scan(pets, label_levels=levels)
+    classes = sorted(set(labels) - {None})
+    assert table["label"].to_pylist() == labels
+    assert table["label_id"].to_pylist() == [label and classes.index(label) for label in labels]
+
+
+def test_several_sources_keep_order_and_repeats_and_take_their_folders_names(pets):
+    table = rayimg.scan([pets / "top.jpg", pets / "cats", pets / "top.jpg"])
+    assert names(table, pets) == ["top.jpg", "cats/1.jpg", "cats/2.png", "top.jpg"]
+    assert table["label"].to_pylist() == ["pets", "cats", "cats", "pets"]
+    assert table["id"].to_pylist() == [0, 1, 2, 3]
+
+
+def test_classes_fix_the_ids(pets):
+    assert rayimg.scan(pets, classes=["young", "birds", "dogs", "cats"])["label_id"].to_pylist() == [
+        3,
+        3,
+        2,
+        0,
+        None,
+    ]
+    with pytest.raises(rayimg.Error, match=r"classes.*'young'"):
+        rayimg.scan(pets, classes=["cats", "dogs"])
+
+
+def test_order_is_by_code_point_of_the_whole_path(tmp_path):
+    files = ["a.jpg", "a/1.jpg", "a-b/1.jpg", "a0.jpg", "B.jpg", "é.jpg", "a/10.jpg", "a/2/1.jpg", "a b.jpg"]
+    assert names(rayimg.scan(write(tmp_path, sample_files(files))), tmp_path) == sorted(files)
+
+
+@pytest.mark.parametrize(
+    "name", ["a b;c#d%20e.jpg", "a[1].jpg", "猫 é.jpg", "x::y.jpg", "what?*.jpg", "a\nb.jpg", "a\\b.jpg"]
+)
+def test_a_name_that_exists_is_taken_literally(tmp_path, name):
+    files = sample_files([f"d[1]/{name}", "d1/a1.jpg"])
+    write(tmp_path, files)
+    for source in (
+        tmp_path / "d[1]",
+        tmp_path / "d[1]" / name,
+        f"file://{tmp_path}/d[1]/{name}",
+        f"{tmp_path}/d[1]/*",
+    ):
+        table = rayimg.read(source)
+        assert_holds(table, [files[f"d[1]/{name}"]])
+        assert rayimg.read(table).equals(table)
+
+
+def test_a_name_that_is_not_utf8_is_read_and_is_a_source(tmp_path):
+    files = sample_files([os.fsdecode(b"caf\xe9/\xe9.jpg"), "z.jpg"])
+    table = rayimg.read(write(tmp_path, files))
+    assert_holds(table, files)
+    assert table["label"][0].as_py() == "caf\\xe9"
+    assert_holds(rayimg.read(table), files)
+
+
+def test_globs_root_and_recurse(pets, monkeypatch):
+    assert names(rayimg.scan(f"{pets}/*/*.jpg"), pets) == ["cats/1.jpg", "dogs/1.jpg"]
+    assert rayimg.scan(f"{pets}/**/*.jpg")["label"].to_pylist() == ["cats", "dogs", "young", "pets"]
+    assert names(rayimg.scan("d*", root=pets), pets) == PETS[2:]
+    assert names(rayimg.scan(pets, recurse=False), pets) == ["top.jpg"]
+    monkeypatch.chdir(pets / "dogs")
+    assert rayimg.scan("../cats/")["path"][0].as_py() == str(pets / "cats/1.jpg")
+
+
+def test_links_are_followed_and_loops_end(pets, tmp_path):
+    write(tmp_path, sample_files(["elsewhere/4.jpg", "beside.jpg"]))
+    (pets / "linked").symlink_to(tmp_path / "elsewhere")
+    (pets / "cats/loop").symlink_to(pets)
+    (pets / "dogs/up").symlink_to(tmp_path)
+    (tmp_path / "elsewhere/back").symlink_to(pets)
+    os.mkfifo(pets / "pipe.jpg")
+    expected = [*PETS, "linked/4.jpg", "top.jpg"]
+    assert names(rayimg.scan(pets), pets) == names(rayimg.scan(f"{pets}/**/*.*g"), pets) == expected
+    (pets / "broken.jpg").symlink_to("nowhere")
+    with pytest.raises(rayimg.Error, match=r"broken\.jpg: there is no such file"):
+        rayimg.scan(pets)
+
+
+def test_an_unreadable_folder_is_reported():
+    with tempfile.TemporaryDirectory() as name:
+        folder = write(Path(name), sample_files())
+        rayimg.scan(folder, on_error="record")  # imports what it needs while it still may
+        folder.chmod(0o755)
+        (folder / "cats").chmod(0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root can read anything
+        try:
+            table = rayimg.scan(folder, on_error="record")
+            with pytest.raises(rayimg.Error, match=r"cats: the folder cannot be listed: permission"):
+                rayimg.scan(folder)
+        finally:
+            os.seteuid(user)
+    assert table["error"].null_count == 2 and len(table) == 3
+
+
+def test_any_fsspec_filesystem(tmp_path):
+    fs = fsspec.filesystem("memory")
+    for name, data in sample_files().items():
+        fs.pipe_file(f"/{tmp_path.name}/{name}", data)
+    table = rayimg.read(f"memory://{tmp_path.name}")
+    assert_holds(table, sample_files())
+    assert rayimg.read(table).equals(table)
