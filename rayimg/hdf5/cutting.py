@@ -39,14 +39,12 @@ class Piece:
 class Job:
     """Pieces whose patches share a shape and dtype."""
 
-    classes: bytes | None  # the table's own list, as JSON
     pieces: list[Piece] = field(default_factory=list)
     runs: list[tuple[Piece, Grid, int, int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Result:
-    classes: bytes | None
     pieces: list[Piece]
     packed: Packed | None  # None if no row had pixels
     name: str = ""  # of an image with such patches
@@ -61,12 +59,11 @@ class Cutter:
 
     def plan(self, batch: pa.RecordBatch, job_bytes: int) -> Iterator[Job]:
         """Share a large image among jobs, and gather small ones into one."""
-        classes = (batch.schema.metadata or {}).get(b"rayimg.classes")
-        job, room = Job(classes), job_bytes
+        job, room = Job(), job_bytes
         for piece, image in _rows(batch):
             if len(job.pieces) >= _MOST_PIECES:
                 yield job
-                job, room = Job(classes), job_bytes
+                job, room = Job(), job_bytes
             if image is None:
                 piece.problem = "no pixels"
                 job.pieces.append(piece)
@@ -79,7 +76,7 @@ class Cutter:
             while piece.is_first or start < count:
                 if job.runs and (room < size or _kind(job.runs[0][1]) != _kind(grid)):
                     yield job
-                    job, room = Job(classes), job_bytes
+                    job, room = Job(), job_bytes
                 stop = min(count, start + max(1, room // size))
                 job.pieces.append(piece)
                 job.runs.append((piece, grid, start, stop))
@@ -90,16 +87,16 @@ class Cutter:
 
     def run(self, job: Job) -> Result:
         if not job.runs:
-            return Result(job.classes, job.pieces, None)
+            return Result(job.pieces, None)
         parts = [(piece.name, self._cut(piece, grid, start, stop)) for piece, grid, start, stop in job.runs]
         parts = [part for part in parts if len(part[1])] or parts[:1]
         name, patches = parts[0]
         if not len(patches):  # an image that gives nothing cannot disagree with the store
             dtype = self.encoder.dtype or patches.dtype.newbyteorder("=")
-            return Result(job.classes, job.pieces, Packed(patches.shape[1:], dtype, [], None), name)
+            return Result(job.pieces, Packed(patches.shape[1:], dtype, [], None), name)
         try:
             together = np.concatenate([part for _, part in parts]) if len(parts) > 1 else patches
-            return Result(job.classes, job.pieces, self.encoder.pack(together, name), name)
+            return Result(job.pieces, self.encoder.pack(together, name), name)
         except Error:
             for name, patches in parts:  # to name the image at fault
                 self.encoder.pack(patches, name)

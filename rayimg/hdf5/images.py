@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from array import array
 from collections import Counter
@@ -104,7 +103,6 @@ class _Intake:
         self._empty: Result | None = None
         self.problems: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
-        self._declared: bytes | None = None
         self._keys: dict[tuple[str, int | None], int] = {}  # each distinct (label, label_id), numbered
         self._key_of_row = array("i")
         self._path_count, self._path_is_noted = 0, False
@@ -117,7 +115,6 @@ class _Intake:
             self._store.add(result.packed, result.name)
         elif result.packed:
             self._empty = self._empty or result
-        self._declared = self._declared or result.classes
         for piece in result.pieces:
             self._note(piece)
         if len(self._path_index) >= _ROWS_HELD:
@@ -176,10 +173,7 @@ class _Intake:
         classes.note(np.array([number for name, number in self._keys if not name and number is not None]))
         pairs = [(name, number) for name, number in self._keys if name]
         seen = {name: number for name, number in pairs if number is not None}
-        declared = {name: number for number, name in enumerate(json.loads(self._declared or b"[]"))}
-        # A user who rewrote `label` has left `label_id` and the declared classes behind.
-        is_consistent = len(seen) == len(pairs)
-        if is_consistent and not (seen.items() <= declared.items() and seen and classes.adopt(declared)):
+        if len(seen) == len(pairs):  # else the user rewrote `label` and left `label_id` behind
             classes.adopt(seen)
         classes.add(sorted({name for name, _ in pairs}))
         numbers = [classes.numbers[name] if name else -1 if n is None else n for name, n in self._keys]

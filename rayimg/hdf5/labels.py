@@ -29,7 +29,7 @@ class Classes:
         used = (int(number) for number in np.unique(labels[np.isfinite(labels) & (labels >= 0)]))
         self._unnamed.update(number for number in used if not self._name_of(number))
 
-    def adopt(self, numbering: Mapping[str, int]) -> bool:
+    def adopt(self, numbering: Mapping[str, int]) -> None:
         """Take a table's own numbers, if they all fit with those already given."""
         new = {name: number for name, number in numbering.items() if self.numbers.get(name) != number}
         limit = len(self.names) + len(new) + _LONGEST_GAP
@@ -40,10 +40,9 @@ class Classes:
             or number in self._unnamed
             for name, number in new.items()
         ):
-            return False
+            return
         for name, number in new.items():
             self._give(name, number)
-        return True
 
     def add(self, names: Iterable[str]) -> None:
         """Number the new names, in this order, after every number in use."""

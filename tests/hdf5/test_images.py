@@ -110,30 +110,27 @@ def test_no_patches_at_all(path):
     assert_holds(make_store(path, patches_of(2), append=True), patches_of(2), [-1, -1])
 
 
-def labelled(path, labels, ids=None, declared=None, **options):
+def labelled(path, labels, ids=None, **options):
     columns = {"label": labels} | ({"label_id": ids} if ids else {})
     table = table_of([picture(2, 2, 1)] * len(labels), **columns)
-    hdf5.write(
-        table.replace_schema_metadata(declared and {"rayimg.classes": declared}), path, None, **options
-    )
+    hdf5.write(table, path, None, **options)
     with hdf5.PatchDataset(path) as data:
         return data.classes, [label for _, label in data]
 
 
 @pytest.mark.parametrize(
-    "labels, ids, declared, classes, numbers",
+    "labels, ids, classes, numbers",
     [
-        (["z", None, "a", "m"], [0, None, 2, 1], None, ["z", "m", "a"], [0, -1, 2, 1]),
-        (["c", "a"], [2, 0], '["a", "b", "c", "d"]', ["a", "b", "c", "d"], [2, 0]),
-        (["c", "a"], [2, 0], None, ["a", "", "c"], [2, 0]),
-        (["y", "y", "x"], [0, 1, 2], '["a", "b", "c"]', ["x", "y"], [1, 1, 0]),
-        (["y", "x"], [0, 0], None, ["x", "y"], [1, 0]),
-        (["y", "x"], None, None, ["x", "y"], [1, 0]),
-        ([7, 3], [0, 1], None, [], [7, 3]),
+        (["z", None, "a", "m"], [0, None, 2, 1], ["z", "m", "a"], [0, -1, 2, 1]),
+        (["c", "a"], [2, 0], ["a", "", "c"], [2, 0]),
+        (["y", "y", "x"], [0, 1, 2], ["x", "y"], [1, 1, 0]),
+        (["y", "x"], [0, 0], ["x", "y"], [1, 0]),
+        (["y", "x"], None, ["x", "y"], [1, 0]),
+        ([7, 3], [0, 1], [], [7, 3]),
     ],
 )
-def test_a_new_store_keeps_the_numbering_of_the_table(path, labels, ids, declared, classes, numbers):
-    assert labelled(path, labels, ids, declared) == (classes, numbers)
+def test_a_new_store_keeps_the_numbering_of_the_table(path, labels, ids, classes, numbers):
+    assert labelled(path, labels, ids) == (classes, numbers)
 
 
 def test_appending_never_renumbers(path):
