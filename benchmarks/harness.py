@@ -56,8 +56,15 @@ def _cell(value):
 
 def peak_megabytes():
     """This process's peak resident memory. Unlike getrusage, it does not inherit the parent's."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return _status_megabytes("VmHWM:")
+
+
+def resident_megabytes():
+    return _status_megabytes("VmRSS:")
+
+
+def _status_megabytes(field):
+    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024 / 1e6
 
 
 def in_fresh_process(function, *arguments):
