@@ -1,19 +1,14 @@
 """Files cut at every length and altered at random: a bad file or a sound row, and nothing else."""
 
-import gzip
 import random
-import zlib
 
-import imagecodecs
-import nibabel
 import numpy as np
 import pytest
-from pydicom import uid
 
 import rayimg
-from tests.medical.making import AXIAL, dicom, item, noise, pixels_of, save
+from tests.medical.making import dicom, noise, pixels_of, save
+from tests.medical.samples import MORE_SAMPLES, PIXELS, SAMPLES
 
-PIXELS = noise((2, 6, 8))
 OPTIONS = {
     "on_error": "record",
     "geometry": True,
@@ -21,49 +16,6 @@ OPTIONS = {
     "max_image_bytes": 1 << 22,
 }
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def dicom_bytes(folder, syntax, encode=None):
-    frames = [item(PlanePositionSequence=[item(ImagePositionPatient=[0, 0, z])]) for z in range(2)]
-    data_set = dicom(
-        PIXELS,
-        uid.ExplicitVRLittleEndian if syntax == uid.RLELossless else syntax,
-        encode and [bytes(encode(frame)) for frame in PIXELS],
-        SOPInstanceUID="1.2.3.4",
-        StudyDate="20240101",
-        ImageType=["A", "B"],
-        ImageOrientationPatient=AXIAL,
-        PerFrameFunctionalGroupsSequence=frames,
-    )
-    data_set["PerFrameFunctionalGroupsSequence"].is_undefined_length = True
-    frames[0].is_undefined_length_sequence_item = True
-    if syntax == uid.RLELossless:
-        data_set.compress(syntax, encoding_plugin="pydicom", generate_instance_uid=False)
-    return save(data_set, folder / "whole").read_bytes()
-
-
-def nifti_bytes():
-    return nibabel.Nifti1Image(PIXELS.T, np.eye(4)).to_bytes()
-
-
-NRRD = b"NRRD0004\ntype: ushort\ndimension: 3\nsizes: 8 6 2\nendian: little\nspace: RAS\n"
-NRRD += b"space directions: (1,0,0) (0,1,0) (0,0,1)\nencoding: "
-META = b"ObjectType = Image\nNDims = 3\nDimSize = 8 6 2\nElementSpacing = 1 2 3\nElementType = MET_USHORT\n"
-LOCAL = b"ElementDataFile = LOCAL\n"
-SAMPLES = {
-    "implicit.dcm": lambda folder: dicom_bytes(folder, uid.ImplicitVRLittleEndian),
-    "big.dcm": lambda folder: dicom_bytes(folder, uid.ExplicitVRBigEndian),
-    "deflated.dcm": lambda folder: dicom_bytes(folder, uid.DeflatedExplicitVRLittleEndian),
-    "rle.dcm": lambda folder: dicom_bytes(folder, uid.RLELossless),
-    "ls.dcm": lambda folder: dicom_bytes(folder, uid.JPEGLSLossless, imagecodecs.jpegls_encode),
-    "j2k.dcm": lambda folder: dicom_bytes(folder, uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode),
-    "a.nii": lambda _: nifti_bytes(),
-    "a.nii.gz": lambda _: gzip.compress(nifti_bytes(), mtime=0),
-    "raw.nrrd": lambda _: NRRD + b"raw\n\n" + PIXELS.tobytes(),
-    "gzip.nrrd": lambda _: NRRD + b"gzip\n\n" + gzip.compress(PIXELS.tobytes(), mtime=0),
-    "raw.mha": lambda _: META + LOCAL + PIXELS.tobytes(),
-    "zlib.mha": lambda _: META + b"CompressedData = True\n" + LOCAL + zlib.compress(PIXELS.tobytes()),
-}
 
 
 def read_variants(folder, name, variants):
@@ -87,9 +39,9 @@ def test_every_cut_is_a_bad_file(tmp_path, name):
         )
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", SAMPLES | MORE_SAMPLES)
 def test_altered_files_fail_cleanly_or_match_their_header(tmp_path, name):
-    data, generator, variants = SAMPLES[name](tmp_path), random.Random(name), []
+    data, generator, variants = (SAMPLES | MORE_SAMPLES)[name](tmp_path), random.Random(name), []
     for _ in range(200):
         altered = bytearray(data)
         for _ in range(generator.randint(1, 3)):
