@@ -156,7 +156,8 @@ class FileHolder(Converted):
                 columns = None if name == "events" else survey.columns(name)
                 streams[name] = store.write_stream(file, _from_zero(spool.in_order(), survey.t0), columns)
                 if not spool.was_sorted:
-                    self.notes.append(unsorted_note(self.name, name))
+                    survey.notes.append(unsorted_note(self.name, name))
+        self.notes = survey.notes
         return store.write_index(file, streams, stamp=self._stamp, sensor_size=survey.sensor_size)
 
 

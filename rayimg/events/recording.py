@@ -57,7 +57,9 @@ def open(
         times = records["t" if name == "events" else "ts"]
         times -= survey.t0
         if not is_sorted(times):
-            warn(unsorted_note(source.name, name))
+            survey.notes.append(unsorted_note(source.name, name))
             records = records.take(np.argsort(times, kind="stable"))
         streams[name] = records if name == "events" else as_columns(records, survey.columns(name))
+    for note in survey.notes:
+        warn(note)
     return Recording(**streams, sensor_size=survey.sensor_size, t0=survey.t0 or 0)

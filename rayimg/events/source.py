@@ -38,6 +38,7 @@ class Survey:
     extent: tuple[int, int] = (0, 0)  # of the events
     dtypes: dict[str, np.dtype] = field(default_factory=dict)
     filled: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)  # warnings
 
     def add(self, stream: str, records: np.ndarray) -> None:
         dtype = self.dtypes.setdefault(stream, records.dtype)
@@ -115,6 +116,8 @@ class Source:
             for stream, value in self._read():
                 if stream == "size":
                     survey.size = survey.size or value
+                elif stream == "note":
+                    survey.notes.append(f"{self.name}: {value}")
                 elif len(value) and self.topics.get(stream, stream) is not None:
                     survey.add(stream, value)
                     yield stream, value

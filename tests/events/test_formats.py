@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 
 from rayimg import Error, events
+from rayimg.events.readers import prophesee
 from tests.events.making import EPOCH, SIZE, as_item, assert_same, events_at, sample, write_bag, write_dat
 from tests.expected import assert_matches, expected_lines
+
+
+def assert_events_match(recording, line):
+    found = recording.events
+    assert len(found) == line["events"]
+    assert (found["t"][[0, -1]] + recording.t0).tolist() == [line["t_first_us"], line["t_last_us"]]
+    assert [found[name].sum() for name in "xyp"] == [line["sum_x"], line["sum_y"], line["sum_polarity"]]
 
 
 @pytest.mark.parametrize("line", expected_lines("events/"))
@@ -15,10 +23,7 @@ def test_public_recordings(corpus, line):
             events.open(corpus / line["path"])
         return
     recording = events.open(corpus / line["path"])
-    found = recording.events
-    assert len(found) == line["events"]
-    assert (found["t"][[0, -1]] + recording.t0).tolist() == [line["t_first_us"], line["t_last_us"]]
-    assert [found[name].sum() for name in "xyp"] == [line["sum_x"], line["sum_y"], line["sum_polarity"]]
+    assert_events_match(recording, line)
     for stream, count in ((recording.imu, line["imu_samples"]), (recording.images, line["frames"])):
         assert len(stream["ts"]) == count if count else stream is None
     if line["frames"]:
@@ -28,8 +33,7 @@ def test_public_recordings(corpus, line):
 
 
 def test_aedat_agrees_with_another_reader(corpus):
-    import faery
-
+    faery = pytest.importorskip("faery")
     path = corpus / "events/davis346.aedat4"
     with faery.aedat.Decoder(path) as decoder:
         packets = [(track.data_type, packet) for track, packet in decoder]
@@ -104,6 +108,59 @@ def test_evt3(tmp_path):
     recording = events.open(write_evt3(tmp_path / "a.raw"))
     assert recording.events.tolist() == [(0, 3, 7, 1), (4, 10, 7, 0), (4, 12, 7, 0)]
     assert (recording.t0, recording.sensor_size) == (4101, SIZE)
+
+
+def test_evt3_from_a_camera(corpus, tmp_path):
+    from rosbags.rosbag1 import Reader
+
+    (line,) = (line.values[0] for line in expected_lines("events/evt3_packets"))
+    with Reader(corpus / line["path"]) as bag:
+        packets = [bytes(message).partition(b"evt3")[2][5:] for _, _, message in bag.messages()]
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% end\n" + b"".join(packets))
+    assert_events_match(events.open(tmp_path / "a.raw"), line)
+
+
+@pytest.mark.parametrize("block_bytes", [2, 6, 1000])
+def test_evt3_masks_and_clock(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(prophesee, "_BLOCK_BYTES", block_bytes)
+    words = [0x2001, 0x4003]  # three events of no time or row
+    words += [0x8FFF, 0x6010, 0x0002, 0x3804, 0x4801, 0x8FFF, 0x5F81, 0x4002]  # an 8-bit mask has spare bits
+    words += [0xA001, 0xE014, 0xF123, 0x7001]  # a trigger and other things
+    words += [0x8000, 0x2006, 0x6003, 0x0003, 0x2807]  # the clock wraps, which clears its low part
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n" + np.array(words, "<u2").tobytes())
+    expected = [*((0, x, 2, 1) for x in (4, 15, 16, 23, 25)), (4080, 6, 2, 0), (4083, 7, 3, 1)]
+    with pytest.warns(UserWarning, match="first 3 events have no time"):
+        recording = events.open(tmp_path / "a.raw")
+    assert (recording.t0, recording.events.tolist()) == (0xFFF010, expected)
+    with pytest.warns(UserWarning, match="first 3 events have no time"):
+        assert (
+            events.SlicedDataset([tmp_path / "a.raw"], events.SliceByTime(10**6))[0][0][0].tolist()
+            == expected
+        )
+
+
+def test_raw_events_out_of_order_keep_their_times(tmp_path):
+    words = [0x80000A25, 1 << 28 | 9 << 22 | 3 << 11 | 4, 0xA0000001, 2 << 22 | 5 << 11 | 6]
+    (tmp_path / "a.raw").write_bytes(b"% evt 2.0\n" + np.array(words, "<u4").tobytes())  # starts with "%\n"
+    with pytest.warns(UserWarning, match="step backwards"):
+        recording = events.open(tmp_path / "a.raw")
+    assert (recording.t0, recording.events.tolist()) == (0xA25 * 64 + 2, [(0, 5, 6, 0), (7, 3, 4, 1)])
+
+
+@pytest.mark.parametrize("version", ["evt2", "evt3"])
+@pytest.mark.parametrize("from_zero", [False, True])
+def test_raw_from_another_writer(tmp_path, version, from_zero):
+    faery = pytest.importorskip("faery")
+    times = np.sort(np.random.default_rng(0).integers(40_000_000, size=3000)).repeat(40)
+    written = events_at(times)
+    written["y"], written["p"] = times % 24, times % 2
+    written = np.unique(written)  # in runs along a row, which become masks
+    stored = written.astype(faery.EVENTS_DTYPE)
+    with faery.evt.Encoder(tmp_path / "a.raw", version, from_zero, SIZE[:2], True) as encoder:
+        encoder.write({"events": stored})
+    recording = events.open(tmp_path / "a.raw")
+    recording.events["t"] += recording.t0
+    assert_same(recording.events, written)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """One module per recording format.
 
 A reader is a generator that yields `(stream, records)` chunks of modest size, in the file's own order and
-its own microseconds, and `("size", (width, height))` where the file declares its sensor. It raises
-`BadFile` with the cause; `recording.Source` adds the path.
+its own microseconds; `("size", (width, height))` where the file declares its sensor; and `("note", text)`
+for a warning. It raises `BadFile` with the cause; `Source` adds the path.
 """
 
 from collections.abc import Iterator

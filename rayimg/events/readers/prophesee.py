@@ -6,15 +6,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from rayimg.errors import BadFile, require
+from rayimg.errors import BadFile
 from rayimg.events.readers import Chunks
+from rayimg.events.readers.evt import Clock, Evt2, Evt3
 from rayimg.events.streams import make_events
 
-_HEADER_LINE = re.compile(rb"%[^\x00-\x08\x0e-\x1f]*\n")
-_WORD_BYTES = {"2": 4, "2.0": 4, "3": 2, "3.0": 2}
-_WIDEST_RAW = (2048, 2048)  # coordinates have 11 bits
+_HEADER_LINE = re.compile(rb"% [^\x00-\x08\x0e-\x1f]*\n")  # the data may start with a % too
+_DECODERS: dict[str, type[Evt2 | Evt3]] = {"2": Evt2, "3": Evt3}
+_BLOCK_BYTES = 1 << 18
 _DAT_EVENT = np.dtype([("t", "<u4"), ("address", "<u4")])
-_DAT_PERIOD = 1 << 32  # its clock wraps every 71 minutes
 _DAT_TYPES = (0, 12)  # the two codes of change-detection events
 
 
@@ -25,7 +25,7 @@ def read(path: str) -> Chunks:
             yield "size", size
         payload_bytes = os.path.getsize(path) - file.tell()
         if encoding := re.search(r"^% *(?:evt +|format +evt)([\d.]+)", header, re.MULTILINE):
-            yield from _read_raw(path, encoding[1], payload_bytes)
+            yield from _read_raw(file, header, encoding[1], payload_bytes)
         elif re.search(r"^% *version +2\b", header, re.MULTILINE):
             yield from _read_dat(file, payload_bytes)
         else:
@@ -52,20 +52,18 @@ def _declared_size(header: str) -> tuple[int, int] | None:
     return (int(width[1]), int(height[1])) if width and height else None
 
 
-def _read_raw(path: str, version: str, payload_bytes: int) -> Chunks:
-    if version not in _WORD_BYTES:
+def _read_raw(file: BinaryIO, header: str, version: str, payload_bytes: int) -> Chunks:
+    if version.removesuffix(".0") not in _DECODERS:
         raise BadFile(f"its encoding, EVT {version}, is not read; export it as EVT 2.0, EVT 3.0 or DAT")
-    _check_whole(payload_bytes, _WORD_BYTES[version])
-    faery = require("faery", "events", "Reading Prophesee RAW")
-    try:
-        with faery.evt.Decoder(path, _WIDEST_RAW, f"evt{version[0]}") as decoder:
-            for packet in decoder:
-                if (events := packet.get("events")) is not None:
-                    yield "events", make_events(events["t"], events["x"], events["y"], events["on"])
-    except RuntimeError as error:
-        if "overflow" not in str(error):
-            raise
-        raise BadFile(f"an event is outside the sensor ({error}); mend the size in its header") from None
+    decoder = _DECODERS[version[0]]()
+    _check_whole(payload_bytes, decoder.WORD.itemsize)
+    start = re.search(r"^% t0 +(\d{1,18})\b", header, re.MULTILINE)  # from writers that count from zero
+    while block := file.read(_BLOCK_BYTES):
+        events = decoder.decode(np.frombuffer(block, decoder.WORD))
+        events["t"] += int(start[1]) if start else 0
+        yield "events", events
+    if decoder.unplaced:
+        yield "note", f"its first {decoder.unplaced:,} events have no time or place, so they were left out"
 
 
 def _read_dat(file: BinaryIO, payload_bytes: int) -> Chunks:
@@ -73,17 +71,10 @@ def _read_dat(file: BinaryIO, payload_bytes: int) -> Chunks:
     if len(layout) == 2 and (layout[0] not in _DAT_TYPES or layout[1] != _DAT_EVENT.itemsize):
         raise BadFile(f"it holds records of type {layout[0]}, not camera events; open the _cd.dat or _td.dat")
     _check_whole(payload_bytes - 2, _DAT_EVENT.itemsize)
-    previous = None
-    while block := file.read(1 << 22):
+    clock = Clock(32)
+    while block := file.read(_BLOCK_BYTES):
         words = np.frombuffer(block, _DAT_EVENT)
-        stored, address = words["t"], words["address"]
-        if previous is None:
-            previous = int(stored[0])
-        steps = np.diff(stored.astype(np.int64), prepend=previous % _DAT_PERIOD)
-        steps[steps < -_DAT_PERIOD // 2] += _DAT_PERIOD
-        steps[steps > _DAT_PERIOD - 1_000_000] -= _DAT_PERIOD  # a late event from just before a wrap
-        times = previous + np.cumsum(steps)
-        previous = int(times[-1])
+        times, address = clock.unwrap(words["t"]), words["address"]
         yield "events", make_events(times, address & 0x3FFF, address >> 14 & 0x3FFF, address >> 28 != 0)
 
 
