@@ -3,11 +3,28 @@
 `pyarrow.array` imports pandas, which alone takes several times longer than reading a small folder.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+
+Built = TypeVar("Built")
+
+
+def shared_when_alike(build: Callable[[Sequence[Any]], Built]) -> Callable[[Sequence[Any]], Built]:
+    """Reuse what `build` made of a list of equal values. Often a whole data set has one shape and format."""
+
+    @lru_cache(4)
+    def repeated(value: Any, count: int) -> Built:
+        return build([value] * count)
+
+    def build_or_reuse(values: Sequence[Any]) -> Built:
+        alike = len(values) and values[-1] == values[0] and values.count(values[0]) == len(values)
+        return repeated(values[0], len(values)) if alike else build(values)
+
+    return build_or_reuse
 
 
 def validity(present: np.ndarray) -> pa.Buffer | None:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,21 +29,24 @@ class _Detail(NamedTuple):
 
 
 # Files from one encoder often share their whole header, and comparing it costs a twentieth of parsing it.
-_last: tuple[bytes, Header] | None = None
+_seen: dict[bytes, tuple[bytes, Header]] = {}
+_KEY_BYTES = 192  # as far as a plain file's width and height
 
 
 def read_header(file: File, options: Options) -> Header:
-    global _last
-    last, data = _last, file.head
-    if last and data.startswith(last[0]):
-        return last[1]
+    data = file.head
+    seen = _seen.get(data[:_KEY_BYTES])
+    if seen and data.startswith(seen[0]):
+        return seen[1]
     while not (found := _parse(data)):
         if len(data) >= file.size:
             raise BadFile(CUT_SHORT)
         data += file.read_range(len(data), 3 * len(data))
     header, length = found
-    if length < 4096:
-        _last = data[:length], header
+    if length < 8192:
+        if len(_seen) >= 512:
+            _seen.clear()
+        _seen[data[:_KEY_BYTES]] = data[:length], header
     return header
 
 
@@ -64,6 +68,7 @@ def _parse(data: bytes) -> tuple[Header, int] | None:
     return None
 
 
+@lru_cache(1024)
 def _header(frame: int, bits: int, height: int, width: int, components: int, orientation: int) -> Header:
     if not (height and width and components in _COLORSPACES and 2 <= bits <= 16):
         raise BadFile(

@@ -1,6 +1,6 @@
 """One record batch in the making: every thread decodes into its one buffer, then the columns are built."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import pairwise
 from typing import Any
@@ -105,10 +105,7 @@ def _lengths(rows: list[Row], options: Options) -> list[Any]:
 def _cuts(rows: list[Row], options: Options, threads: int) -> list[int]:
     """Where to cut `rows` into runs of about equal work."""
     decodes = options.decodes
-    costs = [
-        0 if row.error else row.size + (decodes and max(row.header.nbytes, row.plan.nbytes)) for row in rows
-    ]
-    done = np.cumsum(costs)
+    done = np.cumsum([0 if row.error else row.size + row.plan.cost for row in rows])
     total = int(done[-1])
     if options.transform:  # its cost is unknown, and may dwarf the rest
         count = 2 * threads
@@ -124,24 +121,30 @@ def _joined(column: pa.ChunkedArray) -> pa.Array:
 
 def _header_columns(rows: list[Row]) -> dict[str, pa.Array]:
     headers = [row.header for row in rows]
-    shapes = [header.shape if header else (None,) * 4 for header in headers]
+    errors = [row.error and describe(row.error) for row in rows]
+    return {
+        **_described([header and (header.format, header.shape, header.dtype) for header in headers]),
+        "file_bytes": columns.numbers([row.size for row in rows]),
+        "error": columns.strings(errors) if any(errors) else pa.nulls(len(rows), pa.string()),
+    }
+
+
+@columns.shared_when_alike
+def _described(headers: Sequence[tuple[str, tuple[int, ...], np.dtype] | None]) -> dict[str, pa.Array]:
+    formats, shapes, dtypes = zip(*(header or (None, (0,) * 4, None) for header in headers), strict=True)
     sizes = {
         "width": [shape[-2] for shape in shapes],
         "height": [shape[-3] for shape in shapes],
         "depth": [shape[-4] if len(shape) > 3 else 1 for shape in shapes],
         "channels": [shape[-1] for shape in shapes],
     }
-    failed = any([row.error for row in rows])  # noqa: C419 - a list is faster than a generator here
-    if failed:  # a refused header may claim more than the column holds
-        sizes = {name: [size if size and size < 1 << 31 else None for size in sizes[name]] for name in sizes}
-    errors = [row.error and describe(row.error) for row in rows] if failed else None
-    return {
-        "format": columns.strings([header and header.format for header in headers]),
-        "file_bytes": columns.numbers([row.size for row in rows]),
-        **{name: columns.numbers(values, np.int32) for name, values in sizes.items()},
-        "dtype": columns.strings([header and dtype_name(header.dtype) for header in headers]),
-        "error": columns.strings(errors) if errors else pa.nulls(len(rows), pa.string()),
+    described = {
+        "format": columns.strings(formats),
+        "dtype": columns.strings([None if dtype is None else dtype_name(dtype) for dtype in dtypes]),
     }
+    for name, values in sizes.items():  # a refused header may claim more than the column holds
+        described[name] = columns.numbers([size if 0 < size < 1 << 31 else None for size in values], np.int32)
+    return described
 
 
 def _value(row: Row, name: str) -> Any:

@@ -16,17 +16,37 @@ if TYPE_CHECKING:
     from rayimg.pixels.resize import Placement
 
 _UINT8 = np.dtype(np.uint8)
+_MOST_PLANS = 4096
 
 
 @dataclass(slots=True)
 class Plan:
     layout: Layout  # of the result, before any `transform`
     nbytes: int
+    cost: int  # of decoding, in bytes of pixels
     geometry: Geometry | None
     resamples: bool
     converts: bool
     placement: "Placement | None"
     as_stored: bool  # so the decoder can write straight into the batch
+
+
+class Planner:
+    """Plans once for all the files that are alike."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._plans: dict[tuple, Plan] = {}
+
+    def plan(self, header: Header) -> Plan:
+        if header.geometry or header.medical:
+            return make_plan(header, self._options)
+        key = header.shape, header.dtype, header.bits
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = make_plan(header, self._options)
+        return plan
 
 
 def make_plan(header: Header, options: Options) -> Plan:
@@ -52,7 +72,8 @@ def make_plan(header: Header, options: Options) -> Plan:
     nbytes = prod(shape) * dtype.itemsize
     check_size(nbytes, options.max_image_bytes, "the converted image")
     as_stored = not (resamples or converts or placement or options.transform or "phash" in options.hashes)
-    return Plan((shape, dtype), nbytes, geometry, resamples, converts, placement, as_stored)
+    cost = max(nbytes, header.nbytes) if options.decodes else 0
+    return Plan((shape, dtype), nbytes, cost, geometry, resamples, converts, placement, as_stored)
 
 
 def _moved(geometry: Geometry, placement: "Placement") -> Geometry:

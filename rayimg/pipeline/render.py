@@ -26,10 +26,12 @@ def render_run(
         if row.error:
             continue
         try:
-            if only_pixels and row.plan.as_stored:
-                _decode_into(row, buffer[start:stop], options, pool)
-            else:
+            if not (only_pixels and row.plan.as_stored):
                 _render(row, buffer[start:stop], options, pool)
+            elif row.slices is None and hasattr(row.format, "decode_into"):  # the usual case, with no detour
+                row.format.decode_into(row.file, row.header, options, buffer[start:stop])
+            else:
+                _decode_into(row, buffer[start:stop], options, pool)
             row.file = row.slices = None
         except Exception as error:
             row.fail(error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -12,15 +13,17 @@ from rayimg.engines.threads import Pool
 from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.formats.signatures import IMAGE_SUFFIXES, identify
 from rayimg.options import Options
-from rayimg.pipeline.plan import make_plan
+from rayimg.pipeline.plan import Planner
 from rayimg.sources.file import File
 from rayimg.sources.opening import REMOTE_RUNS, Opener
 from rayimg.sources.storage import Storage
 
 
+@dataclass(slots=True, eq=False)
 class Row:
     """One row on its way. What is not known, or not asked for, stays None."""
 
+    index: int  # in the listing
     file: Any = None
     size: Any = None
     format: Any = None  # the module that reads it
@@ -32,9 +35,6 @@ class Row:
     sha256: str | None = None
     phash: int | None = None
 
-    def __init__(self, index: int) -> None:
-        self.index = index  # in the listing
-
     def fail(self, error: Exception) -> None:
         self.error, self.file, self.slices = error, None, None
 
@@ -42,10 +42,11 @@ class Row:
 def read_headers(files: pa.Table, options: Options, storage: Storage, pool: Pool) -> Generator[list[Row]]:
     """A row for each file, in order and in runs, a little ahead of the caller."""
     opener = Opener(files, storage, options.max_image_bytes, options.reads_whole_files)
+    planner = Planner(options)
 
     def read_run(numbered: tuple[int, Sequence]) -> list[Row]:
         start, run = numbered
-        return _rows(start, opener.open(run), options, pool)
+        return _rows(start, opener.open(run), planner, options, pool)
 
     with ExitStack() as stack:
         if opener.is_remote:  # these threads mostly wait
@@ -61,7 +62,7 @@ def _numbered(runs: Iterator[Sequence]) -> Iterator[tuple[int, Sequence]]:
         start += len(run)
 
 
-def _rows(start: int, files: list[File | Exception], options: Options, pool: Pool) -> list[Row]:
+def _rows(start: int, files: list[Any], planner: Planner, options: Options, pool: Pool) -> list[Row]:
     rows = []
     limit, keeps_files = options.max_image_bytes, options.reads_whole_files
     last_header = plan = None
@@ -82,7 +83,7 @@ def _rows(start: int, files: list[File | Exception], options: Options, pool: Poo
             if size > limit:
                 check_size(size, limit, "the file")
             if header is not last_header and not options.series:  # a series is planned as a whole
-                plan, last_header = make_plan(header, options), header
+                plan, last_header = planner.plan(header), header
             row.plan = plan
             if keeps_files:
                 row.file = file

@@ -50,17 +50,17 @@ def _groups(
     runs: Iterator[list[Row]], options: Options, most_rows: int, most_bytes: int
 ) -> Iterator[list[Row]]:
     """A group weighs the bytes that it holds: the files as far as fetched, and the result."""
-    pixels, group, weight = options.pixels, [], 0  # type: str, list[Row], int
+    is_decoded, is_encoded = options.pixels == "decoded", options.pixels == "encoded"
+    group: list[Row] = []
+    weight = 0
     for run in runs:
         for row in run:
             held = 0
-            if row.file:
-                held = (
-                    len(row.file.head)
-                    if row.slices is None
-                    else sum(len(part.file.head) for part in row.slices)
-                )
-                held = max(held, row.plan.nbytes if pixels == "decoded" else row.size * (pixels == "encoded"))
+            if row.file is not None:
+                held = sum(len(part.file.head) for part in row.slices) if row.slices else len(row.file.head)
+                result = row.plan.nbytes if is_decoded else row.size * is_encoded
+                if result > held:
+                    held = result
             if weight + held > most_bytes and group:
                 yield group
                 group, weight = [], 0

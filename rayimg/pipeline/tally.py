@@ -24,7 +24,7 @@ class Tally:
     def images(self, rows: list[Row]) -> list[Row]:
         """`rows` without the files that are something else."""
         self._files += len(rows)
-        kept = [row for row in rows if not isinstance(row.error, NotAnImage)]
+        kept = [row for row in rows if row.error is None or not isinstance(row.error, NotAnImage)]
         if len(kept) < len(rows):
             for row in rows:
                 if isinstance(row.error, NotAnImage):

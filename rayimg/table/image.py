@@ -100,18 +100,23 @@ def object_array(items: Sequence[np.ndarray | None]) -> np.ndarray:
 
 def packed_column(data: pa.Buffer, starts: np.ndarray, layouts: Sequence[Layout | None]) -> pa.Array:
     """A column over pixels that already lie in `data`, row i from `starts[i]` to `starts[i + 1]`."""
+    mask, shapes, dtypes = _layout_columns(layouts)
+    pixels = pa.Array.from_buffers(pa.large_binary(), len(layouts), [None, pa.py_buffer(starts), data])
+    storage = pa.Array.from_buffers(STORAGE, len(layouts), [mask], children=[pixels, shapes, dtypes])
+    return pa.ExtensionArray.from_storage(IMAGE, storage)
+
+
+@columns.shared_when_alike
+def _layout_columns(layouts: Sequence[Layout | None]) -> tuple[pa.Buffer | None, pa.Array, pa.Array]:
     count = len(layouts)
     shapes = [layout[0] if layout else () for layout in layouts]
-    shape_starts = columns.offsets(list(map(len, shapes)))
+    starts = columns.offsets(list(map(len, shapes)))
     extents = columns.numbers(np.fromiter(chain.from_iterable(shapes), np.int32), np.int32)
-    children = [
-        pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(starts), data]),
-        pa.Array.from_buffers(STORAGE[1].type, count, [None, pa.py_buffer(shape_starts)], children=[extents]),
+    return (
+        columns.validity(np.fromiter(map(bool, layouts), bool, count)),
+        pa.Array.from_buffers(STORAGE[1].type, count, [None, pa.py_buffer(starts)], children=[extents]),
         columns.strings([dtype_name(layout[1]) if layout else "" for layout in layouts], large=True),
-    ]
-    mask = columns.validity(np.fromiter(map(bool, layouts), bool, count))
-    storage = pa.Array.from_buffers(STORAGE, count, [mask], children=children)
-    return pa.ExtensionArray.from_storage(IMAGE, storage)
+    )
 
 
 def image_column(images: Sequence[np.ndarray | None]) -> pa.Array:
