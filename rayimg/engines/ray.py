@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import os
-import sys
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -14,67 +14,35 @@ import ray
 from ray.data import ActorPoolStrategy, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
-from rayimg.errors import Error, warn
+from rayimg.engines.ray_cluster import Crew, block_bytes, choose_crew, connect, node_cpus
+from rayimg.engines.ray_desk import shared_desk
+from rayimg.engines.ray_worker import entry_point
+from rayimg.errors import Error, describe
 
-_MOST_THREADS = 8  # in one process; past that the GIL begins to tell
+__all__ = ["Shard", "block_bytes", "blocks", "connect", "dataset", "map_blocks", "stow"]
 
 
 @dataclass(frozen=True)
 class Shard:
-    run: Callable[[], Iterable[pa.RecordBatch]]  # pickled, and called on a worker
+    """`run` is called on a worker. Ray resumes it after a fault, so it must yield the same blocks again."""
+
+    run: Callable[..., Iterable[pa.RecordBatch | pa.Table]]
     rows: int | None = None  # only if exact: Ray trusts it
     nbytes: int | None = None  # an estimate of what it yields
-    name: str = ""
+    name: str = ""  # for messages
+    inputs: tuple[ray.ObjectRef, ...] = ()  # from `stow`: the arguments of `run` and `one_by_one`
+    one_by_one: Callable[..., Iterable[str]] | None = None  # yields each item's name, then tries it alone
 
 
-@dataclass(frozen=True)
-class Crew:
-    """Who runs the shards: a pool of actors, or plain tasks if `actors` is None."""
-
-    actors: int | None
-    threads: int
-    cpus: float  # that each reserves
-
-
-def connect() -> None:
-    """Join the Ray that is connected or running, else start one here."""
-    if ray.is_initialized():
-        return
-    if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
-        raise Error("Ray Data does not work over ray://. Run on the head node, or submit a job.")
+def stow(value: object) -> ray.ObjectRef:
+    """Put `value` in the object store, where workers fetch it from and where it may spill to disk."""
     try:
-        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
-    except ConnectionError:
-        if os.environ.get("RAY_ADDRESS", "auto") != "auto":
-            raise
-        print("rayimg: no Ray is running, so starting a local one.", file=sys.stderr)
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        ray.init(address="local", include_dashboard=False)
-
-
-def node_cpus() -> list[int]:
-    """The CPUs of each living node that offers any."""
-    offers = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
-    return [cpus for cpus in offers if cpus]
-
-
-def choose_crew(actors: int | None, threads: int | None, repays_actors: bool) -> Crew:
-    nodes = node_cpus() or [1]
-    total = sum(nodes)
-    if actors is not None:
-        if actors >= total:
-            warn(
-                f"actors={actors} leaves none of the cluster's {total} CPUs for a following map or write, "
-                "which would hang. Use fewer actors, or leave the option out."
-            )
-        return Crew(
-            actors, threads or max(1, min(total // actors, min(nodes), _MOST_THREADS)), min(1, total / actors)
-        )
-    width = min(min(nodes), _MOST_THREADS)
-    if width < 2 or not repays_actors:
-        return Crew(None, threads or 1, 1)
-    # An actor holds its CPUs even when idle, so it reserves fewer than it uses, leaving some for the next step.
-    return Crew(sum(cpus // width for cpus in nodes), threads or width, width * 3 // 4)
+        return ray.put(value)
+    except TypeError as error:
+        cause = describe(error.__cause__ or error)  # Ray's own message shows the values, secrets too
+        raise Error(
+            f"The job cannot be sent to the workers ({cause}). `transform` and storage_options must pickle."
+        ) from None
 
 
 def dataset(
@@ -87,22 +55,32 @@ def dataset(
 ) -> Dataset:
     """The shards' rows, in order. Given as a function, `shards` learns which columns are wanted."""
     source = _Shards(shards, schema, name)
-    crew = crew or choose_crew(actors, 1, repays_actors=False)
-    result = ray.data.read_datasource(
-        source,
-        num_cpus=crew.cpus,
-        compute=ActorPoolStrategy(size=crew.actors) if crew.actors else TaskPoolStrategy(),
-        override_num_blocks=len(source.get_read_tasks(1)),
-    )
+    crew = crew or choose_crew(node_cpus(), actors, 1, repays_actors=False)
+    count = len(source.packed)
+    compute: Any = TaskPoolStrategy()
+    if crew.actors and crew.grows:
+        compute = ActorPoolStrategy(min_size=1, max_size=count, initial_size=min(crew.actors, count))
+    elif crew.actors:
+        compute = ActorPoolStrategy(size=crew.actors)
+    result = ray.data.read_datasource(source, num_cpus=crew.cpus, compute=compute, override_num_blocks=count)
     result.context.execution_options.preserve_order = True
+    result.context.target_max_block_size = block_bytes()
     if progress is not None:
         result.context.enable_progress_bars = progress
     return result
 
 
-def block_bytes() -> int:
-    """The size of batch that Ray passes on as a block without joining or cutting it."""
-    return ray.data.DataContext.get_current().target_max_block_size or 128 << 20
+def blocks(rows: Dataset) -> Iterator[pa.Table]:
+    """Each block, brought here in order. A worker's refusal arrives without Ray's wrapping."""
+    try:
+        yield from rows.iter_batches(batch_size=None, batch_format="pyarrow")
+    except ray.exceptions.RayTaskError as wrapped:
+        cause: BaseException | None = wrapped.cause
+        while cause is not None and not isinstance(cause, Error):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise Error(*cause.args) from None
 
 
 def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -> Iterator[Any]:
@@ -113,17 +91,9 @@ def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -
             yield pa.table({"result": pa.array([ray.cloudpickle.dumps(result)], pa.large_binary())})
 
     results = images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True)
-    try:
-        for block in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-            for result in block["result"]:
-                yield ray.cloudpickle.loads(result.as_buffer())  # made by `pack`, never read from a file
-    except ray.exceptions.RayTaskError as wrapped:
-        cause: BaseException | None = wrapped.cause
-        while cause is not None and not isinstance(cause, Error):
-            cause = cause.__cause__
-        if cause is None:
-            raise
-        raise Error(*cause.args) from None
+    for block in blocks(results):
+        for result in block["result"]:
+            yield ray.cloudpickle.loads(result.as_buffer())  # made by `pack`, never read from a file
 
 
 class _Shards(Datasource):
@@ -132,17 +102,36 @@ class _Shards(Datasource):
         self._shards, self._schema, self._name = shards, schema, name
         self._is_projected = False
 
+    @cached_property
+    def packed(self) -> list[tuple[Shard, list[ray.ObjectRef]]]:
+        """Each shard with its parcels. A function that shards share is stowed once."""
+        shards = self._shards(self._schema) if callable(self._shards) else self._shards
+        common = stow((shared_desk(), self._schema))
+        functions = {id(shard.run): (shard.run, shard.one_by_one) for shard in shards}
+        stowed = {key: stow(pair) for key, pair in functions.items()}
+        return [(shard, [common, stowed[id(shard.run)], *shard.inputs]) for shard in shards]
+
     def get_name(self) -> str:
         return self._name
 
     def estimate_inmemory_data_size(self) -> int | None:
-        return sum(task.metadata.size_bytes or 0 for task in self.get_read_tasks(1)) or None
+        return sum(shard.nbytes or 0 for shard, _ in self.packed) or None
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
-        shards = self._shards(self._schema) if callable(self._shards) else self._shards
-        return [_task(shard, self._schema, per_task_row_limit) for shard in shards]
+        execution = uuid.uuid4().hex
+        return [
+            _Task(
+                entry_point((execution, index), shard.name or f"Shard {index} of {self._name}", parcels),
+                BlockMetadata(
+                    num_rows=shard.rows, size_bytes=shard.nbytes, input_files=None, exec_stats=None
+                ),
+                self._schema,
+                per_task_row_limit,
+            )
+            for index, (shard, parcels) in enumerate(self.packed)
+        ]
 
     def supports_projection_pushdown(self) -> bool:
         return callable(self._shards)
@@ -156,6 +145,7 @@ class _Shards(Datasource):
         if unknown := [name for name in projection_map if name not in self._schema.names]:
             raise Error(f"There is no column {unknown[0]!r}, only {', '.join(self._schema.names)}.")
         clone = copy.copy(self)
+        vars(clone).pop("packed", None)
         # A block of no columns has no rows either, which would make count() 0.
         clone._schema = pa.schema(
             [self._schema.field(name) for name in projection_map or self._schema.names[:1]]
@@ -164,16 +154,7 @@ class _Shards(Datasource):
         return clone
 
 
-def _task(shard: Shard, schema: pa.Schema, row_limit: int | None) -> ReadTask:
-    run = shard.run
-
-    def read_shard() -> Iterator[pa.Table]:
-        is_empty = True
-        for batch in run():
-            is_empty = False
-            yield pa.Table.from_batches([batch])
-        if is_empty:
-            yield pa.Table.from_batches([], schema)
-
-    metadata = BlockMetadata(num_rows=shard.rows, size_bytes=shard.nbytes, input_files=None, exec_stats=None)
-    return ReadTask(read_shard, metadata, schema=schema, per_task_row_limit=row_limit)
+class _Task(ReadTask):
+    def __reduce__(self) -> tuple:
+        """Travel without the schema, whose types a worker that lacks rayimg could not unpickle."""
+        return ReadTask, (self.read_fn, self.metadata, None, self.per_task_row_limit)

@@ -1,12 +1,18 @@
 """One way to consume whatever `load`, `read` or `stream` gave."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from rayimg.engines.threads import Pool, usable_cpus
+from rayimg.engines.threads import Pool
 from rayimg.errors import Error
+from rayimg.options import whole_number
+from rayimg.progress import progress_bar
+from rayimg.table.image import arrays, image_column
 
 Result = TypeVar("Result")
 _PIECE_BYTES = 4 << 20
@@ -16,12 +22,16 @@ def is_dataset(images: object) -> bool:
     return type(images).__module__.startswith("ray.data") and hasattr(images, "map_batches")
 
 
-def _arrow(images: Any) -> pa.Table | pa.RecordBatch | pa.RecordBatchReader:
-    if isinstance(images, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+def _is_pandas(images: object) -> bool:
+    return hasattr(images, "iloc") and hasattr(images, "columns")
+
+
+def _arrow(images: Any) -> pa.Table | pa.RecordBatchReader:
+    if isinstance(images, pa.Table | pa.RecordBatchReader):
         return images
-    if type(images).__module__.startswith("pandas") and hasattr(images, "columns"):
-        return pa.Table.from_pandas(images, preserve_index=False)
-    if hasattr(images, "__arrow_c_stream__"):
+    if isinstance(images, pa.RecordBatch):
+        return pa.Table.from_batches([images])
+    if hasattr(images, "__arrow_c_stream__") and hasattr(images, "columns"):  # Polars, DuckDB
         return pa.RecordBatchReader.from_stream(images)
     raise Error(
         f"Expected the result of rayimg.load, read or stream, but got {type(images).__name__}. "
@@ -29,50 +39,109 @@ def _arrow(images: Any) -> pa.Table | pa.RecordBatch | pa.RecordBatchReader:
     )
 
 
-def record_batches(images: Any) -> Iterator[pa.RecordBatch]:
+def column_names(images: Any) -> list[str] | None:
+    """None for an empty Dataset, which may have no schema."""
     if is_dataset(images):
-        for table in images.iter_batches(batch_size=None, batch_format="pyarrow"):
-            yield from table.to_batches()
-    elif isinstance(images := _arrow(images), pa.RecordBatch):
-        yield images
-    else:
-        yield from images.to_batches() if isinstance(images, pa.Table) else images
-
-
-def known_rows(images: Any) -> int | None:
-    """The number of rows, where knowing it costs nothing."""
-    return len(images) if hasattr(images, "shape") else None
+        return images.columns() or None
+    return list(images.columns) if _is_pandas(images) else _arrow(images).schema.names
 
 
 def require_columns(images: Any, names: Sequence[str], purpose: str) -> None:
-    if is_dataset(images):
-        present = images.columns() or names  # an empty Dataset has no schema
-    elif hasattr(images, "iloc"):
-        present = list(images.columns)
-    else:
-        present = _arrow(images).schema.names
+    present = column_names(images)
     for name in names:
-        if name not in present:
+        if present is not None and name not in present:
             advice = ' Read the images with pixels="decoded", the default.' if name == "image" else ""
             raise Error(f"{purpose} needs the column {name!r}, which these rows lack.{advice}")
 
 
+def known_rows(images: Any) -> int | None:
+    """The number of rows, where knowing it costs nothing."""
+    return len(images) if isinstance(images, pa.Table | pa.RecordBatch) or _is_pandas(images) else None
+
+
+def progress(images: Any, wanted: bool | None) -> AbstractContextManager[Callable[[int], object]]:
+    """A bar of rows. A stream or a Dataset has its own, so by default it gets none."""
+    rows = known_rows(images)
+    return progress_bar(wanted if rows or wanted is not None else False, rows, "rows")
+
+
+def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """The rows, with those of `columns` that they have."""
+    if _is_pandas(images):
+        yield from _frame_batches(images, columns)
+        return
+    if is_dataset(images):
+        tables = images.iter_batches(batch_size=None, batch_format="pyarrow")
+        batches = (batch for table in tables for batch in table.to_batches())
+    else:
+        batches = images.to_batches() if isinstance(images := _arrow(images), pa.Table) else images
+    for batch in batches:
+        yield (
+            batch
+            if columns is None
+            else batch.select([name for name in columns if name in batch.schema.names])
+        )
+
+
+def _frame_batches(frame: Any, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+    """A few rows at a time, since their pixels are copied. `image` may hold cells of any form."""
+    names = [name for name in frame.columns if name != "image" and (columns is None or name in columns)]
+    others = {name: _from_pandas(frame[name], is_needed=columns is not None) for name in names}
+    table = pa.table({str(name): column for name, column in others.items() if column is not None})
+    if "image" not in frame.columns or (columns is not None and "image" not in columns):
+        yield from table.to_batches()
+        return
+    cells = arrays(frame["image"])
+    ends = np.cumsum([0 if cell is None else cell.nbytes for cell in cells]) // (8 * _PIECE_BYTES)
+    for start, stop in pairwise(sorted({0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(cells)})):
+        part = dict(zip(table.column_names, table.slice(start, stop - start).columns, strict=True))
+        yield from pa.table(part | {"image": image_column(cells[start:stop])}).to_batches()
+
+
+def _from_pandas(column: Any, is_needed: bool) -> pa.Array | None:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        if is_needed:
+            raise Error(
+                f"The column {column.name!r} does not fit Arrow ({error}). Give it one type."
+            ) from None
+        return None  # a column of the user's own objects need not stop the pixels
+
+
+def head(images: Any, count: int, columns: Sequence[str]) -> Any:
+    """The first rows, still on the cluster for a Dataset."""
+    if is_dataset(images):
+        return images.limit(count)
+    if _is_pandas(images):
+        return images.head(count)
+    kept = []
+    for batch in record_batches(images, columns):
+        kept.append(batch.slice(0, count))
+        if not (count := count - len(kept[-1])):
+            break
+    return pa.Table.from_batches(kept) if kept else pa.table({})
+
+
 def map_batches(
-    images: Any, function: Callable[[pa.RecordBatch], Result], threads: int | None = None
+    images: Any,
+    function: Callable[[pa.RecordBatch], Result],
+    threads: int | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Iterator[Result]:
     """`function` of each few megabytes of rows, in order: on threads here, or on a Dataset's cluster."""
+    threads = None if threads is None else whole_number("threads", threads)
     if is_dataset(images):
         from rayimg.engines.ray import map_blocks
 
-        yield from map_blocks(images, lambda block: map(function, _pieces(block, 1)))
+        yield from map_blocks(images, lambda block: map(function, _pieces(block, columns, 1)))
         return
-    threads = threads or usable_cpus()
     with Pool(threads) as pool:
-        yield from pool.map(function, _pieces(images, threads))
+        yield from pool.map(function, _pieces(images, columns, pool.threads))
 
 
-def _pieces(images: Any, least: int) -> Iterator[pa.RecordBatch]:
-    for batch in record_batches(images):
+def _pieces(images: Any, columns: Sequence[str] | None, least: int) -> Iterator[pa.RecordBatch]:
+    for batch in record_batches(images, columns):
         rows = max(1, len(batch) // max(least, batch.nbytes // _PIECE_BYTES))
         for start in range(0, len(batch), rows):
             yield batch.slice(start, rows)

@@ -1,0 +1,151 @@
+"""What each command does."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+import rayimg
+from rayimg.cli.arguments import FLAGS, OUTPUT_FLAGS
+from rayimg.cli.printing import print_json, print_rows
+from rayimg.errors import Error, redact, warn
+from rayimg.outputs.cells import printable
+from rayimg.outputs.folder import split
+from rayimg.sources import names
+from rayimg.table import results
+
+_KINDS = {".parquet": "Parquet", ".pq": "Parquet", ".h5": "HDF5", ".hdf5": "HDF5"}
+_OTHER_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".arrow", ".png", ".jpg", ".html", ".nii")
+
+
+def _given(arguments: Namespace, flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in flags}
+
+
+def _images(arguments: Namespace, batch_size: int = 256, **fixed: Any) -> Any:
+    options = _given(arguments, FLAGS) | fixed
+    source = arguments.source[0] if len(arguments.source) == 1 else arguments.source
+    if options.pop("ray", False) or "actors" in options or "read_on" in options:
+        return rayimg.load(source, **options)
+    return rayimg.stream(source, batch_size, **options)
+
+
+def _report(message: str) -> None:
+    print(printable(message))
+
+
+def _count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def demo(arguments: Namespace) -> None:
+    from rayimg.demo import run
+
+    if arguments.folder and os.path.isdir(arguments.folder) and os.listdir(arguments.folder):
+        raise Error(f"{arguments.folder} is not empty. Name a new folder.")
+    run(arguments.folder)
+
+
+def scan(arguments: Namespace) -> None:
+    if arguments.output is None:
+        # A bar would cut through the rows on the same terminal.
+        quiet = {"progress": False} if sys.stdout.isatty() and "progress" not in arguments else {}
+        batches = results.record_batches(_images(arguments, 1024, pixels="none", **quiet))
+        (print_json if arguments.json else print_rows)(batches)
+    elif _kind(arguments.output) == "Parquet":
+        _to_parquet(arguments, batch_size=1 << 14, pixels="none")
+    else:
+        raise Error(
+            f"{redact(arguments.output)}: scan writes Parquet. End the name in .parquet, or use --json."
+        )
+
+
+def summary(arguments: Namespace) -> None:
+    found = rayimg.summarize(_images(arguments), **_given(arguments, ["threads"]))
+    print(json.dumps(found.to_dict(), indent=2) if arguments.json else found)
+
+
+def show(arguments: Namespace) -> None:
+    from rayimg.outputs.sheet import check_sheet_name
+
+    output = arguments.output or "contact-sheet.html"
+    check_sheet_name(output)
+    sheet = rayimg.show(_images(arguments, min(max(arguments.n, 1), 32), progress=False), arguments.n)
+    sheet.save(output)
+    _report(f"Wrote a sheet of {_count(len(sheet), 'image')} to {redact(output)}.")
+
+
+def convert(arguments: Namespace) -> None:
+    if arguments.output.lower().endswith(_OTHER_FILES + names.ARCHIVE_SUFFIXES):
+        raise Error(f"{redact(arguments.output)}: the output is a .parquet file, an .h5 file, or a folder.")
+    kind = _kind(arguments.output)
+    for other, flags in OUTPUT_FLAGS.items():
+        if other != kind and (stray := _given(arguments, flags)):
+            raise Error(f"--{next(iter(stray))} is for {other}, but {redact(arguments.output)} is {kind}.")
+    {"Parquet": _to_parquet, "HDF5": _to_hdf5, "a folder": _to_folder}[kind](arguments)
+
+
+def _kind(output: str) -> str:
+    return _KINDS.get(os.path.splitext(output)[1].lower(), "a folder")
+
+
+def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
+    folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
+    if folder.has(name) and not arguments.overwrite:
+        raise Error(f"{redact(arguments.output)} exists. Pass --overwrite, or choose another name.")
+    rows = bad = 0
+    images = _images(arguments, **fixed)
+    schema = images.schema().base_schema if results.is_dataset(images) else images.schema
+    with folder.create(name) as stream, _parquet_writer(stream, schema) as writer:
+        for batch in results.record_batches(images):
+            writer.write_batch(batch)
+            rows, bad = rows + len(batch), bad + len(batch) - batch["error"].null_count
+    if bad:
+        warn(f"{_count(bad, 'row has', 'rows have')} a reason in the column `error`.")
+    _report(f"Wrote {_count(rows, 'row')} to {redact(arguments.output)}.")
+
+
+def _parquet_writer(stream: Any, schema: pa.Schema) -> Any:
+    import pyarrow.parquet
+
+    # Dictionaries and statistics of pixels cost time and save nothing.
+    small = [name for name in schema.names if name not in ("image", "bytes")]
+    settings = {"compression": "zstd", "use_dictionary": small, "write_statistics": small}
+    return pyarrow.parquet.ParquetWriter(stream, schema, **settings)
+
+
+def _to_hdf5(arguments: Namespace) -> None:
+    options = _given(arguments, [*OUTPUT_FLAGS["HDF5"], "overwrite", "threads"])
+    options.setdefault("patch", None)
+    if len(options.get("stride") or ()) == 1:
+        options["stride"] = arguments.stride[0]
+    count = rayimg.hdf5.write(_images(arguments), arguments.output, progress=False, **options)
+    _report(f"Wrote {_count(count, 'patch', 'patches')} to {arguments.output}.")
+
+
+def _to_folder(arguments: Namespace) -> None:
+    if arguments.overwrite:
+        raise Error("--overwrite is for Parquet and HDF5. A folder keeps the files that it has.")
+    output = os.path.realpath(arguments.output)
+    for source in filter(os.path.isdir, arguments.source):
+        if (output + os.sep).startswith(os.path.join(os.path.realpath(source), "")) and os.path.exists(
+            output
+        ):
+            raise Error(
+                f"{arguments.output} lies in {source}, so its files would be read too. Move it outside."
+            )
+    options = _given(arguments, [*OUTPUT_FLAGS["a folder"], "storage_options", "threads"])
+    needs: dict[str, Any] = {"geometry": True} if options.get("format") == "nifti" else {}
+    saved = rayimg.save(_images(arguments, **needs), arguments.output, **options)
+    written = saved["written"].to_pylist().count(True)
+    there = f"; {len(saved) - written:,} were there already" if written < len(saved) else ""
+    _report(f"Wrote {_count(written, 'file')} to {redact(arguments.output)}{there}.")
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    command.__name__: command for command in (demo, scan, summary, show, convert)
+}

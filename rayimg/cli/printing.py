@@ -1,0 +1,45 @@
+"""Rows on standard output, as they come."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from rayimg.outputs.cells import printable
+
+_LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid")  # --json has them
+
+
+def print_json(batches: Iterable[pa.RecordBatch]) -> None:
+    for batch in batches:
+        for row in batch.to_pylist():
+            if row.get("phash") is not None:  # many readers of JSON would round it to 53 bits
+                row["phash"] = f"{row['phash']:016x}"
+            print(json.dumps(row, default=str))
+
+
+def print_rows(batches: Iterable[pa.RecordBatch]) -> None:
+    """Aligned columns, which widen as later rows need. The long ones come last."""
+    widths: list[int] = []
+    for batch in filter(len, batches):
+        names = [name for name in batch.schema.names if name not in (*_LEFT_OUT, "path", "error")]
+        names += ["path", "error"]
+        lines = [
+            [_cell(name, value) for name, value in row.items()] for row in batch.select(names).to_pylist()
+        ]
+        if not widths:
+            lines, widths = [names, *lines], [0] * len(names)
+        widths = [max(width, *map(len, cells)) for width, *cells in zip(widths, *lines, strict=True)]
+        for cells in lines:
+            print("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _cell(name: str, value: Any) -> str:
+    if value is None:
+        return "" if name == "error" else "-"
+    if isinstance(value, list):
+        return ",".join(_cell(name, part) for part in value)
+    if name == "phash":
+        return f"{value:016x}"
+    return f"{value:g}" if isinstance(value, float) else printable(str(value))

@@ -1,0 +1,97 @@
+"""Finding a Ray cluster, and deciding who on it does the work."""
+
+from __future__ import annotations
+
+import math
+import os
+import socket
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from rayimg.errors import Error, warn
+
+_MOST_THREADS = 8  # in one process; past that the GIL begins to tell
+_ACTOR_CPUS = (3, 4, 5, 2, 7)  # what an actor may reserve, best first
+_SMALLEST_BLOCK = 4 << 20
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Who runs the shards: a pool of actors, or plain tasks if `actors` is None."""
+
+    actors: int | None
+    slots: int  # how many shards run at once
+    threads: int
+    cpus: float = 1  # that each reserves
+    grows: bool = False  # whether Ray may resize the pool
+
+
+def connect() -> None:
+    """Join the Ray that is connected or running, else start one here."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    if ray.util.client.ray.is_connected() or (address.startswith("ray://") and not ray.is_initialized()):
+        raise Error("Ray Data does not work over ray://. Run on the head node, or submit a job.")
+    if ray.is_initialized():
+        return
+    if address := address or _running_address():
+        ray.init(address=address)
+        return
+    print("rayimg: no Ray is running, so starting a local one.", file=sys.stderr)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    ray.init(address="local", include_dashboard=False)
+
+
+def _running_address() -> str:
+    """What `ray start` noted, if it still answers. The note outlives a crash, and Ray would wait minutes."""
+    usual = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    try:
+        address = Path(os.environ.get("RAY_TMPDIR", usual), "ray", "ray_current_cluster").read_text().strip()
+        host, _, port = address.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError):
+        return ""
+    return address
+
+
+def _working_nodes() -> list[dict[str, Any]]:
+    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [offer for offer in offers if offer.get("CPU", 0) >= 1]
+
+
+def node_cpus() -> list[int]:
+    """The CPUs of each living node that offers any. A cluster that has yet to grow counts as one CPU."""
+    return [int(offer["CPU"]) for offer in _working_nodes()] or [1]
+
+
+def block_bytes() -> int:
+    """The size of block to aim for: Ray's own target, or less where the object stores are small."""
+    # Ray Data uses half of a store, and each CPU has a few blocks on their way.
+    room = (offer.get("object_store_memory", math.inf) / (8 * offer["CPU"]) for offer in _working_nodes())
+    target = ray.data.DataContext.get_current().target_max_block_size or 128 << 20
+    return int(min(target, max(_SMALLEST_BLOCK, min(room, default=target))))
+
+
+def choose_crew(nodes: list[int], actors: int | None, threads: int | None, repays_actors: bool) -> Crew:
+    """`nodes` gives the CPUs of each."""
+    total = sum(nodes)
+    if actors is not None:
+        if actors >= total:
+            warn(
+                f"actors={actors} leaves none of the cluster's {total} CPUs for a following map or write, "
+                "which would hang. Use fewer actors, or leave the option out."
+            )
+        share = max(1, min(total // actors, min(nodes), _MOST_THREADS))
+        return Crew(actors, actors, threads or share, 1 / math.ceil(actors / total))
+    # An actor holds its CPUs even when idle. So it reserves a number that leaves some node a remainder,
+    # however far the pool grows, and runs enough threads to use that remainder too.
+    cpus = next((n for n in _ACTOR_CPUS if n <= min(nodes) and any(node % n for node in nodes)), None)
+    if repays_actors and cpus:
+        count = sum(node // cpus for node in nodes)
+        return Crew(count, count, threads or min(math.ceil(total / count), _MOST_THREADS), cpus, grows=True)
+    if repays_actors and nodes == [2]:
+        return Crew(2, 2, threads or 1, 0.5)
+    return Crew(None, total, threads or 1)

@@ -1,0 +1,66 @@
+"""What the outputs take from a batch of rows, whichever columns it has."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.errors import NotAnImage, check_size, describe, redact
+from rayimg.formats.signatures import identify
+from rayimg.options import Options
+from rayimg.sources import names
+from rayimg.sources.file import File
+from rayimg.table.image import arrays
+
+PIXEL_COLUMNS = ("image", "bytes")
+# Control characters drive a terminal, and the direction marks reorder the text around them.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def values(batch: pa.RecordBatch, name: str) -> list[Any]:
+    """A column as a list; all None if the rows lack it."""
+    return batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch)
+
+
+def texts(batch: pa.RecordBatch, name: str) -> list[str | None]:
+    """`values` as text, with None also for what pandas and Ray make of a null."""
+    return [None if value is None or value != value else str(value) for value in values(batch, name)]
+
+
+def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | None]]:
+    """Each row's array, with a channel axis, and its error. Encoded rows are decoded one at a time."""
+    errors = texts(batch, "error")
+    if "image" in batch.schema.names:
+        for image, error in zip(arrays(batch["image"]), errors, strict=True):
+            yield (None, error or "it has no pixels") if image is None else (np.atleast_3d(image), error)
+    elif "bytes" in batch.schema.names:
+        for cell, path, error in zip(batch["bytes"], texts(batch, "path"), errors, strict=True):
+            yield _decode(cell.as_py(), path) if cell.is_valid else (None, error or "it has no bytes")
+    else:
+        yield from ((None, error) for error in errors)
+
+
+def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
+    file, options = File(file_name(path), data, len(data)), Options()
+    try:
+        module = identify(file)
+        header = module.read_header(file, options)
+        check_size(header.nbytes, options.max_image_bytes, "the decoded image")
+        return np.ascontiguousarray(module.decode(file, header, options)), None
+    except NotAnImage as error:
+        return None, str(error)
+    except Exception as error:
+        return None, describe(error)
+
+
+def file_name(path: str | None) -> str:
+    """The last part of a path, a URL or an archive member's name."""
+    member = names.split_member(path or "")
+    return (member[0] if member else names.plain_name(redact(path or ""))).rpartition("/")[2]
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for whatever a terminal would obey rather than show."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

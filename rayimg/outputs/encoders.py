@@ -1,0 +1,129 @@
+"""Arrays to the bytes of a file. What a format cannot hold is refused, never converted."""
+
+import gzip
+import io
+from collections.abc import Callable
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+
+from rayimg.errors import BadFile
+from rayimg.formats.header import Geometry
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
+_NUMBERS = (*_INTEGERS, "float32", "float64")
+
+
+class Encoder(NamedTuple):
+    name: str
+    suffix: str
+    encode: Callable[[np.ndarray, int | None, Geometry | None], bytes]  # with a quality and a geometry
+    dtypes: tuple[str, ...]
+    channels: range | tuple[int, ...]
+    most_axes: int
+    most_side: int
+
+    def check(self, array: np.ndarray) -> None:
+        keep = 'format="nifti"' if array.ndim > 4 else 'format="tiff"'
+        if not array.size:
+            cause = "an array with no pixels. Drop the row"
+        elif array.dtype.name not in _NUMBERS:
+            cause = f"{array.dtype} pixels. Cast them in a transform"
+        elif array.ndim > 5:
+            cause = f"{array.ndim} axes. Split the array"
+        elif array.ndim > self.most_axes and not (array.ndim == 4 and len(array) == 1):
+            cause = f"a volume of shape {array.shape}. Save with {keep}" + ' or "nifti"' * (array.ndim == 4)
+        elif array.dtype.name not in self.dtypes:
+            cause = f'{array.dtype} pixels. Read with mode="RGB" to scale them, or keep them with {keep}'
+        elif (channels := array.shape[-1]) not in self.channels:
+            cause = f'{channels}-channel pixels. Read with mode="RGB", or keep them with {keep}'
+        elif max(array.shape[-3:-1]) > self.most_side:
+            cause = f"a side of over {self.most_side:,} pixels. Read with a smaller `size`, or use {keep}"
+        else:
+            return
+        raise BadFile(f"{self.name} cannot hold {cause}")
+
+
+def _picture(array: np.ndarray) -> np.ndarray:
+    picture = np.ascontiguousarray(array).reshape(array.shape[-3:])
+    return picture[..., 0] if picture.shape[-1] == 1 else picture
+
+
+def _png(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+    return bytes(imagecodecs.png_encode(_picture(array), level=3))  # 6 is far slower, and barely smaller
+
+
+def _jpeg(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+    import simplejpeg
+
+    picture, quality = np.atleast_3d(_picture(array)), quality or 95
+    space, sampling = (
+        ("GRAY", "Gray") if picture.shape[-1] == 1 else ("RGB", "444" if quality > 90 else "420")
+    )
+    return simplejpeg.encode_jpeg(picture, quality, space, sampling, fastdct=False)
+
+
+def _webp(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+    from PIL import Image
+
+    stream = io.BytesIO()
+    # Without `exact`, the colours under transparent pixels are thrown away.
+    Image.fromarray(_picture(array)).save(
+        stream, "WEBP", lossless=not quality, quality=quality or 50, exact=True
+    )
+    return stream.getvalue()
+
+
+def _tiff(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+    import tifffile
+
+    stream, channels = io.BytesIO(), array.shape[-1]
+    tifffile.imwrite(
+        stream,
+        array[..., 0] if channels == 1 else array,
+        bigtiff=array.nbytes > 3 << 30,
+        photometric="rgb" if channels in (3, 4) else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        compression="zlib",
+        predictor=array.dtype.kind in "iu" and array.itemsize < 8,
+        metadata=None,  # with it, tifffile drops axes of length 1
+        maxworkers=1,
+    )
+    return stream.getvalue()
+
+
+def _nifti(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+    import nibabel
+
+    channels = array.shape[-1]
+    if is_colour := array.dtype == np.uint8 and channels in (3, 4):
+        array = np.ascontiguousarray(array).view([(name, np.uint8) for name in "RGBA"[:channels]])
+    if is_vector := channels > 1 and not is_colour:  # its parts go on the fifth axis, after time
+        voxels = np.moveaxis(array.reshape(*(1, 1, *array.shape)[-5:]), -1, 0).T
+    else:
+        voxels = array[..., 0].T
+    kind = nibabel.Nifti1Image if max(voxels.shape) < 1 << 15 else nibabel.Nifti2Image
+    image = kind(voxels, None, dtype=voxels.dtype)
+    header = image.header
+    header.set_xyzt_units("mm")
+    header.set_intent("vector" if is_vector else "none")
+    header["pixdim"][1:4] = geometry.spacing if geometry else 0  # 1 would be an invented spacing
+    if geometry and geometry.origin and geometry.direction:
+        direction, affine = np.reshape(geometry.direction, (3, 3)), np.eye(4)
+        affine[:3] = np.column_stack([direction * geometry.spacing, geometry.origin])
+        header.set_sform(_LPS_TO_RAS @ affine, "scanner")
+        if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):  # a qform cannot hold gantry tilt
+            header.set_qform(_LPS_TO_RAS @ affine, "scanner")
+    return gzip.compress(image.to_bytes(), 1, mtime=0)
+
+
+_ANY = range(1, 1 << 15)
+ENCODERS = {
+    "png": Encoder("PNG", ".png", _png, ("uint8", "uint16"), range(1, 5), 3, 1_000_000),
+    "jpeg": Encoder("JPEG", ".jpg", _jpeg, ("uint8",), (1, 3), 3, 65_500),
+    "webp": Encoder("WebP", ".webp", _webp, ("uint8",), (3, 4), 3, 16_383),
+    "tiff": Encoder("TIFF", ".tif", _tiff, _NUMBERS, _ANY, 4, 1 << 31),
+    "nifti": Encoder("NIfTI", ".nii.gz", _nifti, _NUMBERS, _ANY, 5, 1 << 31),
+}

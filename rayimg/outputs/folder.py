@@ -1,0 +1,140 @@
+"""A folder or bucket in which files appear whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from rayimg.errors import Error, redact
+from rayimg.sources import names
+
+
+class Folder:
+    """It pickles, for use on a cluster. Names within it are relative, with `/` between their parts."""
+
+    def __init__(self, location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise Error(f"The place to write must be a path or URL, not {location!r}.")
+        self.location, self._options = names.absolute(os.fsdecode(location), None), dict(options or {})
+        self.is_local = not names.is_url(self.location)
+        self._marker = _temporary_name()
+
+    def path(self, name: str) -> str:
+        return names.join(names.public(self.location), name)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Make the folder and mark it, for `is_visible`. Afterwards, clear away what killed runs left."""
+        if not self.is_local and self._locate("")[0].async_impl:
+            yield
+            return
+        self.write(self._marker, b"rayimg is writing here")
+        try:
+            yield
+        finally:
+            with self._reporting(""):
+                self._tidy()
+
+    def is_visible(self) -> bool:
+        """Whether this machine sees the same folder as the one that is using it."""
+        return (not self.is_local and self._locate("")[0].async_impl) or self.has(self._marker)
+
+    def has(self, name: str) -> bool:
+        """An empty file does not count: a power cut can leave one."""
+        with self._reporting(name), suppress(FileNotFoundError):
+            if self.is_local:
+                return os.path.getsize(os.path.join(self.location, name)) > 0
+            fs, path = self._locate(name)
+            return bool(fs.size(path))
+        return False
+
+    def read(self, name: str) -> bytes:
+        with self._reporting(name):
+            fs, path = self._locate(name)
+            return fs.cat_file(path)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as stream:
+            stream.write(data)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """A stream whose file takes `name` only if the block ends well."""
+        with self._reporting(name):
+            fs, path = self._locate(name)
+            if fs.async_impl:  # an object store, where an upload shows only once it is committed
+                stream = fs.open(path, "wb", autocommit=False)
+                try:
+                    with stream:
+                        yield stream
+                except BaseException:
+                    stream.discard()
+                    raise
+                stream.commit()
+                return
+            fs.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
+            partial = self._locate(_temporary_name())[1]
+            try:
+                with fs.open(partial, "wb") as stream:
+                    yield stream
+                (os.replace if self.is_local else fs.mv)(partial, path)
+            except BaseException:
+                with suppress(OSError):
+                    fs.rm_file(partial)
+                raise
+
+    def _tidy(self) -> None:
+        fs, marker = self._locate(self._marker)
+        with suppress(FileNotFoundError):  # another run has tidied up first
+            if self.is_local:
+                started = os.path.getmtime(marker)
+                for stale in Path(self.location).glob(".rayimg-*.tmp"):
+                    with suppress(FileNotFoundError):
+                        if stale.stat().st_mtime < started:
+                            stale.unlink()
+            fs.rm_file(marker)
+
+    def _locate(self, name: str) -> tuple[Any, str]:
+        from rayimg.sources import remote
+
+        if self.is_local:
+            return remote.filesystem("file://", {}), os.path.join(self.location, name)
+        fs = remote.filesystem(self.location, self._options)
+        return fs, remote.inner_path(fs, names.join(self.location, name))
+
+    @contextmanager
+    def _reporting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:
+            from rayimg.sources.remote import conceal
+
+            if self.is_local and not isinstance(error, OSError):
+                raise
+            cause = getattr(error, "strerror", None) if self.is_local else None
+            shown = redact(self.path("" if name == self._marker else name))
+            raise Error(
+                f"{shown} cannot be written: {cause.lower() if cause else conceal(error, self._options)}. "
+                "Check the place, its permissions and its free space."
+            ) from None
+
+
+def _temporary_name() -> str:
+    return f".rayimg-{secrets.token_hex(8)}.tmp"
+
+
+def split(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> tuple[Folder, str]:
+    """The folder that holds a file, and the file's name."""
+    location = names.absolute(os.fsdecode(path), None)
+    return Folder(names.parent(location), options), location.rpartition("/")[2]
+
+
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    folder, name = split(path)
+    folder.write(name, data)

@@ -1,0 +1,57 @@
+"""Any array as a small 8-bit RGB picture that is worth looking at."""
+
+import numpy as np
+from PIL import Image
+
+from rayimg.pixels.resize import place, resize
+
+SIDE = 160
+_MOST_SAMPLES = 1 << 18  # for finding the range of values
+_CHECKERS = np.where(np.add(*np.indices((SIDE, SIDE, 1))[:2] // 8) % 2, 204, 240)
+
+
+def thumbnail(array: np.ndarray) -> np.ndarray:
+    """At most SIDE×SIDE. A volume gives its middle slice, and transparency shows as a checkerboard."""
+    is_volume = array.ndim > 3
+    while array.ndim > 3:
+        array = array[len(array) // 2]
+    if len(array) in (1, 3) and min(array.shape[1:]) > 4:  # a transform has put the channels first
+        array = np.moveaxis(array, 0, -1)
+    channels = array.shape[-1]
+    has_alpha = channels in (2, 4) and array.dtype.kind == "u" and not is_volume
+    picture = _visible(array[..., : 3 if channels in (3, 4) else 1])
+    if has_alpha:
+        picture = np.dstack([picture, (array[..., -1] >> 8 * (array.itemsize - 1)).astype(np.uint8)])
+    picture = _fitted(picture, has_alpha)
+    if has_alpha:
+        opacity, behind = picture[..., -1:] / 255, _CHECKERS[: picture.shape[0], : picture.shape[1]]
+        picture = np.rint(picture[..., :-1] * opacity + behind * (1 - opacity)).astype(np.uint8)
+    return np.ascontiguousarray(np.broadcast_to(picture, (*picture.shape[:2], 3)))
+
+
+def _visible(array: np.ndarray) -> np.ndarray:
+    """Photos stay as they are. Masks and deep data, which seldom fill their type, get the whole range."""
+    if array.dtype == np.uint8:
+        return array * np.uint8(255) if array.max() == 1 else array
+    values = np.abs(array) if array.dtype.kind == "c" else array.astype(np.result_type(array, np.float32))
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return np.zeros(array.shape, np.uint8)
+    # A few hot pixels would otherwise leave the rest black. An odd step does not fall in with the rows.
+    low, high = np.percentile(finite[:: finite.size // _MOST_SAMPLES | 1].astype(np.float64), (0.5, 99.5))
+    if low == high:
+        low, high = np.float64(finite.min()), np.float64(finite.max())
+    if low == high:
+        return np.full(array.shape, 128 if low else 0, np.uint8)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.rint(np.nan_to_num((values - low) * (255 / (high - low))).clip(0, 255)).astype(np.uint8)
+
+
+def _fitted(picture: np.ndarray, has_alpha: bool) -> np.ndarray:
+    height, width, channels = picture.shape
+    size = place(height, width, (SIDE, SIDE), "pad").size
+    if max(height, width) > SIDE // 2:
+        return resize(picture, size, alpha=has_alpha)
+    # Smoothing would hide that a picture is tiny.
+    tiny = Image.fromarray(picture[..., 0] if channels == 1 else picture)
+    return np.atleast_3d(np.asarray(tiny.resize(size[::-1], Image.Resampling.NEAREST)))
