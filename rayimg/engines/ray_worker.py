@@ -36,7 +36,7 @@ def entry_point(key: Hashable, name: str, parcels: list[ray.ObjectRef]) -> Calla
         if problem:
             raise type("MissingPackage", (ImportError, UserCodeException), {})(
                 f"The worker at {ray.util.get_node_ip_address()} cannot run rayimg ({problem}). "
-                f"Install it on every node: pip install rayimg=={wanted}"
+                f"Install rayimg {wanted} on every node: run `pip install .` in a copy of its checkout."
             )
         return work(key, name, parcels)
 

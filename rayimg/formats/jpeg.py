@@ -52,7 +52,7 @@ def read_header(file: File, options: Options) -> Header:
 
 def _parse(data: bytes) -> tuple[Header, int] | None:
     """The header and its length, or None if `data` stops before the first scan."""
-    frame: tuple[int, int, int, int, int] | None = None
+    frame: tuple[int, ...] | None = None
     orientation = None
     for marker, start, stop in segments(data):
         if marker in FRAMES:
@@ -64,7 +64,7 @@ def _parse(data: bytes) -> tuple[Header, int] | None:
         elif marker == SCAN:
             if frame is None:
                 raise BadFile("the JPEG is corrupt: it has no frame header")
-            return _header(*frame, orientation or 1), stop
+            return _header(*(*frame, orientation or 1)), stop
     return None
 
 

@@ -48,7 +48,7 @@ class Encoder(NamedTuple):
 
 def _picture(array: np.ndarray) -> np.ndarray:
     picture = np.ascontiguousarray(array).reshape(array.shape[-3:])
-    return picture[..., 0] if picture.shape[-1] == 1 else picture
+    return picture[..., 0] if array.shape[-1] == 1 else picture
 
 
 def _png(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
