@@ -147,7 +147,7 @@ def test_nodes_leave_and_join_in_mid_load(cluster):
     taken = []
     for block in blocks:
         taken.append(block)
-        if "b" in rows_by_node(block) and "b" in cluster.nodes.alive():
+        if "b" in rows_by_node(block) and "b" in cluster.nodes.workers:
             cluster.nodes.add("late", cpus=2)
             cluster.nodes.remove("b")
     table = pa.concat_tables(taken)
@@ -158,7 +158,7 @@ def test_nodes_leave_and_join_in_mid_load(cluster):
 @pytest.mark.parametrize(("missing", "advice"), [("rayimg", "pip install"), ("pi_heif", r"rayimg\[heic\]")])
 def test_a_worker_says_what_it_lacks(cluster, tmp_path, missing, advice):
     write(tmp_path, {"sitecustomize.py": f"import sys; sys.modules[{missing!r}] = None".encode()})
-    cluster.nodes.remove(*cluster.nodes.alive() - {"head"})
+    cluster.nodes.remove(*cluster.nodes.workers)
     cluster.nodes.add(f"no-{missing}", environment={"PYTHONPATH": str(tmp_path)})
     photo = os.path.join(os.path.dirname(__file__), "../formats/heic/rgb10.heic")
     with pytest.raises(Exception, match=advice):

@@ -116,7 +116,7 @@ def test_archives(pets, tmp_path, name):
 
 
 def test_compressed_tars_too_large_to_keep(pets, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayimg.sources.archives.", 0)
+    monkeypatch.setattr("rayimg.sources.resolve._KEPT_TAR_BYTES", 0)
     names = list(FILES)
     for start in range(0, 300, 30):
         with tarfile.open(tmp_path / f"{start:03d}.tgz", "w:gz") as archive:
