@@ -38,7 +38,7 @@ launcher() {
   done
   cd "$checkout"
   config=$HOME/cluster-local.yaml
-  sed 's/ssh_user: .*/ssh_user: root/' cluster-local.yaml >"$config"
+  sed "s|ssh_user: .*|ssh_user: root|; s|~/.ssh|$HOME/.ssh|" cluster-local.yaml >"$config"
   ray up --yes --no-config-cache "$config"
   ray submit "$config" clusters/rehearsal_job.py
   ray down --yes "$config"
