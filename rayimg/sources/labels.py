@@ -1,8 +1,9 @@
 """Labels from folder names, and the ids of labels."""
 
 from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
-from rayimg.errors import Error
+from rayimg.errors import Error, warn
 from rayimg.sources import names
 from rayimg.sources.resolve import Found
 
@@ -37,4 +38,11 @@ def class_ids(labels: Iterable[str], classes: Sequence[str] | None, source: str)
         raise Error(
             f"{source} has labels that are not in `classes`: {shown}. Add them, or leave those files out."
         )
+    spellings: dict[str, str] = {}
+    for label in found:
+        if (other := spellings.setdefault(normalize("NFC", label), label)) != label:
+            warn(
+                f"{source} has two labels that look the same, {other!a} and {label!a}: a Mac and a PC store "
+                "accents differently. They are two classes. Rename one to make them the same."
+            )
     return ids

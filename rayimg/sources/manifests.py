@@ -18,6 +18,7 @@ _TITLE_LINES = 20
 # Numbers as a program writes them. "007" and "1,5" stay text, since a guess could lose something.
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")  # where fields end in semicolons, 1.200 is likely 1200
 
 
 def read_list(location: str, storage: Storage) -> pa.Table | list[str]:
@@ -79,12 +80,17 @@ def _table(lines: list[str], start: int, delimiter: str | None, shown: str) -> p
         for index, name in enumerate(header)
         if name or any(record[index] for record in records)
     }
-    arrays = [_typed(name, [record[index] or None for record in records]) for index, name in kept.items()]
+    arrays = [
+        _typed(name, [record[index] or None for record in records], delimiter) for index, name in kept.items()
+    ]
     return pa.Table.from_arrays(arrays, list(kept.values()))
 
 
-def _typed(name: str, cells: list[str | None]) -> pa.Array:
+def _typed(name: str, cells: list[str | None], delimiter: str) -> pa.Array:
     text = columns.strings(cells)
+    dotted = [cell for cell in cells if cell and "." in cell]
+    if delimiter == ";" and dotted and all(map(_THOUSANDS.fullmatch, dotted)):
+        return text
     if name.lower() not in ("path", "label") and any(cells):
         for pattern, kind in ((_INTEGER, pa.int64()), (_DECIMAL, pa.float64())):
             if all(pattern.fullmatch(cell) for cell in cells if cell):

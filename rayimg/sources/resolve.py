@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+from unicodedata import normalize
 
 from rayimg.errors import describe
 from rayimg.options import Options
@@ -36,6 +37,13 @@ def _missing(location: str, cause: str) -> Found:
     return Found(location, "missing", [Group((), [Entry(names.public(location), fault=cause)])])
 
 
+def _other_spellings(name: str) -> list[str]:
+    """Our own escapes for bytes that are not UTF-8, Windows' slashes, and accents as a Mac or PC has them."""
+    plain = [names.unescaped(name), name.replace("\\", "/")] if "\\" in name else [name]
+    spellings = [*plain, normalize("NFC", plain[-1]), normalize("NFD", plain[-1])]
+    return [spelling for spelling in dict.fromkeys(spellings) if spelling != name]
+
+
 class Resolver:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -55,10 +63,9 @@ class Resolver:
         except (OSError, ValueError) as error:
             if names.GLOB.search(name):
                 return self._local_glob(location)
-            if "\\" in name:  # our own escapes for bytes that are not UTF-8, or a list written on Windows
-                for meant in (names.unescaped(name), name.replace("\\", "/")):
-                    if os.path.exists(names.absolute(meant, root)):
-                        return self.resolve(meant, root)
+            for meant in _other_spellings(name):
+                if os.path.exists(names.absolute(meant, root)):
+                    return self.resolve(meant, root)
             return _missing(location, describe(error))
         if stat.S_ISDIR(mode):
             return Found(location, "folder", self.walker.local(location))

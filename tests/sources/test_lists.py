@@ -123,3 +123,17 @@ def test_a_filtered_scan_keeps_its_ids_and_is_worked_out_afresh(folder):
         3,
     )
     assert rayimg.scan(chosen, classes=["dogs"])["label_id"].to_pylist() == [0]
+
+
+def test_accents_as_a_mac_and_a_pc_store_them(tmp_path):
+    composed, decomposed = "caf\u00e9", "cafe\u0301"
+    write(tmp_path, sample_files([f"{composed}/1.jpg", f"{decomposed}/2.jpg"]))
+    with pytest.warns(UserWarning, match="two labels that look the same"):
+        table = rayimg.scan([f"{decomposed}/1.jpg", f"{composed}/2.jpg"], root=tmp_path)
+    assert table["path"].to_pylist() == [f"{tmp_path}/{composed}/1.jpg", f"{tmp_path}/{decomposed}/2.jpg"]
+
+
+def test_a_point_that_may_mark_thousands_stays_text(tmp_path):
+    write(tmp_path, sample_files(["1.jpg"]) | {"list.csv": b"path;price;weight\n1.jpg;1.200;1.25\n"})
+    (row,) = rayimg.scan(tmp_path / "list.csv", path_is_list=True).to_pylist()
+    assert (row["price"], row["weight"]) == ("1.200", 1.25)
