@@ -26,10 +26,11 @@ setup_commands:
   - cd ~/rayimg && ~/rayimg-env/bin/pip install -q -c requirements.lock '.[s3]' 'ray[default]'
 
 # `ray stop` ends every Ray of that user on the machine.
+# With this provider, version 2 of Ray's autoscaler takes the head for a worker and leaves machines unused.
 head_start_ray_commands:
   - ray stop
   - >-
-    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop

@@ -42,10 +42,11 @@ launcher() {
   ray up --yes --no-config-cache "$config"
   ray submit "$config" clusters/rehearsal_job.py
   ray down --yes "$config"
-  for n in 1 2 3; do
-    left=$(ssh -i ~/.ssh/id_ed25519 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q \
-      "10.77.0.$n" 'ps -eo comm=' | grep -c -E 'raylet|gcs_server' || true)
-    [ "$left" = 0 ] || { echo "Ray still runs on host $n" >&2; exit 1; }
+  # A worker's Ray ends by itself, about a minute after its head. This namespace sees every host's processes.
+  deadline=$((SECONDS + 180))
+  while ps -eo stat=,comm= | grep -E '^[^Z]* (raylet|gcs_server)' >/dev/null; do
+    [ "$SECONDS" -lt "$deadline" ] || { echo "Ray still runs after ray down." >&2; exit 1; }
+    sleep 2
   done
   echo "The rehearsal passed."
 }

@@ -5,6 +5,8 @@ import pytest
 
 from tests.servers import _s3_endpoint, http, s3  # noqa: F401 - fixtures
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
+
 
 @pytest.fixture(scope="session")
 def corpus():

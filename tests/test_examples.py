@@ -1,0 +1,56 @@
+"""The notebooks, and the Python examples of the README and the docs."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+TOP = Path(__file__).parent.parent
+EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page for page in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))] if EXAMPLE.search(page.read_text())
+]
+
+
+def prepare_for(code, request):
+    if "torch" in code:
+        pytest.importorskip("torch")
+    if re.search(r"\.load\(", code):
+        return request.getfixturevalue("local_ray")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page(page, request, tmp_path, monkeypatch):
+    examples = EXAMPLE.findall(page.read_text())
+    prepare_for("".join(examples), request)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", script := types.ModuleType("__main__"))
+    for example in examples:
+        exec(compile(example, page.name, "exec"), vars(script))
+
+
+@pytest.mark.parametrize("path", sorted(TOP.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook(path, request, monkeypatch):
+    notebook = nbformat.read(path, 4)
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    if model := re.search(r'from_pretrained\("(.*?)"', code):
+        from huggingface_hub import try_to_load_from_cache
+
+        if not try_to_load_from_cache(model[1], "model.safetensors"):
+            pytest.skip(f"{model[1]} is not downloaded; .ci/run shows how")
+    if ray := prepare_for(code, request):
+        monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    NotebookClient(notebook, timeout=200, resources={"metadata": {"path": path.parent}}).execute()
+    assert any(
+        "image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ())
+    )
+
+
+def test_links_lead_somewhere():
+    for page in [TOP / "README.md", *TOP.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
