@@ -9,7 +9,19 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-SUITES = ["photos", "resize", "small", "sources", "load", "medical", "hdf5", "events", "dataset", "scale"]
+SUITES = [
+    "photos",
+    "resize",
+    "small",
+    "sources",
+    "load",
+    "scale",
+    "medical",
+    "hdf5",
+    "events",
+    "dataset",
+    "sweep",
+]
 
 os.environ.update(DO_NOT_TRACK="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0")
 os.environ.update(RAY_USAGE_STATS_ENABLED="0")

@@ -63,6 +63,11 @@ def resident_megabytes():
     return _status_megabytes("VmRSS:")
 
 
+def private_megabytes():
+    """Resident memory without shared pages, such as those of Ray's object store."""
+    return _status_megabytes("RssAnon:")
+
+
 def _status_megabytes(field):
     return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024 / 1e6
 

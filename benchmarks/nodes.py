@@ -10,6 +10,8 @@ import numpy as np
 import ray
 from ray.cluster_utils import Cluster
 
+from rayimg.engines.ray_desk import shared_desk
+
 _CLONE_NEWNS = 0x20000
 
 
@@ -64,6 +66,11 @@ class Nodes:
     def _settings(self, name, environment=None):
         ours = {"NODE_NAME": name, "PYTHONPATH": str(Path(__file__).parent.parent)}
         return {"object_store_memory": self._store_bytes, "env_vars": ours | (environment or {})}
+
+
+def bytes_read_for_workers():
+    """So far, from disks, by the actor on the driver's node that fetches for the workers."""
+    return shared_desk().call(lambda: int(Path("/proc/self/io").read_text().split()[1]))
 
 
 def node_name(image):

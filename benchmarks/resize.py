@@ -90,11 +90,11 @@ def _compare(bench, title, folder):
     truths = [np.asarray(Image.open(path).convert("RGB").resize(SIZE, Image.BICUBIC)) for path in sample]
     rows = []
     for name, time in seconds.items():
-        scores = list(map(_psnr, images.get(name, ()), truths))
+        scores = list(map(psnr, images.get(name, ()), truths))
         quality = f"{np.median(scores):.1f}, {min(scores):.1f}" if scores else ""
         rows.append((name, len(paths) / time, f"{time / seconds['stream']:.2f}×", quality))
     bench.report(title, ["", "Images a second", "stream ÷ this", "PSNR in dB: median, worst"], rows)
 
 
-def _psnr(image, truth):
+def psnr(image, truth):
     return 10 * np.log10(255**2 / max(np.mean((np.atleast_3d(image).astype(float) - truth) ** 2), 1e-3))

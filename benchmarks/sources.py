@@ -5,6 +5,7 @@ import multiprocessing
 import socket
 import tarfile
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import rayimg
@@ -51,7 +52,7 @@ def _archives(bench, folder, count):
     bench.report("Archives", ["", "Images a second", "This ÷ folder"], rows)
 
 
-def serve_late(listener, paths):
+def serve_late(listener, paths, delay):
     """The leanest server that both clients accept, since it shares their cores."""
     bodies = [Path(path).read_bytes() for path in paths]
 
@@ -66,7 +67,7 @@ def serve_late(listener, paths):
                 body = bodies[int(target[1:-4])]
                 reply = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body)
                 reply += body * (method == b"GET")
-                asyncio.get_running_loop().call_later(DELAY_SECONDS, self.transport.write, reply)
+                asyncio.get_running_loop().call_later(delay, self.transport.write, reply)
 
     async def serve():
         server = await asyncio.get_running_loop().create_server(Replier, sock=listener, backlog=4096)
@@ -75,12 +76,24 @@ def serve_late(listener, paths):
     asyncio.run(serve())
 
 
-def _http(bench, paths):
+@contextmanager
+def late_server(paths, delay):
+    """Gives a URL for each of `paths`."""
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-        server = multiprocessing.get_context("spawn").Process(target=serve_late, args=(listener, paths))
+        server = multiprocessing.get_context("spawn").Process(
+            target=serve_late, args=(listener, paths, delay)
+        )
         server.start()
         urls = [f"http://127.0.0.1:{listener.getsockname()[1]}/{index}.jpg" for index in range(len(paths))]
     try:
+        yield urls
+    finally:
+        server.kill()
+        server.join()
+
+
+def _http(bench, paths):
+    with late_server(paths, DELAY_SECONDS) as urls:
         assert _same_pixels(urls[:100], paths[:100])
 
         def daft(connections):
@@ -90,6 +103,3 @@ def _http(bench, paths):
         best = min(tried, key=tried.get)
         runners = {"stream": lambda: drain(rayimg.stream(urls)), f"Daft, max_connections={best}": daft(best)}
         bench.report_rates("HTTP with 30 ms added to each reply", len(urls), bench.race(runners, rounds=3))
-    finally:
-        server.kill()
-        server.join()

@@ -19,7 +19,7 @@ from rayimg.engines.ray_desk import shared_desk
 from rayimg.engines.ray_worker import entry_point
 from rayimg.errors import Error, describe
 
-__all__ = ["Shard", "block_bytes", "blocks", "connect", "dataset", "map_blocks", "stow"]
+__all__ = ["Dataset", "Shard", "block_bytes", "blocks", "connect", "dataset", "map_blocks", "stow"]
 
 
 @dataclass(frozen=True)

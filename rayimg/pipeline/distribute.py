@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ray.data import Dataset
 
 from rayimg.engines import ray as engine
 from rayimg.engines.ray_cluster import Crew, choose_crew, node_cpus
@@ -30,7 +29,7 @@ _BATCH_ROWS = 4096
 _BLOCK_MARGIN = 1.25  # Ray joins blocks that are under its target, and cuts those past 1.5 times it
 
 
-def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str | None) -> Dataset:
+def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str | None) -> engine.Dataset:
     job = prepare(source, options, partial(_facts, read_on))
     costs = estimate(job.listing, job.options)
     engine.connect()

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from benchmarks.nodes import Nodes, can_hide, node_name
+from benchmarks.nodes import Nodes, bytes_read_for_workers, can_hide, node_name
 from tests.medical.making import write_slice
 from tests.pictures import assert_holds, encode, picture, sample_files, write
 
@@ -48,25 +48,15 @@ def rows_by_node(table):
     return Counter(name.tobytes().decode() for name in rayimg.arrays(table["image"]))
 
 
-def bytes_read_by_the_desk():
-    from rayimg.engines.ray_desk import shared_desk
-
-    def count():
-        with open("/proc/self/io") as counters:
-            return int(counters.readline().split()[1])
-
-    return shared_desk().call(count)
-
-
 def test_workers_read_shared_files_themselves(cluster, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (600, 600, 3), np.uint8)
     files = {f"{n:02d}.png": encode(noise, "PNG") for n in range(20)}
     write(tmp_path, files)
     moved = []
     for read_on in ("driver", "driver", None):  # the first imports what the desk needs
-        before = bytes_read_by_the_desk()
+        before = bytes_read_for_workers()
         assert_holds(table_of(rayimg.load(tmp_path, read_on=read_on)), files)
-        moved.append((bytes_read_by_the_desk() - before) / sum(map(len, files.values())))
+        moved.append((bytes_read_for_workers() - before) / sum(map(len, files.values())))
     assert 1 <= moved[1] < 1.2  # each file once, still encoded
     assert moved[2] < 0.05
 

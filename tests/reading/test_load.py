@@ -1,10 +1,10 @@
 """`load` on one machine."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
-import zipfile
 
 import fsspec
 import numpy as np
@@ -100,17 +100,9 @@ def test_a_fixed_pool_runs_in_that_many_processes(pets):
     assert len({row["image"].item() for row in rows}) == 1
 
 
-@pytest.mark.parametrize("name", ["pets.zip", "pets.tar", "pets.tgz"])
-def test_archives(pets, tmp_path, name):
-    path = tmp_path / name
-    opened = (
-        zipfile.ZipFile(path, "w")
-        if name == "pets.zip"
-        else tarfile.open(path, "w:gz" if "gz" in name else "w")
-    )  # noqa: SIM115
-    with opened as archive:
-        for member in FILES:
-            (getattr(archive, "add", None) or archive.write)(pets / member, member)
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_archives(pets, tmp_path, kind):
+    path = shutil.make_archive(tmp_path / "pets", kind, pets)
     assert_holds(table_of(rayimg.load(path)), FILES)
     assert table_of(rayimg.load(path, shuffle=1)).equals(rayimg.read(path, shuffle=1))
 

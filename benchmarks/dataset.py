@@ -1,0 +1,45 @@
+"""`ImageDataset` beside a Pillow-based ImageFolder, each in a DataLoader at its best worker count."""
+
+import numpy as np
+from PIL import Image
+
+import rayimg
+from benchmarks.inputs import files_of
+from benchmarks.peers import CORES
+from benchmarks.resize import SIZE, imagenet_files, psnr
+
+
+class PillowFolder:
+    """As torchvision's ImageFolder with Resize(224), CenterCrop(224) and PILToTensor, but in one resize."""
+
+    def __init__(self, folder):
+        self.paths = files_of(folder)
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        with Image.open(self.paths[index]) as image:
+            side = min(image.size)
+            left, top = (image.width - side) / 2, (image.height - side) / 2
+            crop = image.convert("RGB").resize(SIZE, Image.BILINEAR, (left, top, left + side, top + side))
+        return np.array(crop).transpose(2, 0, 1), 0
+
+
+def run(bench):
+    from torch.utils.data import DataLoader
+
+    folder = imagenet_files(bench, 1 if bench.quick else 15)
+    ours = rayimg.ImageDataset(folder, size=SIZE, fit="crop", mode="RGB")
+    datasets = {"ImageDataset": ours, "Pillow ImageFolder": PillowFolder(folder)}
+    assert np.median([psnr(*(data[index][0] for data in datasets.values())) for index in range(50)]) > 33
+    seconds = {}
+    for name, data in datasets.items():
+        loaders = {
+            workers: DataLoader(data, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
+            for workers in (0, CORES, 2 * CORES)
+        }
+        tried = bench.race({key: lambda one=one: sum(1 for _ in one) for key, one in loaders.items()}, 3)
+        best = min(tried, key=tried.get)
+        seconds[f"{name}, num_workers={best}"] = tried[best]
+    bench.report_rates("224×224 crops through DataLoader", len(ours), seconds)
