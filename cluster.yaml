@@ -42,7 +42,7 @@ rsync_filter: [.gitignore]
 
 # The lock file gives every node the same Ray, whenever it joins.
 setup_commands:
-  - cloud-init status --wait; sudo apt-get update -q && sudo apt-get install -qy python3-venv
+  - cloud-init status --wait; sudo apt-get update -q && sudo apt-get install -qy python3-venv python3-dev gcc
   - python3 -m venv ~/rayimg-env
   - grep -q rayimg-env ~/.bashrc || echo 'source ~/rayimg-env/bin/activate' >> ~/.bashrc
   - cd ~/rayimg && ~/rayimg-env/bin/pip install -q -c requirements.lock '.[s3]' 'ray[default]' boto3

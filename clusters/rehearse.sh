@@ -10,7 +10,7 @@ work=$(realpath -m "${2:?usage: $0 fetch|run FOLDER}")
 
 fetch() {
   cd "$checkout"
-  python3 -m pip wheel -q -w "$work/wheels" -c requirements.lock '.[s3]' 'ray[default]' hatchling
+  python3 -m pip wheel -q -w "$work/wheels" -c requirements.lock '.[s3]' 'ray[default]' setuptools
   rm "$work"/wheels/rayimg-*
 }
 

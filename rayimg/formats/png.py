@@ -1,7 +1,8 @@
 """PNG, and the first picture of an APNG.
 
 libpng and libspng spend most of their time in zlib. So libdeflate inflates the rows, at twice the speed,
-and they only undo the row filters. libdeflate also holds the rows to their Adler-32, which they let pass.
+and holds them to their Adler-32, which those two let pass. `png_rows` then undoes the row filters of plain
+8-bit pictures, and the libraries those of the rest.
 """
 
 import struct
@@ -18,6 +19,11 @@ from rayimg.formats.png_filters import MOST_BYTES, Wrapper, chunk
 from rayimg.formats.reading import cut_short, picture_shape, read_exactly, unpack
 from rayimg.options import Options
 from rayimg.sources.file import File
+
+try:
+    from rayimg.formats.png_rows import unfilter
+except ImportError:  # not compiled
+    unfilter = None
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -43,6 +49,7 @@ class _Layout:
     colour_chunks: bytes  # PLTE and tRNS
     orientation: int
     suits_spng: bool  # a tenth faster than libpng, but imagecodecs offers it for few kinds
+    plain_channels: int  # 0 unless unfiltering alone gives the pixels
     wrapper: Wrapper | None = None  # None where the rows are too many
 
 
@@ -62,14 +69,13 @@ def read_header(file: File, options: Options) -> Header:
 def decode(file: File, header: Header, options: Options) -> np.ndarray:
     layout = header.detail
     pixels = np.empty(layout.shape, header.dtype)
-    _decode_stored(file, layout, pixels)
+    _decode_stored(file, header, pixels.data)
     return exif.orient(pixels.reshape(*layout.shape[:2], -1), layout.orientation)
 
 
 def decode_into(file: File, header: Header, options: Options, out: memoryview) -> None:
-    layout = header.detail
-    if layout.orientation == 1:
-        _decode_stored(file, layout, np.ndarray(layout.shape, header.dtype, out))
+    if header.detail.orientation == 1:
+        _decode_stored(file, header, out)
     else:
         np.ndarray(header.shape, header.dtype, out)[...] = decode(file, header, options)
 
@@ -105,7 +111,8 @@ def _parse(file: File) -> Header:
     orientation = exif.orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
     suits_spng = not transparency and (colour == _RGBA or (depth <= 8 and colour != _GREY_ALPHA))
     stored = shape if channels > 1 else shape[:2]
-    layout = _Layout(start, stored, depth, colour, interlaced, colour_chunks, orientation, suits_spng)
+    plain = channels if depth == 8 and not (interlaced or colour_chunks) else 0
+    layout = _Layout(start, stored, depth, colour, interlaced, colour_chunks, orientation, suits_spng, plain)
     size = sum(
         _row_bytes(layout, len(range(y, height, down)), len(range(x, width, across)))
         for y, x, down, across in (_ADAM7 if interlaced else ((0, 0, 1, 1),))
@@ -145,24 +152,24 @@ def _opening(layout: _Layout, height: int, width: int, interlaced: bool) -> byte
     return _SIGNATURE + chunk(b"IHDR", fields) + layout.colour_chunks
 
 
-def _decode_stored(file: File, layout: _Layout, out: np.ndarray) -> None:
-    data = file.read()
+def _decode_stored(file: File, header: Header, out: memoryview) -> None:
+    data, layout = file.read(), header.detail
     wrapper = layout.wrapper
-    if wrapper is None:
-        png_decode(data, out=out)
+    if wrapper and unfilter and layout.plain_channels:
+        rows = _inflate(_deflated(file, data, layout.start), wrapper.size)
+        if not unfilter(rows, out, layout.shape[0], layout.plain_channels):
+            raise BadFile("its pixel data is corrupt: a row has an unknown filter")
         return
-    png, rows = wrapper.make_room()
-    stream = _deflated(file, data, layout.start)
-    try:
-        complete = len(deflate_decode(stream, out=rows)) == wrapper.size
-    except DeflateError:
-        complete = False
-    if not complete:
-        _inflate_with_care(stream, rows)
+    pixels = np.ndarray(layout.shape, header.dtype, out)
+    if wrapper is None:
+        png_decode(data, out=pixels)
+        return
+    png, room = wrapper.make_room()
+    room[:] = _inflate(_deflated(file, data, layout.start), wrapper.size)
     if layout.interlaced and not layout.suits_spng:
-        _unfilter_passes(layout, rows, out)
+        _unfilter_passes(layout, room, pixels)
     else:
-        wrapper.unfilter(png, out, layout.suits_spng)
+        wrapper.unfilter(png, pixels, layout.suits_spng)
 
 
 def _unfilter_passes(layout: _Layout, rows: memoryview, out: np.ndarray) -> None:
@@ -196,15 +203,19 @@ def _deflated(file: File, data: bytes, start: int) -> bytes:
     return b"".join(pieces) or b"\0"  # imagecodecs takes no empty input
 
 
-def _inflate_with_care(stream: bytes, rows: memoryview) -> None:
-    """Name the fault, or pass the one that is harmless: data to spare after the last row."""
+def _inflate(stream: bytes, size: int) -> bytes | bytearray:
+    try:
+        if len(rows := deflate_decode(stream, out=size)) == size:
+            return rows
+    except DeflateError:
+        pass  # zlib names the fault, or passes the one that is harmless: data to spare after the last row
     inflater = zlib.decompressobj()
     try:
-        inflated = inflater.decompress(stream, len(rows) + _MOST_SURPLUS)
+        inflated = inflater.decompress(stream, size + _MOST_SURPLUS)
     except zlib.error as error:
         raise BadFile(f"its pixel data is corrupt ({error})") from None
-    if len(inflated) < len(rows) + _MOST_SURPLUS and not inflater.eof:
+    if len(inflated) < size + _MOST_SURPLUS and not inflater.eof:
         raise BadFile("it is cut short or corrupt: its pixel data ends early")
-    if len(inflated) < len(rows) or not inflater.eof:
+    if len(inflated) < size or not inflater.eof:
         raise BadFile("its pixel data is corrupt: there is not the amount that its header claims")
-    rows[:] = memoryview(inflated)[: len(rows)]
+    return inflated[:size]

@@ -47,7 +47,8 @@ _BUILDERS: dict[str, Any] = dict.fromkeys(Entry._fields, columns.numbers) | {
 def entry_table(entries: Sequence[str | Entry]) -> pa.Table:
     """A column for each field that any entry uses. A string stands for a plain local file."""
     try:
-        "".join(entries).encode()  # type: ignore[arg-type]
+        if not (joined := "".join(entries)).isascii():  # type: ignore[arg-type]
+            joined.encode()
         return pa.Table.from_arrays([columns.strings(entries)], ["path"])
     except (TypeError, UnicodeError):
         fields = zip(*(_local(entry) if isinstance(entry, str) else entry for entry in entries), strict=True)

@@ -12,7 +12,7 @@ from rayimg.sources import names
 from rayimg.sources.archives import COMPRESSED_TAR, Indexer
 from rayimg.sources.file import HEAD_BYTES, File
 from rayimg.sources.listing import Entry, entries_of
-from rayimg.sources.local import LocalFile
+from rayimg.sources.local import open_all
 from rayimg.sources.members import Member, TarReader, span
 from rayimg.sources.storage import Reply, Request, Storage, StoredFile, unwrap
 
@@ -63,14 +63,9 @@ class Opener:
 
     def open(self, run: Sequence) -> list[File | Exception]:
         """A file, or why there is none, for each entry of a run. Safe to call from many threads."""
-        opened: list[File | Exception] = []
         if self._is_plain:
-            for path in run:
-                try:
-                    opened.append(LocalFile(path))
-                except (OSError, ValueError) as error:
-                    opened.append(error)
-            return opened
+            return open_all(list(run))
+        opened: list[File | Exception] = []
         requests = [self._request(entry) for entry in run]
         replies = iter(_fetch_joined(self._storage, [request for request in requests if request]))
         for entry, request in zip(run, requests, strict=True):

@@ -43,7 +43,6 @@ class Walker:
         if self._options.archives and _MAY_BE_ARCHIVE.search("/".join(files)):
             inside |= dict.fromkeys(filter(names.is_archive, files))
             files = [name for name in files if name not in inside]
-        files.sort()
         done = 0
         for name in sorted(inside, key=lambda name: name + "/"):
             stop = bisect(files, name + "/")
@@ -110,22 +109,22 @@ class Walker:
 
 
 def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
+    """The names of the files, in order, and the folders."""
     files, folders = [], []
     with os.scandir(path) as entries:
         for entry in entries:
-            name = entry.name
-            if name[0] == ".":
-                continue
             try:
                 if entry.is_file():
-                    files.append(name)
+                    files.append(entry.name)
                 elif entry.is_dir():
-                    if name != "__MACOSX":
-                        folders.append((name, entry))
+                    if not names.is_hidden(entry.name):
+                        folders.append((entry.name, entry))
                 elif not os.path.exists(entry):  # a broken link is reported; a pipe or socket is no file
-                    files.append(name)
+                    files.append(entry.name)
             except OSError:  # a link that leads round in a circle, or where we may not look
-                files.append(name)
+                files.append(entry.name)
+    files.sort()
+    del files[bisect(files, ".") : bisect(files, "/")]  # the hidden ones
     return files, folders
 
 

@@ -72,3 +72,27 @@ def test_rows_too_many_for_one_chunk_go_straight_to_libpng(tmp_path, monkeypatch
     data = writers.save(RGB[:19], "PNG")
     assert header_of(data).detail.wrapper is None
     assert_shows(pixels_of(tmp_path, "a.png", data), np.asarray(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
+def test_every_row_filter_agrees_with_pillow(tmp_path, monkeypatch, compiled, colour, channels):
+    if compiled:
+        pytest.importorskip("rayimg.formats.png_rows")
+    else:
+        monkeypatch.setattr("rayimg.formats.png.unfilter", None)
+    random = np.random.default_rng(colour)
+    for first, (width, spread) in enumerate([(1, 256), (2, 256), (300, 256), (300, 3), (31, 2)]):
+        rows = random.integers(
+            0, spread, (200, 1 + width * channels), dtype="u1"
+        )  # a small spread gives ties
+        rows[:, 0] = [first, *random.integers(0, 5, 199)]
+        data = writers.png(width, 200, zlib.compress(rows), colour=colour)
+        assert_shows(pixels_of(tmp_path, "a.png", data), np.atleast_3d(Image.open(io.BytesIO(data))))
+
+
+def test_the_compiled_code_refuses_buffers_that_do_not_fit():
+    unfilter = pytest.importorskip("rayimg.formats.png_rows").unfilter
+    for rows, out, height, channels in [(7, 6, 2, 3), (8, 6, 2, 2), (6, 6, 0, 3), (9, 7, 2, 3), (6, 5, 1, 5)]:
+        with pytest.raises(ValueError, match="do not fit"):
+            unfilter(bytes(rows), bytearray(out), height, channels)

@@ -130,3 +130,18 @@ def test_any_fsspec_filesystem(tmp_path):
     table = rayimg.read(f"memory://{tmp_path.name}")
     assert_holds(table, sample_files())
     assert rayimg.read(table).equals(table)
+
+
+def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
+    pytest.importorskip("rayimg.sources.local_heads")
+    from rayimg.sources.local import open_all
+
+    files = {f"é\udcff{size}": os.urandom(size) for size in (0, 5, 65535, 65536, 65537, 200_000)}
+    paths = [str(write(tmp_path, files) / name) for name in ("missing", "", "a\0b", *files)]
+
+    def found():
+        return [type(file) if isinstance(file, Exception) else file.read() for file in open_all(paths)]
+
+    assert found() == [FileNotFoundError, IsADirectoryError, ValueError, *files.values()]
+    monkeypatch.setattr("rayimg.sources.local.read_heads", None)
+    assert found() == [FileNotFoundError, IsADirectoryError, ValueError, *files.values()]
