@@ -1,7 +1,7 @@
 /* Undoes PNG's row filters for pictures of 8-bit samples.
  *
  * Each pixel waits for its left neighbour, so the time is that of the longest chain of instructions. Plain
- * integer code with no branches, on all the channels at once, has a far shorter one than libpng's SIMD.
+ * integer code with no branches, on all the channels at once, has a shorter one than libpng's SIMD.
  */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
