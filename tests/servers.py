@@ -27,6 +27,12 @@ class _Handler(SimpleHTTPRequestHandler):
         path = Path(self.translate_path(self.path))
         if isinstance(fault, int):
             return self.send_error(fault)
+        if isinstance(fault, tuple):  # a status, headers and a body
+            self.send_response(fault[0])
+            for name, value in (fault[1] | {"Connection": "close"}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            return self.wfile.write(fault[2])
         if not path.is_file():
             return super().do_GET()
         data = path.read_bytes()
@@ -62,7 +68,13 @@ def http(tmp_path_factory):
     server = _Server(("127.0.0.1", 0), partial(_Handler, directory=folder))
     url = f"http://127.0.0.1:{server.server_port}"
     server.site = SimpleNamespace(
-        folder=folder, url=url, requests=[], faults=defaultdict(list), ranges=True, bytes_sent=0
+        folder=folder,
+        url=url,
+        requests=[],
+        faults=defaultdict(list),
+        ranges=True,
+        server=server,
+        bytes_sent=0,
     )
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server.site

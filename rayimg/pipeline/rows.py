@@ -52,7 +52,9 @@ def read_headers(files: pa.Table, options: Options, storage: Storage, pool: Pool
         if opener.is_remote:  # these threads mostly wait
             pool = stack.enter_context(Pool(REMOTE_RUNS))
         runs = opener.runs(most=max(1, len(files) // (2 * pool.threads)))
-        yield from pool.map(read_run, _numbered(runs), ahead=max(4, pool.threads))
+        # A server must be kept busy while the caller waits for a batch to be decoded.
+        ahead = 3 * REMOTE_RUNS if opener.is_remote else max(4, pool.threads)
+        yield from pool.map(read_run, _numbered(runs), ahead)
 
 
 def _numbered(runs: Iterator[Sequence]) -> Iterator[tuple[int, Sequence]]:

@@ -3,6 +3,7 @@
 fsspec's own `cat_file` hides the file's size, re-encodes signed URLs, and has no bound on what it reads.
 """
 
+from http.client import responses
 from typing import Any
 from urllib.parse import quote
 
@@ -42,7 +43,7 @@ async def fetch(fs: Any, request: Request) -> tuple[bytes, int]:
     start, stop = request.start, request.start + request.length
     settings = dict(fs.kwargs)
     settings["headers"] = headers = {"Accept-Encoding": "identity", **settings.get("headers", {})}
-    if start or stop <= HEAD_BYTES:  # a longer read from the start usually takes the whole file
+    if not wants_whole_file(request):
         headers["Range"] = f"bytes={start}-{stop - 1}"
     session = await fs.set_session()
     async with session.get(fs.encode_url(escape(request.location)), **settings) as reply:
@@ -52,11 +53,20 @@ async def fetch(fs: Any, request: Request) -> tuple[bytes, int]:
             return await _read_whole(reply, request)
         if reply.status == 416:  # nothing there: the file ends sooner, or is empty
             return b"", request.size or 0
-        answer = f"the server answered {reply.status} {reply.reason}"
-        if reply.status in _PASSING:
-            raise ConnectionError(answer)
-        advice = "pass credentials in storage_options" if reply.status in (401, 403) else "check the URL"
-        raise BadFile(f"{answer}; {advice}")
+        raise refusal(reply.status)
+
+
+def wants_whole_file(request: Request) -> bool:
+    """A long read from the start usually takes all there is, so it is not sent as a range."""
+    return not request.start and request.length > HEAD_BYTES
+
+
+def refusal(status: int) -> Exception:
+    answer = f"the server answered {status} {responses.get(status, '')}".rstrip()
+    if status in _PASSING:
+        return ConnectionError(answer)
+    advice = "pass credentials in storage_options" if status in (401, 403) else "check the URL"
+    return BadFile(f"{answer}; {advice}")
 
 
 async def _read_range(reply: Any, request: Request) -> tuple[bytes, int]:

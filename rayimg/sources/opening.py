@@ -19,7 +19,7 @@ from rayimg.sources.storage import Reply, Request, Storage, StoredFile, unwrap
 RUN_FILES = 128
 REMOTE_RUNS = 16  # in flight at once
 _REMOTE_RUN_FILES = 16
-_RUN_BYTES = 8 << 20
+_RUN_BYTES = 4 << 20
 _PREFETCH_BYTES = 16 << 20  # of one remote file; the rest is fetched when it is decoded
 _LARGEST_GAP = 16 << 10  # between members that one request still covers
 _CHUNK_ROWS = 4096

@@ -5,6 +5,7 @@ import os
 import random
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import fsspec
@@ -89,20 +90,34 @@ def conceal(error: BaseException, options: Mapping[str, Any]) -> str:
 
 def fetch(requests: Sequence[Request], options: Mapping[str, Any]) -> list[Reply]:
     """Replies to requests that all go to one server."""
+    replies: list[Any] = [None] * len(requests)
+    if names.is_http(requests[0].location):
+        from rayimg.sources import curl
+
+        replies = curl.first_tries(requests, options)
+        if all(isinstance(reply, tuple | BadFile) for reply in replies):
+            return replies
     try:
         fs = filesystem(requests[0].location, options)
     except Error as error:
         return [error] * len(requests)
 
     async def fetch_all() -> list[Reply]:
-        return await asyncio.gather(*(_fetch_with_retries(fs, request, options) for request in requests))
+        return await asyncio.gather(*map(partial(_fetch_with_retries, fs, options), requests, replies))
 
     return sync(fsspec.asyn.get_loop(), fetch_all)
 
 
-async def _fetch_with_retries(fs: Any, request: Request, options: Mapping[str, Any]) -> Reply:
+async def _fetch_with_retries(
+    fs: Any, options: Mapping[str, Any], request: Request, first: Reply | None
+) -> Reply:
+    """`first` is what came of a try already made."""
+    if isinstance(first, tuple | BadFile):
+        return first
     fetch_once = http.fetch if names.is_http(request.location) else _fetch_object
-    for wait in (*BACKOFF_SECONDS, None):
+    for wait in BACKOFF_SECONDS if first else (0, *BACKOFF_SECONDS):
+        if wait:
+            await asyncio.sleep(wait * random.uniform(0.75, 1.25))
         try:
             return await fetch_once(fs, request)
         except FileNotFoundError:
@@ -113,8 +128,6 @@ async def _fetch_with_retries(fs: Any, request: Request, options: Mapping[str, A
             cause = conceal(error, options)
             if isinstance(error, PermissionError | IsADirectoryError | ValueError) or "Credentials" in cause:
                 return BadFile(f"it cannot be fetched ({cause}); check the URL and storage_options")
-            if wait:
-                await asyncio.sleep(wait * random.uniform(0.75, 1.25))
     return BadFile(f"{len(BACKOFF_SECONDS) + 1} tries to fetch it failed ({cause}); check the server")
 
 

@@ -1,4 +1,8 @@
 import base64
+import gzip
+import os
+import ssl
+import subprocess
 import sys
 import traceback
 
@@ -62,6 +66,44 @@ def test_passing_failures_are_retried_and_lasting_ones_cost_one_row(http, fault)
     errors = rayimg.read(PETS, on_error="record", **options)["error"].to_pylist()
     assert "4 tries" in errors.pop(1) and errors == [None] * 3
     assert len(http.faults["cats/2.png"]) == 6
+
+
+@pytest.mark.parametrize("options", [None, {"allow_redirects": True}], ids=["libcurl", "aiohttp"])
+def test_redirects_and_replies_that_are_gzipped_or_unsized(http, tmp_path, options):
+    data = FILES["cats/1.jpg"]
+    write(http.folder, {"real.jpg": data})
+    http.faults["moved.jpg"] += [(302, {"Location": "/real.jpg"}, b"")]
+    http.faults["gzipped.jpg"] += [(200, {"Content-Encoding": "gzip"}, gzip.compress(data))]
+    http.faults["unsized.jpg"] += [(200, {}, data)]
+    names = ["moved.jpg", "gzipped.jpg", "unsized.jpg"]
+    assert_holds(rayimg.read(names, root=http.url, storage_options=options), [data] * 3)
+    http.faults["local.jpg"] += [(302, {"Location": (http.folder / "real.jpg").as_uri()}, b"")] * 4
+    with pytest.raises(rayimg.Error, match=r"local\.jpg"):
+        rayimg.read(f"{http.url}/local.jpg", storage_options=options)
+
+
+def test_https_trusts_what_python_trusts(http, tmp_path):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run(["openssl", *request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    http.server.socket = context.wrap_socket(http.server.socket, server_side=True)
+    write(http.folder, FILES)
+    url = f"{http.url.replace('http', 'https')}/cats/1.jpg"
+    with pytest.raises(rayimg.Error, match="certificate"):
+        rayimg.read(url)
+    command = [sys.executable, "-c", f"import rayimg; rayimg.read({url!r})"]
+    subprocess.run(command, env=os.environ | {"SSL_CERT_FILE": str(tmp_path / "cert")}, check=True)
+    assert [request.headers["User-Agent"] for request in http.requests] == ["rayimg"]
+
+
+def test_headers_do_not_pass_to_a_later_job(http):
+    write(http.folder, FILES)
+    rayimg.read(
+        f"{http.url.replace('://', '://ann:pw@')}/cats/1.jpg", storage_options={"headers": {"X-Key": "k"}}
+    )
+    rayimg.read(f"{http.url}/cats/1.jpg")
+    assert not {"X-Key", "Authorization"} & set(http.requests[-1].headers)
 
 
 def test_a_lone_url_that_is_not_there_is_a_missing_source(http, s3):
