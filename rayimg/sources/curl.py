@@ -39,7 +39,7 @@ _FOR_AIOHTTP = (
 _idle: defaultdict[int, list["_Session"]] = defaultdict(list)  # by process, so no connection crosses a fork
 
 
-def first_tries(requests: Sequence[Request], options: Mapping[str, Any]) -> list[Reply | None]:
+def first_tries(requests: Sequence[Request], options: Mapping[str, Any]) -> list[Any]:
     """A ConnectionError is worth another try. None means that the request is not one for libcurl."""
     stall = options.get("timeout", http.STALL_SECONDS)
     is_plain = options.keys() <= _PLAIN_OPTIONS and isinstance(stall, int | float)

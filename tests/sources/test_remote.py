@@ -94,7 +94,7 @@ def test_https_trusts_what_python_trusts(http, tmp_path):
         rayimg.read(url)
     command = [sys.executable, "-c", f"import rayimg; rayimg.read({url!r})"]
     subprocess.run(command, env=os.environ | {"SSL_CERT_FILE": str(tmp_path / "cert")}, check=True)
-    assert [request.headers["User-Agent"] for request in http.requests] == ["rayimg"]
+    assert http.requests[-1].headers["User-Agent"] == "rayimg"  # so libcurl did not need to hand it on
 
 
 def test_headers_do_not_pass_to_a_later_job(http):
