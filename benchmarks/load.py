@@ -1,5 +1,6 @@
 """`load` on one machine, beside Ray's own `read_images`, Daft and `stream`."""
 
+import importlib
 import time
 
 import numpy as np
@@ -22,9 +23,12 @@ def blocks(dataset):
     return dataset.iter_batches(batch_size=None, batch_format="pyarrow")
 
 
-def seconds_on_ray(folder, files_a_task=None):
+def seconds_on_ray(folder, files_a_task=None, again=False):
     """On a Ray that has just started, so the workers' start is timed. With `files_a_task`, read_images."""
     ray, paths = start_ray(), files_of(folder)
+    if again:
+        drain(blocks(rayimg.load(folder)))
+    importlib.import_module("ray.data")  # a cost of starting Ray, for both
     start = time.perf_counter()
     if files_a_task is None:
         images = rayimg.load(folder)
@@ -44,6 +48,7 @@ def run(bench):
     best = min((0, 500, 2000), key=lambda files: in_fresh_process(seconds_on_ray, few, files))
     seconds = {
         "load": min(in_fresh_process(seconds_on_ray, folder) for _ in range(rounds)),
+        "load, a second time": in_fresh_process(seconds_on_ray, folder, None, True),
         "ray.data.read_images": in_fresh_process(seconds_on_ray, folder, best),
     }
     runners = {"Daft": peers.best_daft(bench, folder), "stream": lambda: drain(rayimg.stream(folder))}

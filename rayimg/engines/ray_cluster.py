@@ -92,6 +92,6 @@ def choose_crew(nodes: list[int], actors: int | None, threads: int | None, repay
     if repays_actors and cpus:
         count = sum(node // cpus for node in nodes)
         return Crew(count, count, threads or min(math.ceil(total / count), _MOST_THREADS), cpus, grows=True)
-    if repays_actors and nodes == [2]:
-        return Crew(2, 2, threads or 1, 0.5)
-    return Crew(None, total, threads or 1)
+    # A second thread takes up the CPU that a neighbour leaves idle between its shards.
+    threads = threads or min(2, *nodes)
+    return Crew(2, 2, threads, 0.5) if repays_actors and nodes == [2] else Crew(None, total, threads)

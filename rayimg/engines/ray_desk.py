@@ -44,7 +44,7 @@ class _Clerk:
 
 _ClerkActor: Any = ray.remote(_Clerk)
 # It takes no CPU, so it also runs on a head that offers none.
-_SETTINGS = {"num_cpus": 0, "max_concurrency": 32, "max_restarts": -1, "max_task_retries": 3}
+_SETTINGS = {"num_cpus": 0, "max_concurrency": 128, "max_restarts": -1, "max_task_retries": 3}
 
 
 class Desk:

@@ -23,6 +23,7 @@ FILE_WORK = 32 << 10
 _SHARD_WORK = (4 << 20, 768 << 20)  # enough to repay a task, and little enough to do again
 _SHARDS_A_SLOT = 8
 _SHARD_BLOCKS = 4  # rows leave in order, so a shard of many blocks would hold up those behind it
+_REMOTE_ROWS = 1024  # a shard of fewer spends much of its time with few requests in flight
 _FIRST_ROWS = 32
 _ROW_BYTES = 200  # of the columns other than the pixels
 _MOST_STATS = 1 << 15
@@ -110,12 +111,15 @@ def _sample(files: pa.Table, sizes: np.ndarray, options: Options, source: str) -
     raise no_images(source)
 
 
-def even_cuts(costs: Costs, slots: int, block_bytes: int, is_uncertain: bool = False) -> list[int]:
+def even_cuts(
+    costs: Costs, slots: int, block_bytes: int, is_uncertain: bool = False, is_remote: bool = False
+) -> list[int]:
     """Where shards begin, and the last one ends. `is_uncertain` says that the work may be far more."""
     least, most = _SHARD_WORK
     total = costs.work.sum()
+    worth = min(total // least, len(costs.work) // _REMOTE_ROWS) if is_remote else total // least
+    rounds = _SHARDS_A_SLOT if is_uncertain else np.clip(worth // slots, 1, _SHARDS_A_SLOT)
     # A row's share of a shard, by whichever limit it uses up faster.
-    rounds = _SHARDS_A_SLOT if is_uncertain else np.clip(total // (least * slots), 1, _SHARDS_A_SLOT)
     shares = np.maximum(
         costs.work / min(most, total / (rounds * slots)), costs.nbytes / (_SHARD_BLOCKS * block_bytes)
     )

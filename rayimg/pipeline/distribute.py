@@ -20,6 +20,7 @@ from rayimg.pipeline.job import facts_here, prepare
 from rayimg.pipeline.shard import read_shard
 from rayimg.pipeline.tally import Tally
 from rayimg.sources.listing import Listing
+from rayimg.sources.opening import has_urls
 from rayimg.sources.packed import between_archives, with_members
 from rayimg.sources.storage import Storage
 
@@ -55,7 +56,7 @@ def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str 
 def _parts(listing: Listing, costs: Costs, crew: Crew, options: Options) -> list[tuple[Any, str, int, int]]:
     """For each shard: its stowed listing, a name, and its rows and likely bytes."""
     block_bytes = int(engine.block_bytes() * _BLOCK_MARGIN)
-    cuts = even_cuts(costs, crew.slots, block_bytes, is_uncertain=options.transform is not None)
+    cuts = even_cuts(costs, crew.slots, block_bytes, options.transform is not None, has_urls(listing.files()))
     whole_archives = between_archives(listing, cuts, least=2 * crew.slots)
     spans = list(pairwise(whole_archives or cuts))
     parts: Iterable[Listing] = (listing.cut(start, stop) for start, stop in spans)
