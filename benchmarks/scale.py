@@ -1,28 +1,46 @@
 """A million JPEGs beside a hundred thousand: the rate, the first batch, and what the driver spends."""
 
+import importlib
 import time
 
 import rayimg
 from benchmarks.harness import in_fresh_process, private_megabytes
 from benchmarks.inputs import jpegs
-from benchmarks.load import blocks, start_ray
+from benchmarks.load import start_ray
+
+
+def _row_counts(images):
+    """The blocks stay where the workers put them, as they do on a cluster."""
+    return (bundle.num_rows() for bundle in images.iter_internal_ref_bundles())
+
+
+def _waiting_cost(folder):
+    """The share of a core that Ray's scheduling loop takes while nothing comes."""
+    images = rayimg.load(next(folder.rglob("*.jpg")), transform=lambda image: time.sleep(10) or image)
+    start, cpu = time.perf_counter(), time.process_time()
+    sum(_row_counts(images))
+    return (time.process_time() - cpu) / (time.perf_counter() - start)
 
 
 def measure(verb, folder):
     if verb == "load":
         start_ray()
-        import ray.data  # noqa: F401 - a cost of starting, not of each image
+        importlib.import_module("ray.data")
     start, cpu = time.perf_counter(), time.process_time()
     first, count, peak = None, 0, 0
-    for batch in blocks(rayimg.load(folder)) if verb == "load" else rayimg.stream(folder):
+    for rows in _row_counts(rayimg.load(folder)) if verb == "load" else map(len, rayimg.stream(folder)):
         first = first or time.perf_counter() - start
-        count, peak = count + len(batch), max(peak, private_megabytes())
-    driver = (time.process_time() - cpu) / count * 1e6 if verb == "load" else ""
-    return verb, count, count / (time.perf_counter() - start), first, peak, driver
+        count, peak = count + rows, max(peak, private_megabytes())
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    driver = ["", ""]
+    if verb == "load":
+        driver = [cpu / count * 1e6, (cpu - _waiting_cost(folder) * seconds) / count * 1e6]
+    return verb, count, count / seconds, first, peak, *driver
 
 
 def run(bench):
     folders = [jpegs(bench, count) for count in ((400, 2000) if bench.quick else (100_000, 1_000_000))]
     rows = [in_fresh_process(measure, verb, folder) for verb in ("stream", "load") for folder in folders]
-    columns = ["", "Files", "Images a second", "First batch, s", "Driver's MB", "Driver's CPU, µs an image"]
+    columns = ["", "Files", "Images a second", "First batch, s", "Driver's MB"]
+    columns += ["Driver's CPU, µs an image", "Less Ray's cost of waiting"]
     bench.report("A million files", columns, rows)

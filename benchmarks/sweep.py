@@ -29,14 +29,15 @@ def _pass(source, **options):
     images = rayimg.load(source, progress=False, **options)
     listed, rows = time.perf_counter(), Counter()
     for bundle in images.iter_internal_ref_bundles():
-        for block in bundle.metadata:
-            rows[block.exec_stats.node_id] += block.num_rows
+        places = ray.experimental.get_local_object_locations(bundle.block_refs)
+        for block, facts in zip(bundle.block_refs, bundle.metadata, strict=True):
+            rows[tuple(places[block]["node_ids"])] += facts.num_rows
     return {
         "images_a_second": rows.total() / (time.perf_counter() - start),
         "seconds": time.perf_counter() - listed,
         "listing_seconds": listed - start,
-        "fewest_rows": min(rows.values()),
-        "most_rows": max(rows.values()),
+        "fewest_rows": min((count for node, count in rows.items() if node), default=0),
+        "most_rows": max((count for node, count in rows.items() if node), default=0),
         "driver_cpu_us": (time.process_time() - cpu) / rows.total() * 1e6,
         "driver_read_mb": (bytes_read_for_workers() - fetched) / 1e6,
     }
@@ -85,7 +86,8 @@ def write(rows, folder):
 def run(bench):
     count, rounds = (200, 1) if bench.quick else (10_000, 5)
     folder, rows = jpegs(bench, count), []
-    with Nodes(store_bytes=1 << 30) as cluster, late_server(files_of(folder)[:8192], DELAY_SECONDS) as urls:
+    served = (2 * files_of(folder))[:12_288]
+    with Nodes(store_bytes=1 << 30) as cluster, late_server(served, DELAY_SECONDS) as urls:
         for nodes in (1, 2, 4):
             cluster.add(*(f"node{number}" for number in range(len(cluster.workers), nodes)))
             _pass(folder)  # starts the workers

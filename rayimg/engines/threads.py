@@ -44,14 +44,21 @@ class Pool:
         return self._executor.submit(function, *arguments)
 
     def map(
-        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        ahead: int | None = None,
+        ahead_at_first: int | None = None,
     ) -> Iterator[Result]:
         """Results in order, with at most `ahead` items (twice the threads) taken early from `items`."""
         pending: deque[Future[Result]] = deque()
+        ahead = ahead or 2 * self.threads
+        most = ahead_at_first or ahead
         for item in items:
             pending.append(self.submit(function, item))
-            if len(pending) > (ahead or 2 * self.threads):
+            if len(pending) > most:
                 yield pending.popleft().result()
+                most = ahead
         while pending:
             yield pending.popleft().result()
 

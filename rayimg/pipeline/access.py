@@ -26,7 +26,10 @@ _told: set[str] = set()
 class Access:
     """Made on the driver and used on the workers."""
 
-    def __init__(self, listing: Listing, options: Options, read_on: str | None) -> None:
+    def __init__(
+        self, listing: Listing, options: Options, read_on: str | None, usual_size: int | None = None
+    ) -> None:
+        self._usual_size = usual_size
         self._job, self._options, self._read_on = uuid.uuid4().hex, options.storage_options, read_on
         if held := _memory_files(listing.files()):  # no other process has these, not even on this node
             self._desk, self._read_on = Desk(partial(_hold, held)), "driver"
@@ -34,9 +37,8 @@ class Access:
             self._desk = shared_desk()
 
     def storage(self, shard: Listing) -> Storage:
-        if self._read_on == "workers" or (self._read_on is None and self._sees(shard.files())):
-            return Storage(self._options)
-        return Storage(self._options, relay=self._relay)
+        is_direct = self._read_on == "workers" or (self._read_on is None and self._sees(shard.files()))
+        return Storage(self._options, None if is_direct else self._relay, self._usual_size)
 
     def _relay(self, requests: Sequence[Request]) -> list[Reply]:
         return self._desk.call(_fetch, self._options, requests)

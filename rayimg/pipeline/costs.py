@@ -23,16 +23,17 @@ FILE_WORK = 32 << 10
 _SHARD_WORK = (4 << 20, 768 << 20)  # enough to repay a task, and little enough to do again
 _SHARDS_A_SLOT = 8
 _SHARD_BLOCKS = 4  # rows leave in order, so a shard of many blocks would hold up those behind it
-_REMOTE_ROWS = 1024  # a shard of fewer spends much of its time with few requests in flight
+_REMOTE_ROWS = 4096  # a shard of fewer spends much of its time with few requests in flight
 _FIRST_ROWS = 32
 _ROW_BYTES = 200  # of the columns other than the pixels
 _MOST_STATS = 1 << 15
-_SAMPLES = 24
+_SAMPLES = 16
 
 
 class Costs(NamedTuple):
     work: np.ndarray
     nbytes: np.ndarray  # of the result
+    large_file: int | None = None  # the largest of a sample
 
 
 def header_costs(listing: Listing) -> Costs:
@@ -62,7 +63,7 @@ def estimate(listing: Listing, options: Options) -> Costs:
     if listing.has_series:
         counts = listing.rows["slices"].combine_chunks().value_lengths().to_numpy()
         work, nbytes = (np.add.reduceat(values, np.cumsum(counts) - counts) for values in (work, nbytes))
-    return Costs(work, nbytes + _ROW_BYTES)
+    return Costs(work, nbytes + _ROW_BYTES, max(row.size or 0 for row in sample))
 
 
 def _file_sizes(files: pa.Table) -> np.ndarray:

@@ -34,7 +34,7 @@ def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str 
     job = prepare(source, options, partial(_facts, read_on))
     costs = estimate(job.listing, job.options)
     engine.connect()
-    access, nodes = Access(job.listing, options, read_on), node_cpus()
+    access, nodes = Access(job.listing, options, read_on, costs.large_file), node_cpus()
     crew = choose_crew(nodes, actors, options.threads, costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes))
     parts = _parts(job.listing, costs, crew, options)
     # Fewer shards than CPUs, such as one large volume, may use those that would idle.

@@ -51,10 +51,11 @@ def read_headers(files: pa.Table, options: Options, storage: Storage, pool: Pool
     with ExitStack() as stack:
         if opener.is_remote:  # these threads mostly wait
             pool = stack.enter_context(Pool(REMOTE_RUNS))
-        runs = opener.runs(most=max(1, len(files) // (2 * pool.threads)))
-        # A server must be kept busy while the caller waits for a batch to be decoded.
+        runs = opener.runs(most=max(1, len(files) // (pool.threads * (1 if opener.is_remote else 2))))
+        # A server must be kept busy while the caller waits for a batch to be decoded. The first replies tell
+        # how large its files are, and so how many the later runs may have.
         ahead = 3 * REMOTE_RUNS if opener.is_remote else max(4, pool.threads)
-        yield from pool.map(read_run, _numbered(runs), ahead)
+        yield from pool.map(read_run, _numbered(runs), ahead, ahead_at_first=pool.threads)
 
 
 def _numbered(runs: Iterator[Sequence]) -> Iterator[tuple[int, Sequence]]:

@@ -32,18 +32,17 @@ class Opener:
         self._files, self._storage, self._max_bytes = files, storage, max_bytes
         self._indexer = Indexer(storage, max_bytes)
         self._is_plain = files.column_names == ["path"] and not storage.relay
-        self.is_remote = bool(storage.relay) or has_urls(files)
+        is_served = has_urls(files)
+        self.is_remote = bool(storage.relay) or is_served
+        self._most = _REMOTE_RUN_FILES if is_served and "member" not in files.column_names else RUN_FILES
         self._length = (
             min(_PREFETCH_BYTES, max(max_bytes, HEAD_BYTES)) if whole and self.is_remote else HEAD_BYTES
         )
-        self._usual_size = _RUN_BYTES // 4  # of files that come with no size, until some have been seen
+        self._usual_size = storage.usual_size or _RUN_BYTES // 4  # until some files have been seen
         self._tars = _tar_readers(files, storage, max_bytes)
 
     def runs(self, most: int) -> Iterator[Sequence[str] | Sequence[Entry]]:
-        most = min(
-            most,
-            _REMOTE_RUN_FILES if self.is_remote and "member" not in self._files.schema.names else RUN_FILES,
-        )
+        most = min(most, self._most)
         for start in range(0, len(self._files), _CHUNK_ROWS):
             chunk = self._files.slice(start, _CHUNK_ROWS)
             if self._is_plain:

@@ -24,9 +24,18 @@ Fetch = Callable[[Sequence[Request]], list[Reply]]
 
 
 class Storage:
-    """`relay`, if given, fetches in our place: from another machine, for one that cannot see the files."""
+    """`relay`, if given, fetches in our place: from another machine, for one that cannot see the files.
 
-    def __init__(self, options: Mapping[str, Any] | None = None, relay: Fetch | None = None) -> None:
+    `usual_size` is a guess for files listed with no size, so that large ones are fetched few at a time.
+    """
+
+    def __init__(
+        self,
+        options: Mapping[str, Any] | None = None,
+        relay: Fetch | None = None,
+        usual_size: int | None = None,
+    ) -> None:
+        self.usual_size = usual_size
         self.options = dict(options or {})
         self.relay = relay
 
