@@ -35,7 +35,10 @@ def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str 
     costs = estimate(job.listing, job.options)
     engine.connect()
     access, nodes = Access(job.listing, options, read_on, costs.large_file), node_cpus()
-    crew = choose_crew(nodes, actors, options.threads, costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes))
+    # Headers are parsed under the GIL, so they want a process a CPU, not threads.
+    repays_actors = options.reads_whole_files and costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes)
+    threads = options.threads or (None if options.reads_whole_files else 1)
+    crew = choose_crew(nodes, actors, threads, repays_actors)
     parts = _parts(job.listing, costs, crew, options)
     # Fewer shards than CPUs, such as one large volume, may use those that would idle.
     spare = min(sum(nodes) // len(parts), min(nodes), 8)
@@ -154,7 +157,7 @@ def _facts(read_on: str | None, listing: Listing, options: Options) -> Iterable[
     nodes = node_cpus()
     if len(nodes) == 1 and len(listing) < _WORTH_A_HEADER_PASS:
         return facts_here(listing, options)
-    crew = choose_crew(nodes, None, options.threads, repays_actors=False)
+    crew = choose_crew(nodes, None, options.threads or 1, repays_actors=False)
     options = replace(options, threads=crew.threads, transform=None)
     run = partial(_read_facts, options, Access(listing, options, read_on))
     parts = _parts(replace(listing, carried=None), header_costs(listing), crew, options)
