@@ -69,11 +69,16 @@ class Voxels:
         if self.encoding == "raw":
             start = max(file.size - size, start, 0) if -1 in (start, self.skip) else start + self.skip
             data = file.read_range(start, size)
-        elif self.encoding == "text":
-            words = file.read_range(start + max(self.skip, 0), file.size).replace(b",", b" ").split()
-            data = np.array(words[:count], object).astype(self.dtype).view(np.uint8)
-        elif self.encoding == "hex":
-            data = bytes.fromhex(file.read_range(start + max(self.skip, 0), file.size).decode())
+        elif self.encoding in ("text", "hex"):
+            text = file.read_range(start + max(self.skip, 0), file.size)
+            try:
+                if self.encoding == "hex":
+                    data = bytes.fromhex(text.decode())
+                else:
+                    words = text.replace(b",", b" ").split()
+                    data = np.array(words[:count], object).astype(self.dtype).view(np.uint8)
+            except (ValueError, OverflowError) as error:
+                raise BadFile(f"its text holds something other than {self.dtype.name}: {error}") from None
         else:
             try:
                 data = _inflate(file.read_range(start, file.size), self.encoding, self.skip, size, limit)
@@ -110,6 +115,8 @@ def _inflate(data: bytes, encoding: Encoding, skip: int, size: int, limit: int) 
 
 def text_header(file: File, last_line: re.Pattern[bytes]) -> tuple[list[str], int]:
     """The lines up to the first match of `last_line`, or of the whole file, and where they end."""
+    if b"\r" in file.head[:200] and b"\n" not in file.head[:200]:
+        raise BadFile("its lines end in a bare carriage return; save it with LF or CRLF")
     data = file.head
     match = last_line.search(data)
     if not match and len(data) < file.size:

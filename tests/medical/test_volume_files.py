@@ -195,3 +195,18 @@ def test_compressed_data_inflates_no_further_than_its_header_says(tmp_path):
     nibabel.Nifti1Image(np.zeros((100, 100, 100), "int16"), np.eye(4)).to_filename(tmp_path / "c.nii.gz")
     with pytest.raises(rayimg.Error, match="max_image_bytes"):
         rayimg.read(tmp_path / "c.nii.gz", max_image_bytes=1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{NRRD}encoding: text\n\n" + "one " * 999, "other than"),
+        (f"{NRRD}encoding: hex\n\nxyz", "other than"),
+        (f"{NRRD}encoding: text\n\n1".replace("\n", "\r"), "carriage return"),
+    ],
+    ids=["words", "hex", "bare CR"],
+)
+def test_faults_in_text_are_named(tmp_path, text, cause):
+    (tmp_path / "a.nrrd").write_bytes(text.encode())
+    with pytest.raises(rayimg.Error, match=cause):
+        rayimg.read(tmp_path)

@@ -67,4 +67,7 @@ def _segmented_palette(body: DataSet, count: int, bits: int) -> np.ndarray:
     palette.add_new(_RED_DESCRIPTOR, "US", [count & 0xFFFF, 0, bits])
     for colour in range(3):
         palette.add_new(_RED_SEGMENTS + colour, "OW", body.raw(_RED_SEGMENTS + colour))
-    return apply_color_lut(np.arange(count, dtype=np.uint16), palette)
+    try:
+        return apply_color_lut(np.arange(count, dtype=np.uint16), palette)
+    except Exception as error:  # pydicom has many ways to fail here
+        raise BadFile(f"its segmented palette is damaged ({error})") from None
