@@ -68,6 +68,9 @@ def _segmented_palette(body: DataSet, count: int, bits: int) -> np.ndarray:
     for colour in range(3):
         palette.add_new(_RED_SEGMENTS + colour, "OW", body.raw(_RED_SEGMENTS + colour))
     try:
-        return apply_color_lut(np.arange(count, dtype=np.uint16), palette)
+        table = apply_color_lut(np.arange(count, dtype=np.uint16), palette)
     except Exception as error:  # pydicom has many ways to fail here
         raise BadFile(f"its segmented palette is damaged ({error})") from None
+    if table.shape != (count, 3):
+        raise BadFile("its segmented palette lacks a colour")
+    return table
