@@ -142,6 +142,10 @@ def map_batches(
 
 def _pieces(images: Any, columns: Sequence[str] | None, least: int) -> Iterator[pa.RecordBatch]:
     for batch in record_batches(images, columns):
-        rows = max(1, len(batch) // max(least, batch.nbytes // _PIECE_BYTES))
+        try:
+            weight = batch.nbytes
+        except pa.ArrowTypeError:  # older pyarrow cannot weigh the string views that Polars gives
+            weight = batch.get_total_buffer_size()
+        rows = max(1, len(batch) // max(least, weight // _PIECE_BYTES))
         for start in range(0, len(batch), rows):
             yield batch.slice(start, rows)
