@@ -199,7 +199,9 @@ def jxls():
 def heifs():
     fast = {"speed": 10, "quality": 90}
     for name in ("grey", "rgb", "rgba"):
-        yield Sample(f"{name}.avif", save(KINDS[name], "AVIF", **fast), KINDS[name], lossy=True)
+        pixels = KINDS[name]  # older Pillow would store grey as RGB
+        data = imagecodecs.avif_encode(pixels, speed=10) if name == "grey" else save(pixels, "AVIF", **fast)
+        yield Sample(f"{name}.avif", data, pixels, lossy=True)
     for bits, channels in ((10, 3), (12, 4), (10, 2)):
         pixels = picture(channels, 2**bits - 1)
         data = imagecodecs.avif_encode(pixels, bitspersample=bits, speed=10)
