@@ -30,7 +30,7 @@ def _jpeg_rates(bench, count):
         "scan": lambda: rayimg.scan(folder),
         'stream, pixels="encoded"': lambda: drain(rayimg.stream(folder, pixels="encoded")),
     }
-    bench.report_rates("250×250 JPEGs", count, bench.race(runners))
+    bench.report_rates("250×250 JPEGs", count, bench.race(runners, rounds=7))
 
 
 def _png_rates(bench, count):

@@ -25,7 +25,12 @@ _EXTRAS = {
     "abfs": "azure",
     "abfss": "azure",
 }
-_S3_CLIENT = {"max_pool_connections": http.CONNECTIONS, "connect_timeout": 10, "read_timeout": 30}
+_S3_CLIENT = {
+    "max_pool_connections": http.CONNECTIONS,
+    "connect_timeout": 10,
+    "read_timeout": http.STALL_SECONDS,
+    "retries": {"total_max_attempts": 3},  # listing and writing have only these
+}
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
 _making = threading.Lock()
@@ -61,13 +66,16 @@ def _make_filesystem(origin: str, options: dict[str, Any]) -> Any:
     if protocol in _EXTRAS:
         options.setdefault("use_listings_cache", False)  # a later call must see files added since
     try:
-        return fsspec.core.url_to_fs(origin, **options)[0]
+        fs = fsspec.core.url_to_fs(origin, **options)[0]
     except ImportError as error:
         hint = f"pip install 'rayimg[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else error
         raise Error(f"Reading {protocol}:// needs another package: {hint}") from None
     except Exception as error:
         cause = conceal(error, options)
         raise Error(f"{redact(origin)}: {cause}. Check the URL and storage_options.") from None
+    if _EXTRAS.get(protocol) == "s3":
+        fs.retries = 1  # its tries would multiply botocore's and ours, and a stalled server cost hours
+    return fs
 
 
 def inner_path(fs: Any, url: str) -> str:

@@ -173,3 +173,11 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(rayimg.Error, match=r"pip install 'rayimg\[gcs\]'"):
         rayimg.read("gs://bucket/photos")
+
+
+def test_the_libraries_retries_do_not_multiply(http):
+    http.faults["bucket/a.jpg"] += [(503, {}, b"<Error><Code>SlowDown</Code></Error>")] * 200
+    options = {"endpoint_url": http.url, "anon": True}
+    table = rayimg.read(pa.table({"path": ["s3://bucket/a.jpg"]}), storage_options=options, on_error="record")
+    assert "4 tries" in table["error"][0].as_py()
+    assert len(http.requests) <= 12
