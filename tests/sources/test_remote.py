@@ -176,6 +176,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_libraries_retries_do_not_multiply(http):
+    write(http.folder, {"bucket/a.jpg": LARGE})
     http.faults["bucket/a.jpg"] += [(503, {}, b"<Error><Code>SlowDown</Code></Error>")] * 200
     options = {"endpoint_url": http.url, "anon": True}
     table = rayimg.read(pa.table({"path": ["s3://bucket/a.jpg"]}), storage_options=options, on_error="record")
