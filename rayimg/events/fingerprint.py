@@ -12,6 +12,7 @@ import types
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ import numpy as np
 from rayimg.events.codec import is_tensor
 
 _PLAIN = (types.NoneType, bool, int, float, complex, str, range, slice, types.EllipsisType)
+_DOTS = ("LOAD_ATTR", "LOAD_METHOD")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -75,6 +77,8 @@ class Fingerprint:
             yield from (value.name, value.value)
         elif isinstance(value, types.ModuleType):
             yield _release(value.__name__)
+            if not _is_library(value.__name__):  # handed over as a value, so any of it may be a setting
+                yield {name: member for name, member in vars(value).items() if not name.startswith("__")}
         elif isinstance(value, type):
             yield from _class_parts(value)
         elif isinstance(value, types.FunctionType):
@@ -142,32 +146,40 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     code = function.__code__
     yield from (code, function.__defaults__, function.__kwdefaults__)
     reached = []
-    for cell in function.__closure__ or ():
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
-            reached.append(cell.cell_contents)
+            reached.append((name, cell.cell_contents))
     module = function.__globals__.get("__name__", "")
     if _is_library(module):
         yield _release(module)
-        yield from reached
+        yield from (value for _, value in reached)
         return
     yield function.__dict__
-    names = sorted(_names_in(code, "LOAD_GLOBAL", "LOAD_NAME"))
-    reached += [function.__globals__[name] for name in names if name in function.__globals__]
-    attributes = sorted(_names_in(code, "LOAD_ATTR", "LOAD_METHOD"))
+    loads = list(_loads(code))
+    names = sorted({name for operation, name, _ in loads if operation in ("LOAD_GLOBAL", "LOAD_NAME")})
+    reached += [(name, function.__globals__[name]) for name in names if name in function.__globals__]
+    attributes = sorted({name for operation, name, _ in loads if operation in _DOTS})
+    used_whole = {name for _, name, following in loads if following not in _DOTS}
     modules = set()
-    for value in reached:  # grows, to take in the `WINDOW` of `config.WINDOW`
-        yield value
-        if isinstance(value, types.ModuleType) and not _is_library(value.__name__) and value not in modules:
+    for name, value in reached:  # grows, to take in the `WINDOW` of `config.WINDOW`
+        if not isinstance(value, types.ModuleType) or _is_library(value.__name__) or name in used_whole:
+            yield value
+        elif value not in modules:
+            yield _release(value.__name__)
             modules.add(value)
-            reached += [vars(value)[name] for name in attributes if name in vars(value)]
+            reached += [(name, vars(value)[name]) for name in attributes if name in vars(value)]
 
 
-def _names_in(code: types.CodeType, *operations: str) -> set[str]:
+def _loads(code: types.CodeType) -> Iterator[tuple[str, str, str]]:
+    """Each operation that loads something by name, with that name and the operation that follows."""
     import dis
 
-    names = {step.argval for step in dis.get_instructions(code) if step.opname in operations}
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return names.union(*(_names_in(nested, *operations) for nested in inner))
+    for step, following in pairwise(dis.get_instructions(code)):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", *_DOTS):
+            yield step.opname, step.argval, following.opname
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _loads(constant)
 
 
 def _is_library(module: str) -> bool:

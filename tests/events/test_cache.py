@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 from functools import partial
 
 import numpy as np
@@ -185,3 +186,24 @@ def test_dataloader_workers_share_a_cache(folder, item, tmp_path):
     batches = [batch.flatten(0, 1).numpy() for batch in loader]
     assert_same(batches, [expected] * 6)
     assert len(entries(tmp_path / "cache")) == 5
+
+
+def test_settings_in_a_module_of_the_users_are_seen(tmp_path):
+    config = types.ModuleType("config")
+    config.factor, config.started = 2, 0
+
+    def use(settings, data):
+        return scale(data, settings.factor)
+
+    def keys():
+        handed_over = [partial(use, config), lambda data: use(config, data), Scale(config)]
+        transforms = [*handed_over, lambda data: scale(data, config.factor)]
+        datasets = (events.SlicedDataset([(events_at([1]), 0)], SLICER, one) for one in transforms)
+        return [events.CachedDataset(dataset, tmp_path).key for dataset in datasets]
+
+    first = keys()
+    config.factor = 3
+    second = keys()
+    assert not set(first) & set(second)
+    config.started = 1
+    assert keys()[-1] == second[-1]  # it names what it uses
