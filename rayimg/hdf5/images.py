@@ -63,6 +63,11 @@ def write(
                     intake.take(result)
                     advance(sum(piece.is_first for piece in result.pieces))
             count = intake.finish()
+            if not count and store.is_new and os.path.exists(store.path):
+                raise Error(
+                    f"{store.path} was not replaced, since no patch was cut. "
+                    "Check `patch` against the images' sizes, and `keep`."
+                )
     if intake.problems:
         warn(intake.describe_problems(sizes))
     return count

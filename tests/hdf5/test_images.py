@@ -233,3 +233,13 @@ def test_a_dataset_is_cut_on_the_cluster(path, pets, local_ray):
             dataset.map(lambda row: row | {"image": row["image"].astype("f4")}), path, (16, 16), append=True
         )
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("options", [{"patch": (9, 9)}, {"patch": (4, 4), "keep": lambda patch: False}])
+def test_no_patches_replace_no_store(path, options):
+    images = table_of([picture(8, 8, 3)])
+    hdf5.write(images, path, patch=(4, 4))
+    before = path.read_bytes()
+    with pytest.raises(Error, match="not replaced"):
+        hdf5.write(images, path, overwrite=True, **options)
+    assert path.read_bytes() == before
