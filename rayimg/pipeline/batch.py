@@ -152,7 +152,7 @@ def _value(row: Row, name: str) -> Any:
     if name in ("sha256", "phash"):
         return getattr(row, name)
     if name in (*GEOMETRY, "positions"):
-        return getattr(row.plan and row.plan.geometry, name, None)
+        return getattr(row.plan and row.plan.geometry, name, None) if _keeps_its_grid(row) else None
     if row.header is None:
         return None
     if name == "series_uid":
@@ -160,3 +160,8 @@ def _value(row: Row, name: str) -> Any:
 
         return series_uid(row.header)
     return (row.header.tags or {}).get(name)
+
+
+def _keeps_its_grid(row: Row) -> bool:
+    """A `transform` may change the channels. After any other change of shape the geometry would be false."""
+    return row.image is None or row.plan.layout[0][:-1] in (row.image.shape, row.image.shape[:-1])

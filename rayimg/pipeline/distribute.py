@@ -23,6 +23,7 @@ from rayimg.sources.listing import Listing
 from rayimg.sources.opening import has_urls
 from rayimg.sources.packed import between_archives, with_members
 from rayimg.sources.storage import Storage
+from rayimg.table.schema import GEOMETRY
 
 _WORTH_AN_ACTOR = 24 << 30  # of work for each CPU: half a minute, against some seconds to start one
 _WORTH_A_HEADER_PASS = 1000  # files, on a single machine
@@ -79,7 +80,8 @@ def _name(part: Listing) -> str:
 def _only_for(schema: pa.Schema, options: Options) -> Options:
     """The options less any work that neither the columns in `schema` nor the choice of rows depends on."""
     needs_faults = options.on_error == "skip" or (options.on_error == "record" and "error" in schema.names)
-    if needs_faults:
+    needs_shapes = options.transform and {*GEOMETRY, "positions"} & set(schema.names)
+    if needs_faults or needs_shapes:
         return options
     is_kept = {"decoded": "image", "encoded": "bytes", "none": None}[options.pixels] in schema.names
     hashes = tuple(name for name in options.hashes if name in schema.names)
