@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
-from rayimg.errors import BadFile, Error, check_size, describe
+from rayimg.errors import BadFile, Error, check_size, describe, redact, warn
 from rayimg.sources import names, tar
 from rayimg.sources.file import File
 from rayimg.sources.listing import Entry
@@ -83,9 +83,8 @@ class Indexer:
 
         shown = "::" + names.public(location)
         with zipfile.ZipFile(archive.open()) as index:
-            members = index.infolist()
-        for member in members:
-            name = _zip_name(member)
+            members = _last_of_each_name(index.infolist(), location)
+        for name, member in members.items():
             if name.endswith("/") or not name:
                 continue
             offset, packed, fault, data = member.header_offset, member.compress_size, None, None
@@ -171,6 +170,18 @@ def zip_data_start(header: bytes) -> int:
     return (
         ZIP_HEADER_BYTES + int.from_bytes(header[26:28], "little") + int.from_bytes(header[28:30], "little")
     )
+
+
+def _last_of_each_name(members: list[ZipInfo], location: str) -> dict[str, ZipInfo]:
+    """As when unpacking. A row's path could not tell two of one name apart."""
+    named = [(_zip_name(member), member) for member in members]
+    last = dict(named)
+    if hidden := [name for name, member in named if member.CRC != last[name].CRC]:
+        warn(
+            f"{redact(location)} holds different files under one name, such as {hidden[0]!r}. Only the last "
+            f"of each is read, which leaves out {len(hidden):,}. Pack them again under names of their own."
+        )
+    return last
 
 
 def _zip_name(member: ZipInfo) -> str:

@@ -123,7 +123,7 @@ def _from_table(
 ) -> Listing:
     table = manifests.standardise(table, shown)
     paths = table["path"].to_pylist()
-    is_series = "paths" in table.column_names and pa.types.is_nested(table["paths"].type)
+    is_series = _names_volumes(table, shown, options)
     volumes = table["paths"].to_pylist() if is_series else [None] * len(table)
     wanted = [(row, name) for row, path in enumerate(paths) for name in volumes[row] or [path]]
     has_labels = "label" in table.column_names
@@ -142,6 +142,23 @@ def _from_table(
     if is_series and len(listing):
         return listing.grouped(np.split(np.arange(len(origins)), np.flatnonzero(np.diff(origins)) + 1))  # type: ignore[arg-type]
     return listing
+
+
+def _names_volumes(table: pa.Table, shown: str, options: Options) -> bool:
+    """Whether `paths` lists each row's slices. Without that, a table of series gives only first slices."""
+    if "paths" in table.column_names:
+        if pa.types.is_nested(table["paths"].type):
+            return True
+        if any(str(cell).startswith(("['", '["')) for cell in table["paths"].to_pylist()):
+            raise Error(
+                f"{shown}: its column 'paths' has become text, as in a CSV, so its volumes cannot be "
+                "reloaded. Keep a table of series as Parquet."
+            )
+    if options.series and "series_uid" in table.column_names:
+        uids = table["series_uid"].drop_null()
+        if 0 < len(uids) == len(uids.unique()):
+            warn(f"{shown} has one file for each series. To reload whole volumes, keep the column 'paths'.")
+    return False
 
 
 def _with_columns_of(table: pa.Table, listing: Listing, options: Options) -> Listing:
@@ -183,7 +200,8 @@ class _Builder:
             label = label and columns.printable(label)
             if (not has_images or label not in self._classes) and not all(map(_is_other, entries)):
                 has_images = True
-                if label is not None:
+                # A damaged archive keeps its class's id, but is not held to `classes`: `on_error` decides.
+                if label is not None and not (self._options.classes and all(map(_is_faulty, entries))):
                     self._classes.add(label)
             self._entries.add(entries)
             self._group_codes.append(self._codes.setdefault(label, len(self._codes)))
@@ -205,6 +223,10 @@ class _Builder:
         for name, column in added.items():
             rows = rows.append_column(name, column)
         return Listing(rows, None, tuple(ids), self._source)
+
+
+def _is_faulty(entry: str | Entry) -> bool:
+    return isinstance(entry, Entry) and entry.fault is not None
 
 
 def _is_other(entry: str | Entry) -> bool:

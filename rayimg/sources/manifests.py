@@ -102,6 +102,8 @@ def as_table(source: Any) -> pa.Table | None:
     """`source` as an Arrow table, if it is a table of any library's."""
     if isinstance(source, pa.Table):
         return source
+    if hasattr(source, "map_batches") and hasattr(source, "to_pandas"):
+        raise Error("A Ray Dataset is no source, since the driver lists. Pass its .to_pandas().")
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         plain = (
             source.assign(path=source["path"].map(str, na_action="ignore")) if "path" in source else source

@@ -246,3 +246,21 @@ def test_bucket(export, s3):
         headers = rayimg.scan(s3.url, series=True, storage_options=s3.options)
     assert headers["paths"][-1].as_py() == [f"{s3.url}/large/{path.name}" for path in large[::-1]]
     assert volumes(headers, storage_options=s3.options) == [*EXPORT, [5, 6], [1, 0]]
+
+
+def test_a_table_of_series_that_lost_its_slices_says_so(tmp_path):
+    write_stack(tmp_path / "ct", [0, 1, 2])
+    table = rayimg.scan(tmp_path / "ct", series=True)
+    table.to_pandas().to_csv(tmp_path / "chosen.csv", index=False)
+    with pytest.raises(rayimg.Error, match=r"chosen\.csv.*'paths' has become text.*Parquet"):
+        rayimg.read(tmp_path / "chosen.csv", path_is_list=True, series=True)
+    with pytest.warns(UserWarning, match="keep the column 'paths'"):
+        rayimg.read(table.select(["path", "series_uid"]), series=True)
+
+
+def test_a_transform_that_changes_the_grid_leaves_no_geometry(tmp_path):
+    write_stack(tmp_path, [0, 1, 2])
+    for transform in (np.negative, lambda volume: volume[..., 0], lambda volume: volume.repeat(3, -1)):
+        assert row_of(tmp_path, series=True, transform=transform)["spacing"] == [1, 2, 1]
+    row = row_of(tmp_path, series=True, transform=lambda volume: volume[:, ::2])
+    assert [row[name] for name in ("spacing", "origin", "direction", "positions")] == [None] * 4

@@ -146,3 +146,10 @@ rows = rayimg.load(sys.argv[1]).map_batches(lambda batch: {"id": batch["id"]}).t
 assert [row["id"] for row in rows] == list(range(300))
 """
     subprocess.run([sys.executable, "-c", code, pets], check=True, timeout=150)
+
+
+def test_a_dataset_as_a_source_says_what_to_pass(pets):
+    dataset = rayimg.load(pets, pixels="none")
+    with pytest.raises(rayimg.Error, match="to_pandas"):
+        rayimg.read(dataset)
+    assert rayimg.read(dataset.to_pandas())["path"].equals(rayimg.read(pets)["path"])

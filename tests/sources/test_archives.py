@@ -211,3 +211,19 @@ def test_altered_archives_give_true_pixels_or_an_error(tmp_path, name):
         for error in table["error"].to_pylist()
         if error and "Error" in error.partition(":")[0].partition(" ")[0]
     ]
+
+
+def test_a_repeated_name_gives_the_member_that_unpacking_would(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive, pytest.warns(UserWarning, match="Duplicate"):
+        for data in (next(iter(FILES.values())), LARGE):
+            archive.writestr("a.png", data)
+    with pytest.warns(UserWarning, match=r"different files under one name, such as 'a\.png'"):
+        for source in (tmp_path / "a.zip", rayimg.scan(tmp_path / "a.zip")):
+            assert rayimg.read(source, pixels="encoded")["bytes"].to_pylist() == [LARGE]
+
+
+def test_a_damaged_archive_is_a_bad_file_and_no_unknown_class(tmp_path):
+    write(tmp_path, {"cat/a.png": LARGE, "backup.zip": b"PK\3\4junk"})
+    table = rayimg.scan(tmp_path, classes=["cat"], on_error="record")
+    assert table["label_id"].to_pylist() == [None, 0]
+    assert "damaged" in table["error"][0].as_py()
