@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayimg.errors import Error, redact
+from rayimg.errors import Error, redact, warn
 from rayimg.outputs.cells import PIXEL_COLUMNS, pixels, texts, values
 from rayimg.outputs.moments import Moments
 from rayimg.outputs.report import Summary
@@ -33,12 +33,19 @@ def summarize(images: Any, *, threads: int | None = None, progress: bool | None 
         for part in results.map_batches(images, _totals, threads, _COLUMNS):
             total.merge(part)
             advance(part.rows)
+    if total.has_rounded_phash:
+        total.hashes.pop("phash", None)
+        warn(
+            "Duplicates by phash are not counted: pandas or NumPy has rounded it to floats, as they do "
+            "beside nulls. Drop the bad rows first, or stay in Arrow."
+        )
     return Summary(total.facts())
 
 
 class _Totals:
     def __init__(self) -> None:
         self.rows = self.errors = self.file_bytes = 0
+        self.has_rounded_phash = False
         self.counts: defaultdict[str, Counter] = defaultdict(Counter)
         self.moments: dict[tuple[str, int], Moments] = {}  # a mean over unlike kinds would mean nothing
         self.examples: list[dict[str, str | None]] = []
@@ -47,6 +54,7 @@ class _Totals:
     def merge(self, other: _Totals) -> None:
         self.rows += other.rows
         self.errors += other.errors
+        self.has_rounded_phash |= other.has_rounded_phash
         self.file_bytes += other.file_bytes
         self.examples += other.examples[: _EXAMPLES - len(self.examples)]
         for name, counts in other.counts.items():
@@ -92,7 +100,9 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         totals.counts[name].update(_numbers(batch, name))
     if "sha256" in present:
         totals.hashes["sha256"].append(np.array([text for text in texts(batch, "sha256") if text], "S32"))
-    if "phash" in present and not pa.types.is_floating(batch["phash"].type):  # floats have lost its low bits
+    if "phash" in present and pa.types.is_floating(batch["phash"].type):
+        totals.has_rounded_phash = True
+    elif "phash" in present:
         totals.hashes["phash"].append(np.array(_numbers(batch, "phash"), np.uint64))
     alike: defaultdict[tuple[str, int], list[np.ndarray]] = defaultdict(list)
     for path, (array, error) in zip(texts(batch, "path"), pixels(batch), strict=True):

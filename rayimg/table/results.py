@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.engines.threads import Pool
-from rayimg.errors import Error
+from rayimg.errors import Error, warn
 from rayimg.options import whole_number
 from rayimg.progress import progress_bar
 from rayimg.table.image import arrays, image_column
 
 Result = TypeVar("Result")
 _PIECE_BYTES = 4 << 20
+_begun_streams: WeakSet[pa.RecordBatchReader] = WeakSet()
 
 
 def is_dataset(images: object) -> bool:
@@ -73,8 +75,12 @@ def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterato
     if is_dataset(images):
         tables = images.iter_batches(batch_size=None, batch_format="pyarrow")
         batches = (batch for table in tables for batch in table.to_batches())
+    elif isinstance(images := _arrow(images), pa.Table):
+        batches = images.to_batches()
     else:
-        batches = images.to_batches() if isinstance(images := _arrow(images), pa.Table) else images
+        if images in _begun_streams:
+            warn("This stream was read before, so its earlier rows are gone. Call rayimg.stream again.")
+        _begun_streams.add(batches := images)
     for batch in batches:
         yield (
             batch
