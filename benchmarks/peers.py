@@ -75,9 +75,14 @@ def daft(folder, size=None, batch=None):
 
 def best_daft(bench, folder, size=None):
     """A runner for Daft at the fastest of a few batch sizes."""
+    batch = best_daft_batch(bench, folder, size)
+    return lambda: drain(daft(folder, size, batch))
+
+
+def best_daft_batch(bench, folder, size=None):
     runners = {batch: lambda batch=batch: drain(daft(folder, size, batch)) for batch in (None, 16, 128, 1024)}
     seconds = bench.race(runners, rounds=1)
-    return runners[min(seconds, key=seconds.get)]
+    return min(seconds, key=seconds.get)
 
 
 def daft_images(paths, size=None):

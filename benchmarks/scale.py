@@ -4,6 +4,7 @@ import importlib
 import time
 
 import rayimg
+from benchmarks import peers
 from benchmarks.harness import in_fresh_process, private_megabytes
 from benchmarks.inputs import jpegs
 from benchmarks.load import start_ray
@@ -22,13 +23,19 @@ def _waiting_cost(folder):
     return (time.process_time() - cpu) / (time.perf_counter() - start)
 
 
-def measure(verb, folder):
+def _batch_sizes(verb, folder, daft_batch):
+    if verb == "load":
+        return _row_counts(rayimg.load(folder))
+    return map(len, rayimg.stream(folder) if verb == "stream" else peers.daft(folder, batch=daft_batch))
+
+
+def measure(verb, folder, daft_batch=None):
     if verb == "load":
         start_ray()
         importlib.import_module("ray.data")
     start, cpu = time.perf_counter(), time.process_time()
     first, count, peak = None, 0, 0
-    for rows in _row_counts(rayimg.load(folder)) if verb == "load" else map(len, rayimg.stream(folder)):
+    for rows in _batch_sizes(verb, folder, daft_batch):
         first = first or time.perf_counter() - start
         count, peak = count + rows, max(peak, private_megabytes())
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
@@ -41,6 +48,8 @@ def measure(verb, folder):
 def run(bench):
     folders = [jpegs(bench, count) for count in ((400, 2000) if bench.quick else (100_000, 1_000_000))]
     rows = [in_fresh_process(measure, verb, folder) for verb in ("stream", "load") for folder in folders]
+    batch = peers.best_daft_batch(bench, jpegs(bench, 400 if bench.quick else 20_000))
+    rows.append(in_fresh_process(measure, "Daft", folders[-1], batch))
     columns = ["", "Files", "Images a second", "First batch, s", "Driver's MB"]
     columns += ["Driver's CPU, µs an image", "Less Ray's cost of waiting"]
     bench.report("A million files", columns, rows)
