@@ -2,6 +2,7 @@
 
 import importlib
 import time
+from pathlib import Path
 
 import rayimg
 from benchmarks import peers
@@ -17,7 +18,7 @@ def _row_counts(images):
 
 def _waiting_cost(folder):
     """The share of a core that Ray's scheduling loop takes while nothing comes."""
-    images = rayimg.load(next(folder.rglob("*.jpg")), transform=lambda image: time.sleep(10) or image)
+    images = rayimg.load(next(Path(folder).rglob("*.jpg")), transform=lambda image: time.sleep(10) or image)
     start, cpu = time.perf_counter(), time.process_time()
     sum(_row_counts(images))
     return (time.process_time() - cpu) / (time.perf_counter() - start)
