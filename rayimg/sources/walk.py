@@ -15,7 +15,7 @@ from rayimg.sources import names
 from rayimg.sources.archives import Indexer
 from rayimg.sources.listing import Entry
 
-_MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)", re.IGNORECASE)
+_MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
 
 
 class Group(NamedTuple):
@@ -40,7 +40,7 @@ class Walker:
             return
         prefix = os.path.join(path, "")
         inside: dict[str, os.DirEntry[str] | None] = dict(subfolders) if self._options.recurse else {}
-        if self._options.archives and _MAY_BE_ARCHIVE.search("/".join(files)):
+        if self._options.archives and _MAY_BE_ARCHIVE.search("/".join(files).lower()):
             inside |= dict.fromkeys(filter(names.is_archive, files))
             files = [name for name in files if name not in inside]
         done = 0
