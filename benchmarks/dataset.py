@@ -33,13 +33,12 @@ def run(bench):
     ours = rayimg.ImageDataset(folder, size=SIZE, fit="crop", mode="RGB")
     datasets = {"ImageDataset": ours, "Pillow ImageFolder": PillowFolder(folder)}
     assert np.median([psnr(*(data[index][0] for data in datasets.values())) for index in range(50)]) > 33
-    seconds = {}
-    for name, data in datasets.items():
-        loaders = {
-            workers: DataLoader(data, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
-            for workers in (0, CORES, 2 * CORES)
-        }
-        tried = bench.race({key: lambda one=one: sum(1 for _ in one) for key, one in loaders.items()}, 3)
-        best = min(tried, key=tried.get)
-        seconds[f"{name}, num_workers={best}"] = tried[best]
+    loaders = {
+        (name, workers): DataLoader(data, 64, True, num_workers=workers, persistent_workers=workers > 0)
+        for name, data in datasets.items()
+        for workers in (0, CORES, 2 * CORES)
+    }
+    tried = bench.race({key: lambda one=one: sum(1 for _ in one) for key, one in loaders.items()})
+    best = [min((key for key in tried if key[0] == name), key=tried.get) for name in datasets]
+    seconds = {f"{name}, num_workers={workers}": tried[name, workers] for name, workers in best}
     bench.report_rates("224×224 crops through DataLoader", len(ours), seconds)

@@ -87,7 +87,7 @@ def run(bench):
     count, rounds = (200, 1) if bench.quick else (10_000, 5)
     folder, rows = jpegs(bench, count), []
     served = (2 * files_of(folder))[:12_288]
-    with Nodes(store_bytes=1 << 30) as cluster, late_server(served, DELAY_SECONDS) as urls:
+    with Nodes(store_bytes=512 << 20) as cluster, late_server(served, DELAY_SECONDS) as urls:
         for nodes in (1, 2, 4):
             cluster.add(*(f"node{number}" for number in range(len(cluster.workers), nodes)))
             _pass(folder)  # starts the workers
