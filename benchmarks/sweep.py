@@ -15,7 +15,7 @@ import pandas as pd
 import ray
 
 import rayimg
-from benchmarks.inputs import files_of, jpegs
+from benchmarks.inputs import crops, files_of, jpegs
 from benchmarks.nodes import Nodes, bytes_read_for_workers
 from benchmarks.sources import late_server
 
@@ -86,7 +86,8 @@ def write(rows, folder):
 def run(bench):
     count, rounds = (200, 1) if bench.quick else (10_000, 5)
     folder, rows = jpegs(bench, count), []
-    served = (2 * files_of(folder))[:12_288]
+    # Tiny files, so that latency is the only limit: four nodes would use up two cores on larger ones.
+    served = files_of(crops(bench, 200 if bench.quick else 40_000, "jpg", side=32))[:16_384]
     with Nodes(store_bytes=512 << 20) as cluster, late_server(served, DELAY_SECONDS) as urls:
         for nodes in (1, 2, 4):
             cluster.add(*(f"node{number}" for number in range(len(cluster.workers), nodes)))
