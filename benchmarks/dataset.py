@@ -34,7 +34,9 @@ def run(bench):
     datasets = {"ImageDataset": ours, "Pillow ImageFolder": PillowFolder(folder)}
     assert np.median([psnr(*(data[index][0] for data in datasets.values())) for index in range(50)]) > 33
     loaders = {
-        (name, workers): DataLoader(data, 64, True, num_workers=workers, persistent_workers=workers > 0)
+        (name, workers): DataLoader(
+            data, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+        )
         for name, data in datasets.items()
         for workers in (0, CORES, 2 * CORES)
     }

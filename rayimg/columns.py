@@ -61,11 +61,6 @@ def strings(values: Sequence[Any], large: bool = False) -> pa.Array:
     return binaries([b"" if value == "" else value for value in encoded], kind, width)
 
 
-def of_joined(values: Sequence[Any], data: bytes) -> pa.Array:
-    """As `strings`, for ASCII values that the caller has already joined into `data`."""
-    return _variable(pa.string(), np.int32, None, values, data)
-
-
 def printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 

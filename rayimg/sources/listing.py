@@ -47,10 +47,9 @@ _BUILDERS: dict[str, Any] = dict.fromkeys(Entry._fields, columns.numbers) | {
 def entry_table(entries: Sequence[str | Entry]) -> pa.Table:
     """A column for each field that any entry uses. A string stands for a plain local file."""
     try:
-        joined = "".join(entries)  # type: ignore[arg-type]
-        data = joined.encode()  # a name that is not UTF-8 fails here, and gets a location
-        paths = columns.of_joined(entries, data) if joined.isascii() else columns.strings(entries)
-        return pa.Table.from_arrays([paths], ["path"])
+        if not (joined := "".join(entries)).isascii():  # type: ignore[arg-type]
+            joined.encode()
+        return pa.Table.from_arrays([columns.strings(entries)], ["path"])
     except (TypeError, UnicodeError):
         fields = zip(*(_local(entry) if isinstance(entry, str) else entry for entry in entries), strict=True)
     used = {name: values for name, values in zip(Entry._fields, fields, strict=True) if _any_set(values)}
