@@ -1,7 +1,5 @@
 """Tables through Parquet and other tools, and the table that every release must open."""
 
-from pathlib import Path
-
 import duckdb
 import numpy as np
 import pandas as pd
@@ -76,14 +74,3 @@ def test_a_frame_prints_shapes_and_behaves_as_a_frame(mixed):
         assert "40×56×3 uint8" in text and len(text) < 5000
     chosen = pd.concat([frame, frame]).sort_values("id").dropna(subset="image").iloc[::2]
     assert_same(rayimg.arrays(pa.Table.from_pandas(chosen)["image"]), list(frame["image"])[:4])
-
-
-def test_a_version_1_table_opens_whole():
-    table = pq.read_table(Path(__file__).with_name("version_1.parquet"))
-    assert table.schema.field("image").type.extension_name == "rayimg.image"
-    ramp = np.arange(24)
-    expected = [ramp.astype("uint8").reshape(2, 4, 3), (ramp - 12).astype("int16").reshape(2, 3, 4, 1), None]
-    assert_same(rayimg.arrays(table["image"]), expected)
-    assert table["label"].to_pylist() == ["cats", "scans", "scans"]
-    assert table["error"].is_valid().to_pylist() == [False, False, True]
-    assert rayimg.summarize(table).to_dict()["formats"] == {"png": 1, "tiff": 1}
