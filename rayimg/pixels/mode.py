@@ -7,17 +7,36 @@ from rayimg.errors import BadFile
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 
 
-def convert(array: np.ndarray, mode: str, bits: int | None = None) -> np.ndarray:
-    """A (..., H, W, C) array as uint8 in `mode`. Two or four channels end in alpha."""
+def convert(
+    array: np.ndarray,
+    mode: str,
+    bits: int | None = None,
+    *,
+    window: tuple[float, float] | None = None,
+    background: tuple[int, int, int] | None = None,
+    nodata: float | None = None,
+) -> np.ndarray:
+    """A (..., H, W, C) array as uint8 in `mode`. Two or four channels end in alpha.
+
+    RGB and L drop alpha, or with a `background` blend the picture onto that colour.
+    """
     channels = array.shape[-1]
     if channels > 4 or array.dtype.kind == "c":
         raise BadFile(f"mode={mode!r} has no meaning for {channels} channels of {array.dtype}; drop `mode`")
-    if channels == CHANNELS[mode] and array.dtype == np.uint8 and bits in (None, 8):
-        return array
     colors = 1 if channels < 3 else 3
-    color = to_uint8(array[..., :colors], bits)
+    blends = background is not None and channels > colors and mode != "RGBA"
+    if array.dtype == np.uint8 and bits in (None, 8) and window is None and nodata is None and not blends:
+        if channels == CHANNELS[mode]:
+            return array
+        if mode == "L" and colors == 3:
+            return _luma(array)  # with its alpha, since a view without it is slow to copy
+    color = to_uint8(array[..., :colors], bits, window=window, nodata=nodata)
+    if blends and background:
+        color, colors = _blended(color, _alpha(array[..., -1], bits), background), 3
     if mode == "L":
         return color if colors == 1 else _luma(color)
+    if mode == "RGB" and colors == 3 and color.flags.c_contiguous:
+        return color
     out = np.empty((*array.shape[:-1], CHANNELS[mode]), np.uint8)
     for channel in range(3):  # a plane at a time is several times faster than broadcasting
         out[..., channel] = color[..., channel % colors]
@@ -26,17 +45,36 @@ def convert(array: np.ndarray, mode: str, bits: int | None = None) -> np.ndarray
     return out
 
 
-def to_uint8(array: np.ndarray, bits: int | None = None) -> np.ndarray:
-    """Unsigned integers are scaled by their declared depth, signed and float data by their own range."""
-    if array.dtype == np.uint8 and bits in (None, 8):
-        return array
-    if array.dtype.kind == "u":
-        return _scaled(array, 0, 2 ** (bits or 8 * array.itemsize) - 1)
-    low, high = float(array.min()), float(array.max())
-    if not np.isfinite(high - low):
-        finite = array[np.isfinite(array)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    return _scaled(array, low, high)
+def to_uint8(
+    array: np.ndarray,
+    bits: int | None = None,
+    *,
+    window: tuple[float, float] | None = None,
+    nodata: float | None = None,
+) -> np.ndarray:
+    """Scale by `window`; else unsigned integers by their depth, and signed and float data by their own range.
+
+    A pixel whose channels all hold `nodata` comes out as 0. In signed and float data, which are measurements
+    rather than colours, so does each such sample.
+    """
+    missing = None if nodata is None else array == nodata  # NaN equals nothing, but is left out below
+    if array.dtype.kind != "u":
+        out = _scaled(array, *(window or own_range(array, missing)))
+    elif window or array.dtype != np.uint8 or bits not in (None, 8):
+        out = _scaled(array, *(window or (0, 2 ** (bits or 8 * array.itemsize) - 1)))
+    else:
+        out = array
+    if missing is None:
+        return out
+    return out * ~(missing.all(axis=-1, keepdims=True) if array.dtype.kind == "u" else missing)
+
+
+def own_range(array: np.ndarray, missing: np.ndarray | None) -> tuple[float, float]:
+    values = array if missing is None else array[~missing]
+    if values.size and np.isfinite(ends := (float(values.min()), float(values.max()))).all():
+        return ends
+    values = values[np.isfinite(values)]
+    return (float(values.min()), float(values.max())) if values.size else (0, 0)
 
 
 def _alpha(plane: np.ndarray, bits: int | None) -> np.ndarray:
@@ -48,10 +86,21 @@ def _alpha(plane: np.ndarray, bits: int | None) -> np.ndarray:
 def _scaled(array: np.ndarray, low: float, high: float) -> np.ndarray:
     if array.ndim > 3:  # keeps the float copy to one slice
         return np.stack([_scaled(part, low, high) for part in array])
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         values = np.subtract(array, low, dtype=np.float64)
         values *= 255 / (high - low) if high > low else 0
-    return np.nan_to_num(np.rint(values, out=values).clip(0, 255), copy=False).astype(np.uint8)
+    np.fmax(np.rint(values, out=values), 0, out=values)  # this turns NaN into 0 too
+    return np.minimum(values, 255, out=values).astype(np.uint8)
+
+
+def _blended(color: np.ndarray, alpha: np.ndarray, background: tuple[int, int, int]) -> np.ndarray:
+    opacity = alpha.astype(np.uint16)
+    transparency = 255 - opacity
+    out = np.empty((*alpha.shape, 3), np.uint8)
+    for channel, behind in enumerate(background):
+        mixed = color[..., channel % color.shape[-1]] * opacity + transparency * np.uint16(behind)
+        out[..., channel] = (mixed + 127) // 255
+    return out
 
 
 def _luma(rgb: np.ndarray) -> np.ndarray:

@@ -24,16 +24,22 @@ class Grid:
             for length, size, step in zip(image.shape[:-1], extent, self._steps, strict=True)
         )
         self.patch_shape = (*patch, image.shape[-1])
-        self.dtype = image.dtype
+        self.image_shape, self.dtype = image.shape, image.dtype
 
     def __len__(self) -> int:
         return math.prod(self._counts)
 
     def corners(self, start: int, stop: int) -> np.ndarray:
         """Where those patches begin: a row each, with an index for every axis but the channels."""
+        if start == stop:
+            return np.zeros((0, len(self._counts)), np.intp)
         return np.stack(np.unravel_index(np.arange(start, stop), self._counts), axis=1) * self._steps
 
     def cut(self, corners: np.ndarray) -> np.ndarray:
         """The patches at `corners`, stacked."""
+        if not len(corners):  # the image may be smaller than a window
+            return np.zeros((0, *self.patch_shape), self.dtype)
+        if self._extent == self.image_shape[:-1]:  # one patch, which is the whole image
+            return self._image.reshape(1, *self.patch_shape)
         windows = sliding_window_view(self._image, (*self._extent, self.patch_shape[-1]))
         return windows[tuple(corners.T)].reshape(len(corners), *self.patch_shape)
