@@ -1,0 +1,106 @@
+"""Where each frame of a DICOM slide lies in the file."""
+
+import struct
+import threading
+from math import prod
+
+import numpy as np
+
+from rayimg.errors import BadFile
+from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.dicom.header import Stored
+from rayimg.formats.reading import read_exactly, unpack
+from rayimg.formats.slides.pyramid import Bytes
+from rayimg.sources.file import File
+
+ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_ITEM_HEADER = struct.Struct("<4sI")
+_EXTENDED_OFFSETS = 0x7FE00001
+_FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # JPEG and JPEG 2000
+_CHUNK_BYTES = 4 << 20
+_LARGE_FRAME = 1 << 18  # from here on, a read for each item's header costs less than reading everything
+
+
+class FrameIndex:
+    """Made when the first tile is read: with an empty offset table, that takes a pass over the whole file.
+
+    The range of an encapsulated frame covers its items with their headers.
+    """
+
+    def __init__(self, body: DataSet, stored: Stored, frames: np.ndarray) -> None:
+        self.frames = frames  # for each tile; -1 if it was never scanned
+        self._stored = stored
+        self._extended = body.raw(_EXTENDED_OFFSETS)
+        self._ranges: tuple[np.ndarray, np.ndarray] | None = None
+        self._lock = threading.Lock()
+
+    def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
+        with self._lock:
+            if self._ranges is None:
+                edges = self._encapsulated(file) if self._stored.length is None else self._native()
+                # A table out of order must fail its tiles, not pass them off as never scanned.
+                lengths = np.where(np.diff(edges) > 0, np.diff(edges), -1)
+                lengths = np.where(self.frames >= 0, lengths[self.frames], 0)
+                self._ranges = edges[self.frames, None], lengths[:, None]
+            return self._ranges
+
+    def _native(self) -> np.ndarray:
+        stored, length = self._stored, self._stored.length or 0
+        size = prod(stored.shape) * stored.dtype.itemsize
+        if stored.photometric.endswith("_422") and length < size * stored.frames:
+            size = size * 2 // 3
+        if length < size * stored.frames:
+            raise BadFile(f"its pixel data holds {length // size:,} of its {stored.frames:,} frames")
+        return stored.start + size * np.arange(stored.frames + 1)
+
+    def _encapsulated(self, file: File) -> np.ndarray:
+        """Where each frame starts, and where the last one stops."""
+        count = self._stored.frames
+        (table_bytes,) = unpack(file, "<4xI", self._stored.start)
+        first = self._stored.start + 8 + table_bytes
+        table = None
+        if len(self._extended) == 8 * count:
+            table = np.frombuffer(self._extended, "<i8")
+        elif table_bytes == 4 * count:
+            table = np.frombuffer(read_exactly(file, first - table_bytes, table_bytes), "<u4").astype(
+                np.int64
+            )
+        if table is not None and table[0] == 0 and (np.diff(table) > 0).all():
+            return np.append(first + table, _walk(file, first + int(table[-1]), 8)[0][-1])
+        edges, starts, whole = _walk(file, first, 10 if file.size > count * _LARGE_FRAME else _CHUNK_BYTES)
+        if whole and len(starts) == count:
+            return np.array(edges)
+        if whole and sum(starts) == count and starts[0]:
+            return np.array(edges)[np.array([*starts, True])]
+        if not whole and all(starts) and len(starts) <= count:  # the frames before the cut are sound
+            return np.array(edges + edges[-1:] * (count - len(starts)))
+        raise BadFile(
+            f"it is cut short or damaged: its pixel data does not hold the {count:,} frames declared"
+        )
+
+
+def _walk(file: File, position: int, chunk: int) -> tuple[list[int], list[bool], bool]:
+    """The edges of the items from `position` on, which of them begin a frame, and if they end properly."""
+    edges, data, base = [position], b"", position
+    starts: list[bool] = []
+    while position + 8 <= file.size:
+        if position + 10 > base + len(data):
+            base, data = position, file.read_range(position, chunk)
+        tag, length = _ITEM_HEADER.unpack_from(data, position - base)
+        if tag != ITEM or not length:
+            return edges, starts, tag == SEQUENCE_END
+        starts.append(data.startswith(_FRAME_STARTS, position - base + 8))
+        position += 8 + length
+        edges.append(position)
+    return edges, starts, False
+
+
+def joined_fragments(items: Bytes) -> Bytes:
+    parts, position = [], 0
+    while position < len(items):
+        tag, length = _ITEM_HEADER.unpack_from(items, position)
+        position += 8 + length
+        if tag != ITEM or position > len(items):
+            raise BadFile("it is not where the offset table says")
+        parts.append(items[position - length : position])
+    return parts[0] if len(parts) == 1 else b"".join(parts)

@@ -1,0 +1,113 @@
+"""A picture stored as tiles, at one or more resolutions. A strip is a tile as wide as the picture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from rayimg.errors import BadFile
+from rayimg.formats.header import Geometry, Header
+from rayimg.sources.file import File
+
+Bytes = bytes | memoryview
+
+# Scanners' scales are a few percent off their nominal ones: 0.504 is as good as 0.5.
+_SAME_SCALE = 1.05
+
+
+class DamagedTile(BadFile):
+    """The fault is in the file's own bytes, so it will be the same on every try."""
+
+
+class StoredTiles(ABC):
+    """Where the tiles of one level lie in the file, and how to decode them. Many threads share one."""
+
+    shape: tuple[int, int, int]  # of one tile, upright
+    dtype: np.dtype
+
+    @abstractmethod
+    def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets and lengths as (tiles, planes), row by row. A tile that was never scanned has length 0."""
+
+    @abstractmethod
+    def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
+        """Decode tile number `tile` into `out`, which is contiguous and has `shape`."""
+
+    def fits(self, tile: int, height: int, width: int) -> bool:
+        """Whether a tile may be stored at this size. Some formats cut the last ones to the picture."""
+        return (height, width) == self.shape[:2]
+
+    def scaled(self, factor: int) -> "StoredTiles | None":
+        """These tiles, 2, 4 or 8 times smaller, if that is quicker to decode."""
+        return None
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One resolution, upright."""
+
+    height: int
+    width: int
+    downsample: tuple[float, float]  # full-size pixels to one of these, down and across
+    grid: tuple[int, int]  # rows and columns of stored tiles
+    tiles: StoredTiles
+    background: np.ndarray  # the pixel that stands for what was never scanned
+    origin: tuple[int, int] = (0, 0)  # top and left of the first tile; negative in a mirrored picture
+
+
+@dataclass(frozen=True, eq=False)
+class Pyramid:
+    """Holds no pixels and no open file, so it can be kept for as long as the file does not change."""
+
+    levels: tuple[Level, ...]  # the largest first
+    bits: int | None = None  # as in `Header`
+    mpp: tuple[float, float] | None = None  # microns a full-size pixel, down and across
+    nodata: float | None = None
+    pages: int = 1  # more where each channel is a page, which a whole read gives as a stack
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        full = self.levels[0]
+        return full.height, full.width, full.tiles.shape[2]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.levels[0].tiles.dtype
+
+    @property
+    def index_bytes(self) -> int:
+        """About what it holds in memory."""
+        return (128 << 10) + 24 * sum(prod(level.grid) for level in self.levels)
+
+    def header(self, format: str) -> Header:
+        """Of the full-size picture."""
+        geometry = None
+        if self.mpp:
+            spacing = self.mpp[1] / 1000, self.mpp[0] / 1000
+            geometry = Geometry((*spacing, 1.0), None, None, pixel_spacing=spacing)
+        return Header(
+            format, self.shape, self.dtype, bits=self.bits, alpha=False, geometry=geometry, nodata=self.nodata
+        )
+
+    def level_for(self, downsample: float) -> Level:
+        """The smallest level that is fine enough for a result `downsample` times smaller than the picture."""
+        fine = (level for level in self.levels[::-1] if max(level.downsample) <= downsample * _SAME_SCALE)
+        return next(fine, self.levels[0])
+
+
+def blank_pixel(channels: int, dtype: np.dtype) -> np.ndarray:
+    """Glass is white in a colour slide. In fluorescence and in masks, nothing is 0."""
+    return np.full(channels, 255 if channels == 3 and dtype == np.uint8 else 0, dtype)
+
+
+def too_many_tiles(height: int, width: int, claimed: int, held: int) -> BadFile:
+    return BadFile(
+        f"its header is corrupt: {width:,}×{height:,} pixels need {claimed:,} tiles, "
+        f"but the file holds at most {held:,}"
+    )

@@ -1,0 +1,96 @@
+"""A source table that lists tiles already, as the result of `scan` does."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg import columns
+from rayimg.errors import Error, redact, warn
+from rayimg.pipeline.samples import Files, SampleTable
+from rayimg.sources.entries import as_mask
+from rayimg.table.schema import REGION
+
+_WAY_OUT = "Drop that column to cut the pictures anew."
+
+
+def regions(table: SampleTable) -> np.ndarray | None:
+    """(rows, 4), with NaN for a null. None without such a column: a user's `region` may be "neck"."""
+    own = table.carried
+    if own is None or "region" not in own.column_names or not len(own):
+        return None
+    column = own["region"]
+    kind = column.type.storage_type if isinstance(column.type, pa.BaseExtensionType) else column.type
+    item = getattr(kind, "value_type", None)
+    if not (pa.types.is_nested(kind) and item and (pa.types.is_floating(item) or pa.types.is_integer(item))):
+        return None
+    valid = as_mask(column.is_valid())
+    found = np.full((len(column), 4), np.nan)
+    try:
+        found[valid] = _floats(columns.joined(column.cast(kind).drop_null().cast(REGION)).flatten()).reshape(
+            -1, 4
+        )
+    except pa.ArrowInvalid:
+        raise Error(f"`region` must hold left, top, right and bottom for each row. {_WAY_OUT}") from None
+    is_sound = (abs(found) < 1 << 40).all(1) & (found[:, 2:] - found[:, :2] > 1e-3).all(1)
+    if (bad := np.flatnonzero(valid & ~is_sound)).size:
+        raise Error(
+            f"{redact(table.name_of(bad[0]))}: its region {found[bad[0]].tolist()} is not left, top, "
+            f"right and bottom. {_WAY_OUT}"
+        )
+    return found
+
+
+def warn_if_uncut(table: SampleTable) -> None:
+    """Without `tiles`, each row gives its whole picture, beside a `region` that says otherwise."""
+    assert table.carried is not None
+    paths = table.columns["path"]
+    if table.carried.schema.field("region").type == REGION and len(paths.unique()) < len(paths):
+        warn(
+            "These rows look like tiles, but each is read as its whole picture. "
+            "Pass the `tiles` that the table was made with, or drop the column `region`."
+        )
+
+
+def tissue(table: SampleTable) -> np.ndarray | None:
+    own = table.carried
+    if own is None or "tissue" not in own.column_names or not pa.types.is_floating(own["tissue"].type):
+        return None
+    return _floats(columns.joined(own["tissue"].cast(pa.float64())))
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    """With NaN for a null."""
+    found = np.full(len(values), np.nan)
+    if values.null_count < len(values):
+        found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
+    return found
+
+
+def pictures(table: SampleTable) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each picture, and each row's picture. Rows that carry their own bytes share none."""
+    parts = table.inputs.values()
+    if not all(isinstance(part, Files) for part in parts):
+        return np.arange(len(table)), np.arange(len(table))
+    keys = [part.files.paths.to_pylist() if part.files.are_local_files else part.files for part in parts]
+    numbers: dict[object, int] = {}
+    owners = np.array([numbers.setdefault(key, len(numbers)) for key in zip(*keys, strict=True)])
+    return np.unique(owners, return_index=True)[1], owners
+
+
+def with_shared_ids(listed: pa.Table, owners: np.ndarray) -> pa.Table:
+    """Where `id` is only the row's number, the tiles of one file get one."""
+    numbered = pc.equal(listed["id"], columns.numbers(np.arange(len(listed))))
+    if not as_mask(numbered).all():
+        return listed
+    return listed.set_column(listed.column_names.index("id"), "id", columns.numbers(owners))
+
+
+def check_spans(found: np.ndarray, span: tuple[float, float], name: str) -> None:
+    """Regions of another size would be resized to another scale than `mpp`."""
+    sizes = found[:, :1:-1] - found[:, 1::-1]
+    if (wrong := np.flatnonzero((abs(sizes / span - 1) > 0.01).any(1))).size:
+        height, width = sizes[wrong[0]]
+        raise Error(
+            f"{redact(name)}: its region is {width:g}×{height:g} pixels, but these tiles span "
+            f"{span[1]:g}×{span[0]:g}. Pass the `tiles` that the table was made with. {_WAY_OUT}"
+        )

@@ -1,0 +1,121 @@
+"""The pass over the pictures that comes before tiling: their sizes, scales and versions, and their tissue."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg import columns
+from rayimg.crops import Tiles
+from rayimg.errors import describe
+from rayimg.formats.codec import CodecSpec
+from rayimg.pipeline import assemble
+from rayimg.pipeline.assemble import Column, Rows, made
+from rayimg.pipeline.headers import HeaderReader
+from rayimg.pipeline.masks import blamed
+from rayimg.pipeline.pictures import Picture
+from rayimg.pipeline.products import Sha256, ValueProduct
+from rayimg.pipeline.samples import Input, Sample, SampleTable
+from rayimg.pipeline.steps import Context
+from rayimg.pipeline.tiles.grid import lay_grid
+from rayimg.pipeline.tiles.scenes import Scene, open_scenes
+from rayimg.pixels.tissue import tissue_mask, tissue_shares
+
+_FACTS = np.dtype(
+    [(name, "i8") for name in ("height", "width", "version", "weight", "strips", "strip_bytes")]
+    + [("mpp", "f8", 2)]
+)
+_TISSUE_SIDE = 16  # pixels of the small picture to a tile's side, if the slide is small
+_TISSUE_PIXELS = 3 << 20
+
+
+class Survey(NamedTuple):
+    """By picture."""
+
+    facts: np.ndarray  # zeros for one that is bad or absent
+    faults: np.ndarray  # why it is bad, or None
+    sha256: np.ndarray
+    tissue: list[bytes | None]  # each tile's share, as float32
+
+
+def survey(
+    table: SampleTable, name: str, codec: CodecSpec, context: Context, sha256: bool, tissue: Tiles | None
+) -> Survey:
+    is_mask = name != "image"
+    wanted = [
+        Column(pa.field("facts", pa.large_binary()), _facts),
+        Column(pa.field("fault", pa.string()), _mask_faults if is_mask else assemble.errors),
+        *([made("sha256", pa.string(), Sha256())] if sha256 else []),
+        *([made("tissue", pa.large_binary(), _Tissue(tissue))] if tissue else []),
+    ]
+    scenes = _Scenes(table.inputs[name].files, table.inputs[name], replace(codec, tags=()))
+    rows = context.survey(replace(table, inputs={"image": scenes}), wanted)
+    indices, count = rows["index"].to_pylist(), len(table)
+    facts = np.zeros(count, _FACTS)
+    facts[indices] = np.frombuffer(b"".join(rows["facts"].to_pylist()), _FACTS)
+
+    def spread(column: str, otherwise: str | None = None) -> np.ndarray:
+        values = np.full(count, otherwise, object)
+        if column in rows.column_names:
+            values[indices] = np.fromiter(rows[column].to_pylist(), object, len(indices))
+        return values
+
+    faults = spread("fault", "its mask is no image" if is_mask else "it was no image when it was indexed")
+    return Survey(facts, faults, spread("sha256"), spread("tissue").tolist())
+
+
+@dataclass(frozen=True)
+class _Scenes(Input):
+    pictures: Input
+    codec: CodecSpec
+
+    def take(self, indices: np.ndarray) -> Self:
+        pictures = replace(self.pictures, files=self.files).take(indices)
+        return replace(self, files=pictures.files, pictures=pictures)
+
+    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+        return open_scenes(replace(self.pictures, files=self.files), reader, self.codec)
+
+    def by_sample(self, amounts: np.ndarray) -> np.ndarray:
+        return self.pictures.by_sample(amounts)
+
+
+def _facts(rows: Rows, field: pa.Field) -> pa.Array:
+    facts = np.zeros(len(rows.samples), _FACTS)
+    for row, sample in enumerate(rows.samples):
+        if isinstance(one := sample.image, Scene):
+            striped = one.header.nbytes if one.strips else 0
+            facts[row] = one.height, one.width, one.version, one.weight, one.strips, striped, one.mpp or 0
+    return columns.binaries([one.tobytes() for one in facts])
+
+
+def _mask_faults(rows: Rows, field: pa.Field) -> pa.Array:
+    return columns.strings([one.fault and describe(blamed(one.image, one.fault)) for one in rows.samples])
+
+
+@dataclass(eq=False)
+class _Tissue(ValueProduct[bytes]):
+    tiles: Tiles
+
+    def value(self, sample: Sample) -> bytes:
+        scene = sample.image
+        assert isinstance(scene, Scene)
+        grid = lay_grid(self.tiles, scene.height, scene.width, scene.mpp)
+        if not grid.tiles:
+            return b""
+        most = max(1, min(grid.span) / _TISSUE_SIDE, sqrt(scene.height * scene.width / _TISSUE_PIXELS))
+        # The next level may be a little coarser than is wanted, and still far quicker than the one before.
+        coarser = max(scene.resolution(min(2 * most, min(grid.span) / 4)).downsample)
+        # A damaged tile passes for tissue, so that its windows become bad rows and are not lost in silence.
+        dtype = scene.header.dtype
+        damaged = (1 << (scene.header.bits or 8 * dtype.itemsize) - 1) if dtype.kind == "u" else None
+        pixels, height, width = scene.reduced(max(most, coarser), damaged=damaged)
+        mask = tissue_mask(pixels, scene.header.bits, scene.header.nodata)
+        shares = tissue_shares(mask, grid.rows * height / scene.height, grid.columns * width / scene.width)
+        return shares.astype(np.float32).tobytes()
+
+    def column(self, values: list[bytes | None]) -> pa.Array:
+        return columns.binaries(values)
