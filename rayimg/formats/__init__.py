@@ -1,1 +1,1 @@
-"""Bytes to headers and pixels: one module a format, found through `signatures`."""
+"""Bytes to headers and pixels: one `Codec` a format, found through `signatures`."""

@@ -2,23 +2,23 @@
 
 import numpy as np
 from imagecodecs import avif_decode
+from typing_extensions import override
 
 from rayimg.formats import heif
-from rayimg.formats.header import Header
+from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes
-from rayimg.formats.samples import as_promised
-from rayimg.options import Options
+from rayimg.formats.samples import match_header
 from rayimg.sources.file import File
 
 
-def read_header(file: File, options: Options) -> Header:
-    return heif.read_header("avif", file)
+class AvifCodec(heif.HeifCodec):
+    format = "avif"
 
-
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    heif.check_decodable(file, header, options)
-    pixels = avif_decode(_without_animation(file), numthreads=1)
-    return heif.place(as_promised(pixels, header.detail.stored, header.dtype), header.detail.steps)
+    @override
+    def decode(self, file: File, header: Detailed[heif.Picture]) -> np.ndarray:
+        self.check_decodable(file, header)
+        pixels = avif_decode(_without_animation(file), numthreads=1)
+        return heif.place(match_header(pixels, header.detail.stored, header.dtype), header.detail.steps)
 
 
 def _without_animation(file: File) -> bytearray:

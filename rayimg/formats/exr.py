@@ -1,54 +1,66 @@
 """OpenEXR: the data window of the first part."""
 
 import io
+import re
 import struct
 from collections.abc import Iterable
 
 import numpy as np
+from typing_extensions import override
 
 from rayimg.errors import BadFile, check_size
-from rayimg.formats.header import Header
-from rayimg.formats.reading import cut_short, picture_shape, read_exactly, unpack
-from rayimg.options import Options
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed
+from rayimg.formats.reading import DEFLATE_RATIO, check_claim, cut_short, picture_shape, read_exactly, unpack
 from rayimg.sources.file import File
 
 _DEEP, _MANY_PARTS = 0x800, 0x1000
 _UINT, _HALF = 0, 1
 _PICTURES = ("RGBA", "RGB", "YA", "Y")
+_COMPRESSION = re.compile(rb"compression\0compression\0\x01\0\0\0([\0-\x09])")
+# The most bytes that one can stand for with no compression, run lengths, the next six kinds, and DWA.
+_RATIOS = (1, 64, *[DEFLATE_RATIO] * 6, *[64 * DEFLATE_RATIO] * 2)
+
+_Channels = tuple[list[str], int, int]  # the names to read, the count of parts, and the bytes of them all
 
 
-def read_header(file: File, options: Options) -> Header:
-    (flags,) = unpack(file, "<I", 4)
-    if flags & _DEEP:
-        raise BadFile("it holds deep pixels, which are no flat picture; flatten it first")
-    height, width, channels, start = _part(file, 8)
-    # The library decodes every channel of every part, wanted or not.
-    parts, total = 1, _bytes(height, width, channels.values())
-    while flags & _MANY_PARTS and read_exactly(file, start, 1) != b"\0":
-        down, across, others, start = _part(file, start)
-        parts, total = parts + 1, total + _bytes(down, across, others.values())
+class ExrCodec(Codec[Detailed[_Channels]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Channels]:
+        (flags,) = unpack(file, "<I", 4)
+        if flags & _DEEP:
+            raise BadFile("it holds deep pixels, which are no flat picture; flatten it first")
+        height, width, channels, start = _part(file, 8)
+        # The library decodes every channel of every part, wanted or not.
+        parts, total = 1, _bytes(height, width, channels.values())
+        while flags & _MANY_PARTS and read_exactly(file, start, 1) != b"\0":
+            down, across, others, start = _part(file, start)
+            parts, total = parts + 1, total + _bytes(down, across, others.values())
 
-    names = next((list(kind) for kind in _PICTURES if set(kind) <= channels.keys()), None)
-    names = names or sorted(channels, key=_by_layer)
-    if {"RY", "BY"} <= channels.keys() or any(channels[name][1:] != (1, 1) for name in names):
-        raise BadFile("it holds luminance and chroma, or subsampled channels; save it as RGB")
-    dtype = np.dtype("u4" if all(channels[name][0] == _UINT for name in names) else "f4")
-    header = Header("exr", picture_shape(height, width, len(names)), dtype, (names, parts, total))
-    if parts > 1 or len(names) < len(channels):
-        header.warning = f"only the channels {', '.join(names)} of its first part are read; it has others"
-    return header
+        names = next((list(kind) for kind in _PICTURES if set(kind) <= channels.keys()), None)
+        names = names or sorted(channels, key=_by_layer)
+        if {"RY", "BY"} <= channels.keys() or any(channels[name][1:] != (1, 1) for name in names):
+            raise BadFile("it holds luminance and chroma, or subsampled channels; save it as RGB")
+        dtype = np.dtype("u4" if all(channels[name][0] == _UINT for name in names) else "f4")
+        header = Detailed("exr", picture_shape(height, width, len(names)), dtype, (names, parts, total))
+        if parts == 1 and (compression := _COMPRESSION.search(file.head, 0, start)):
+            least = header.nbytes // 2 // _RATIOS[compression[1][0]]  # it may hold half floats
+            check_claim(header, file.size, least, self.spec.max_bytes)
+        if parts > 1 or len(names) < len(channels):
+            header.warning = f"only the channels {', '.join(names)} of its first part are read; it has others"
+        return header
 
+    @override
+    def decode(self, file: File, header: Detailed[_Channels]) -> np.ndarray:
+        import OpenEXR
 
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    import OpenEXR
-
-    names, parts, total = header.detail
-    check_size(total, options.max_image_bytes, "the sum of its parts and channels")
-    image = OpenEXR.File(io.BytesIO(file.read()), separate_channels=True, num_threads=0)
-    if len(image.parts) < parts:  # it leaves out a part that it cannot read
-        raise BadFile("its pixel data is cut short or corrupt")
-    channels = image.channels()
-    return np.stack([channels[name].pixels for name in names], axis=-1, dtype=header.dtype)
+        names, parts, total = header.detail
+        check_size(total, self.spec.max_bytes, "the sum of its parts and channels")
+        image = OpenEXR.File(io.BytesIO(file.read()), separate_channels=True, num_threads=0)
+        if len(image.parts) < parts:  # it leaves out a part that it cannot read
+            raise BadFile("its pixel data is cut short or corrupt")
+        channels = image.channels()
+        return np.stack([channels[name].pixels for name in names], axis=-1, dtype=header.dtype)
 
 
 def _part(file: File, start: int) -> tuple[int, int, dict[str, tuple], int]:

@@ -1,27 +1,24 @@
-"""What a format tells about a file without decoding it.
+"""What a format tells about a file without decoding it."""
 
-A format is a module with these functions, all called from many threads at once:
-
-    read_header(file, options) -> Header     reads as little of the file as it can
-    decode(file, header, options) -> array   exactly header.shape and header.dtype; any strides
-
-and, where it can do better than the general path:
-
-    decode_into(file, header, options, out)  the same pixels, into `out`, a flat writable memoryview
-    to_display(array, header) -> array       uint8 as a viewer shows it, for `mode`
-
-They raise `BadFile` with the cause, or `NotAnImage`. Any other exception also marks the file as bad, in
-the library's own words. The caller has held the file's size and `header.nbytes` to `max_image_bytes`
-before `decode`; a format bounds whatever else it allocates.
-"""
-
-from dataclasses import dataclass, field
+import datetime
+from dataclasses import KW_ONLY, dataclass, field
 from math import prod
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from rayimg.errors import BadFile
+
 Vector = tuple[float, ...]
+TagItem = float | int | str | datetime.date | datetime.time | None
+TagValue = TagItem | list[TagItem]
+D = TypeVar("D")
+
+
+class BadSlice(BadFile):
+    """A bad file that still shows which series it belongs to."""
+
+    series_uid: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +37,23 @@ class Header:
     format: str
     shape: tuple[int, ...]  # (H, W, C), (D, H, W, C) or (T, D, H, W, C)
     dtype: np.dtype  # native byte order
-    detail: Any = None  # the format's own notes for `decode`
+    _: KW_ONLY
     bits: int | None = None  # the declared depth of unsigned samples that do not span their dtype
     medical: bool = False  # padding takes the minimum, since 0 is water on a CT
+    alpha: bool = True  # the last of 2 or 4 channels is opacity; set to False for other counts, or if medical
     geometry: Geometry | None = None
-    tags: dict[str, Any] | None = None  # the values of `options.tags`
+    nodata: float | None = None  # the declared no-data or padding value, in the units that `decode` gives
+    series_uid: str | None = None
+    tags: dict[str, TagValue] | None = None  # the values of `CodecSpec.tags`
     warning: str | None = None  # something that the user should know about this file, without its path
+    by_region: bool = False  # `max_image_bytes` holds for what is decoded, not for the file or the picture
     nbytes: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.nbytes = prod(self.shape) * self.dtype.itemsize
+        self.alpha = self.alpha and self.shape[-1] in (2, 4) and not self.medical
+
+
+@dataclass(slots=True)
+class Detailed(Header, Generic[D]):
+    detail: D  # what the format's own codec needs to decode the file

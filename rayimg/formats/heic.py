@@ -3,28 +3,28 @@
 import io
 
 import numpy as np
+from typing_extensions import override
 
 from rayimg.errors import BadFile, Error, require
 from rayimg.formats import heif
-from rayimg.formats.header import Header
-from rayimg.formats.samples import as_promised
-from rayimg.options import Options
+from rayimg.formats.header import Detailed
+from rayimg.formats.samples import match_header
 from rayimg.sources.file import File
 
 
-def read_header(file: File, options: Options) -> Header:
-    return heif.read_header("heic", file)
+class HeicCodec(heif.HeifCodec):
+    format = "heic"
 
-
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    try:
-        pi_heif = require("pi_heif", "heic", "decoding HEIC")
-    except Error as error:
-        raise BadFile(str(error)) from error
-    heif.check_decodable(file, header, options)
-    # libheif crops, turns and mirrors it.
-    image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)
-    pixels = np.asarray(image).copy()  # the view does not keep its memory alive
-    if header.shape[2] == 2 and pixels.shape[2:] == (4,):  # grey with alpha comes as RGBA
-        pixels = pixels[..., ::3]
-    return as_promised(pixels, header.shape, header.dtype)
+    @override
+    def decode(self, file: File, header: Detailed[heif.Picture]) -> np.ndarray:
+        try:
+            pi_heif = require("pi_heif", "heic", "decoding HEIC")
+        except Error as error:
+            raise BadFile(str(error)) from error
+        self.check_decodable(file, header)
+        # libheif crops, turns and mirrors it.
+        image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        pixels = np.asarray(image).copy()  # the view does not keep its memory alive
+        if header.shape[2] == 2 and pixels.shape[2:] == (4,):  # grey with alpha comes as RGBA
+            pixels = pixels[..., ::3]
+        return match_header(pixels, header.shape, header.dtype)

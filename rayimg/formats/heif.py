@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
+from typing_extensions import override
 
 from rayimg.errors import BadFile, check_size
-from rayimg.formats.header import Header
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.samples import unsigned_type
-from rayimg.options import Options
 from rayimg.sources.file import File
 
 _ALPHA_NAMES = (b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1")
@@ -36,27 +37,30 @@ class _Items:
     links: dict[tuple[bytes, int], tuple[int, ...]]  # from a type of link and an item, to other items
 
 
-def read_header(format: str, file: File) -> Header:
-    items = _items(_meta(file))
-    own = items.properties[items.primary]
-    try:
-        width, height = struct.unpack_from(">4xII", dict(own)[b"ispe"])
-        bits, grey = _coding(items)
-        stored = picture_shape(height, width, (1 if grey else 3) + _has_alpha(items))
-        picture = Picture(stored, [step for step in own if step[0] in (b"clap", b"irot", b"imir")])
-        height, width = _placed_size(height, width, picture.steps)
-    except (KeyError, IndexError, struct.error, ZeroDivisionError):
-        raise BadFile("its header is corrupt: the description of its picture is incomplete") from None
-    dtype, declared = unsigned_type(bits)
-    return Header(format, (height, width, stored[2]), dtype, picture, declared)
+class HeifCodec(Codec[Detailed[Picture]]):
+    format: str
 
+    @override
+    def read_header(self, file: File) -> Detailed[Picture]:
+        items = _items(_meta(file))
+        own = items.properties[items.primary]
+        try:
+            width, height = struct.unpack_from(">4xII", dict(own)[b"ispe"])
+            bits, grey = _coding(items)
+            stored = picture_shape(height, width, (1 if grey else 3) + _has_alpha(items))
+            picture = Picture(stored, [step for step in own if step[0] in (b"clap", b"irot", b"imir")])
+            height, width = _placed_size(height, width, picture.steps)
+        except (KeyError, IndexError, struct.error, ZeroDivisionError):
+            raise BadFile("its header is corrupt: the description of its picture is incomplete") from None
+        dtype, declared = unsigned_type(bits)
+        return Detailed(self.format, (height, width, stored[2]), dtype, picture, bits=declared)
 
-def check_decodable(file: File, header: Header, options: Options) -> None:
-    uncropped = prod(header.detail.stored) * header.dtype.itemsize
-    check_size(uncropped, options.max_image_bytes, "its picture before cropping")
-    for kind, _, stop in boxes(file, 0, file.size):
-        if stop > file.size and kind in (b"mdat", b"moov"):  # anything may trail the last box
-            raise cut_short(file)
+    def check_decodable(self, file: File, header: Detailed[Picture]) -> None:
+        uncropped = prod(header.detail.stored) * header.dtype.itemsize
+        check_size(uncropped, self.spec.max_bytes, "its picture before cropping")
+        for kind, _, stop in boxes(file, 0, file.size):
+            if stop > file.size and kind in (b"mdat", b"moov"):  # anything may trail the last box
+                raise cut_short(file)
 
 
 def place(pixels: np.ndarray, steps: list[Property]) -> np.ndarray:

@@ -1,17 +1,23 @@
-"""The marker structure of a JPEG: walking it, and tidying the harmless oddities that libjpeg warns of."""
+"""The marker structure of a JPEG: its segments and its scans."""
 
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
 
 from rayimg.errors import BadFile
 
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+SEQUENTIAL, PROGRESSIVE, LOSSLESS = (0xC0, 0xC1), 0xC2, (0xC3, 0xCB)
+ARITHMETIC = range(0xC9, 0xD0)
 APP0, APP1, APP14, SCAN, END = 0xE0, 0xE1, 0xEE, 0xDA, 0xD9
 CUT_SHORT = "the JPEG is cut short"
 
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # one with a length, or the end; never a restart
-_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
-_PADDING = re.compile(rb"(.)\1*|[\0\t\n\r -~]*", re.DOTALL)
+_RESTART_INTERVAL = 0xDD
 
 
 def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -31,51 +37,62 @@ def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
         yield marker, start, position
 
 
-def tidy(data: bytes) -> list[bytes]:
-    """The first picture's parts that bear on its pixels, closed by an end marker.
+class Scan(NamedTuple):
+    """A scan, whose data is a run of units: the least rectangles that hold each of its components."""
 
-    A scan is one part with its data. Raises if the file stops where a decoder would not notice.
-    """
-    found = list(segments(data))
-    parts, scans, frame, components = [data[:2]], [], 0, b""
-    for index, (marker, start, stop) in enumerate(found):
-        part = data[start:stop]
+    start: int  # of its data
+    stop: int
+    frame: int  # where the frame header starts
+    components: bytes
+    unit: tuple[int, int]  # height and width, in pixels
+    units: int
+    blocks: bytes  # for each block of a unit, the numbers of its two Huffman tables
+    interval: int  # units between restart markers; 0 if there are none
+
+
+def scans(data: bytes) -> Iterator[Scan]:
+    """The scans of the first picture that a marker ends."""
+    frame = interval = 0
+    for (marker, start, stop), (_, end, _) in pairwise(segments(data)):
         if marker in FRAMES:
-            frame, components = marker, part[10::3]
+            frame = start
+        elif marker == _RESTART_INTERVAL:
+            interval = int.from_bytes(data[start + 4 : stop])
         elif marker == SCAN:
-            if frame in _SEQUENTIAL:  # some phones leave zeros in these three bytes, which have no use here
-                part = part[:-3] + b"\0\x3f\0"
-            scans.append(part)
-            part += data[stop : found[index + 1][1] if index + 1 < len(found) else None]
-        elif marker == APP0 and part[4:9] == b"JFIF\0":
-            part = part[:9] + b"\x01" + part[10:]  # the only major version that libjpeg knows
-        elif marker == END or (marker >= APP0 and marker != APP14):  # APP14 names the colour space
-            continue
-        parts.append(part)
-    if found[-1][0] != END and not (frame in (*_SEQUENTIAL, _PROGRESSIVE) and _complete(scans, components)):
-        raise BadFile(CUT_SHORT)
-    return [*parts, b"\xff\xd9"]
+            components, sampling = data[start + 5 : stop - 3 : 2], _sampling(data, frame)
+            if not (frame and components and set(components) <= sampling.keys()):
+                raise BadFile("the JPEG is corrupt: a scan does not match its frame header")
+            side = 1 if data[frame + 1] in LOSSLESS else 8
+            down, across = (side * max(factors) for factors in zip(*sampling.values(), strict=True))
+            own = sampling[components[0]] if len(components) == 1 else (1, 1)
+            height, width = struct.unpack_from(">HH", data, frame + 5)
+            units = -(-height * own[0] // down) * -(-width * own[1] // across)
+            counts = [prod(sampling[name]) if len(components) > 1 else 1 for name in components]
+            blocks = b"".join(
+                bytes([data[start + 6 + 2 * index]]) * count for index, count in enumerate(counts)
+            )
+            yield Scan(
+                stop, end, frame, components, (down // own[0], across // own[1]), units, blocks, interval
+            )
 
 
-def _complete(scans: list[bytes], components: bytes) -> bool:
-    """Whether the scans bring every coefficient of every component to its last bit."""
-    finished = {
-        (component, coefficient)
-        for scan in scans
-        if not scan[-1] & 0x0F
-        for component in scan[5:-3:2]
-        for coefficient in range(scan[-3], min(scan[-2], 63) + 1)
-    }
-    return len(finished) >= 64 * len(components)
+def intervals(data: bytes, scan: Scan) -> list[bytes]:
+    """The coded bytes between the scan's restart markers."""
+    return [part.rstrip(b"\xff") for part in _RESTART.split(data[scan.start : scan.stop])]
 
 
-def strip_padding(parts: list[bytes], count: int) -> bool:
-    """Drop `count` unused bytes from the first scan that ends in so much padding; False if none does.
+def with_intervals(data: bytes, replaced: Iterable[tuple[Scan, list[bytes]]]) -> bytes:
+    """`data` with other bytes between the restart markers of these scans."""
+    joined, position = [], 0
+    for scan, parts in replaced:
+        markers = [data[position : scan.start], *_RESTART.findall(data, scan.start, scan.stop)]
+        joined += [marker + part for marker, part in zip(markers, parts, strict=True)]
+        position = scan.stop
+    return b"".join([*joined, data[position:]])
 
-    Damage inside a scan also leaves bytes unused, but those look like noise, not like zeros or text.
-    """
-    for index, part in enumerate(parts):
-        if part[1] == SCAN and 0 < count < len(part) - 2 and _PADDING.fullmatch(part[-count:]):
-            parts[index] = part[:-count]
-            return True
-    return False
+
+def _sampling(data: bytes, frame: int) -> dict[int, tuple[int, int]]:
+    """Each component's sampling factors, down and across."""
+    fields = data[frame + 10 : frame + 2 + int.from_bytes(data[frame + 2 : frame + 4])]
+    pairs = zip(fields[::3], fields[1::3], strict=False)
+    return {name: (factors & 15 or 1, factors >> 4 or 1) for name, factors in pairs}

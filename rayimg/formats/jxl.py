@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from imagecodecs import JpegxlError, jpegxl_decode
+from typing_extensions import override
 
 from rayimg.errors import BadFile, check_size
 from rayimg.formats import exif
-from rayimg.formats.header import Header
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short
-from rayimg.formats.samples import as_promised, spread, unsigned_type
-from rayimg.options import Options
+from rayimg.formats.samples import match_header, spread, unsigned_type
 from rayimg.sources.file import File
 
 _CODESTREAM = b"\xff\x0a"
@@ -52,36 +53,42 @@ class _Bits:
         return offset + self.take(count)
 
 
-def read_header(file: File, options: Options) -> Header:
-    bits = _Bits(_codestream_start(file)[len(_CODESTREAM) :])
-    height, width = _size(bits)
-    metadata = _metadata(bits)
-    if _BLACK in metadata.extras:
-        raise BadFile("it is a CMYK JPEG XL, which rayimg cannot convert; save it as RGB")
-    if _ALPHA in metadata.extras:
-        channels = 2 if metadata.grey else 4
-    else:
-        channels = 1 + len(metadata.extras) if metadata.grey else 3
-    floating = metadata.floating or metadata.bits > 16
-    dtype, declared = (np.dtype("f4"), None) if floating else unsigned_type(metadata.bits)
-    shape = exif.oriented_shape((height, width, channels), metadata.orientation)
-    return Header("jxl", shape, dtype, metadata, declared)
+class JxlCodec(Codec[Detailed[_Metadata]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Metadata]:
+        bits = _Bits(_codestream_start(file)[len(_CODESTREAM) :])
+        height, width = _size(bits)
+        metadata = _metadata(bits)
+        if _BLACK in metadata.extras:
+            raise BadFile("it is a CMYK JPEG XL, which rayimg cannot convert; save it as RGB")
+        if _ALPHA in metadata.extras:
+            channels = 2 if metadata.grey else 4
+        else:
+            channels = 1 + len(metadata.extras) if metadata.grey else 3
+        floating = metadata.floating or metadata.bits > 16
+        dtype, declared = (np.dtype("f4"), None) if floating else unsigned_type(metadata.bits)
+        shape = exif.oriented_shape((height, width, channels), metadata.orientation)
+        return Detailed("jxl", shape, dtype, metadata, bits=declared)
 
-
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    metadata = header.detail
-    height, width, _ = header.shape
-    check_size(height * width * len(metadata.extras), options.max_image_bytes, "the sum of its channels")
-    try:
-        pixels = jpegxl_decode(file.read(), index=0, numthreads=1)  # it applies the orientation
-    except JpegxlError as error:
-        raise BadFile(f"it is cut short or corrupt ({error})") from error
-    if metadata.grey and metadata.extras and _ALPHA not in metadata.extras:
-        pixels = np.moveaxis(pixels, 0, -1)
-    if pixels.dtype == np.float16:
-        pixels = pixels.astype(np.float32)
-    pixels = as_promised(pixels, header.shape, header.dtype)
-    return spread(pixels, (1 << metadata.bits) - 1) if metadata.bits < 8 else pixels
+    @override
+    def decode(self, file: File, header: Detailed[_Metadata]) -> np.ndarray:
+        metadata = header.detail
+        height, width, _ = header.shape
+        check_size(height * width * len(metadata.extras), self.spec.max_bytes, "the sum of its channels")
+        try:
+            pixels = jpegxl_decode(file.read(), index=0, numthreads=1)  # it applies the orientation
+        except JpegxlError as error:
+            raise BadFile(f"it is cut short or corrupt ({error})") from error
+        if metadata.grey and metadata.extras and _ALPHA not in metadata.extras:
+            pixels = np.moveaxis(pixels, 0, -1)
+        if pixels.dtype == np.float16:
+            pixels = pixels.astype(np.float32)
+        pixels = match_header(pixels, header.shape, header.dtype)
+        return (
+            spread(pixels, (1 << metadata.bits) - 1)
+            if metadata.bits < 8 and not self.spec.indices
+            else pixels
+        )
 
 
 def _codestream_start(file: File) -> bytes:

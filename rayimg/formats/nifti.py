@@ -7,13 +7,14 @@ import zlib
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage
-from rayimg.formats.header import Geometry, Header
+from rayimg.errors import BadFile, NotAnImage, check_machine
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.placement import from_axes, from_spacing
 from rayimg.formats.rescale import rescale_into, rescaled_type
 from rayimg.formats.voxels import Voxels
-from rayimg.options import Options
 from rayimg.sources.file import File
 
 _MAGIC = re.compile(rb".{4}n[+i]2\0|.{344}n[+i]1\0", re.DOTALL)
@@ -21,59 +22,68 @@ _HEADER_BYTES = {1: 348, 2: 540}
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the unit's code: metres, microns
 _RAS_TO_LPS = np.array([[-1.0], [-1.0], [1.0]])
 
-
-def read_header(file: File, options: Options) -> Header:
-    gzipped = file.head.startswith(b"\x1f\x8b")
-    fields = _parse(_inflated_head(file) if gzipped else file.head)
-    rank = int(fields["dim"][0])
-    if not 1 <= rank <= 7:
-        raise BadFile(f"its header gives {rank} dimensions")
-    width, height, depth, times, components, *others = (fields["dim"][1 : rank + 1].tolist() + [1] * 7)[:7]
-    if others != [1, 1]:
-        raise BadFile("it has more than five dimensions; split it along the sixth and seventh")
-    stored, colours = _sample_type(fields)
-    offset, paired = float(fields["vox_offset"]), b"i" in fields["magic"].item()
-    if not 0 <= offset < math.inf:
-        raise BadFile("its header does not say where the data starts")
-    voxels = Voxels(
-        stored,
-        (components, times, depth, height, width, colours),
-        "gzip" if gzipped else "raw",
-        files=(_image_name(file.name),) if paired else (),
-        skip=int(offset) if paired else max(int(offset), fields.single_vox_offset),
-    )
-
-    line = (float(fields["scl_slope"]), float(fields["scl_inter"]))
-    if not (options.rescale and colours == 1 and line[0] and math.isfinite(line[0])):
-        line = (1.0, 0.0)
-    elif not math.isfinite(line[1]):
-        line = (line[0], 0.0)
-    dtype, _ = rescaled_type(stored.newbyteorder("="), stored.itemsize * 8, {line})
-    front = (times, depth) if times > 1 else (depth,) if rank > 2 else ()
-    geometry = _geometry(fields, rank) if options.geometry or options.resample else None
-    shape = (*front, height, width, components * colours)
-    return Header("nifti", shape, dtype, (voxels, line), medical=True, geometry=geometry)
+_Scaled = tuple[Voxels, tuple[float, float]]  # with their slope and intercept
 
 
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    voxels, line = header.detail
-    stored = np.moveaxis(voxels.read(file, options.max_image_bytes), 0, -2).reshape(header.shape)
-    if line == (1, 0):
-        return stored
-    out = np.empty(header.shape, header.dtype)
-    for index in np.ndindex(header.shape[:-3]):
-        rescale_into(out[index], stored[index], *line)
-    return out
+class NiftiCodec(Codec[Detailed[_Scaled]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Scaled]:
+        gzipped = file.head.startswith(b"\x1f\x8b")
+        fields = _parse(_inflated_head(file) if gzipped else file.head)
+        rank = int(fields["dim"][0])
+        if not 1 <= rank <= 7:
+            raise BadFile(f"its header gives {rank} dimensions")
+        width, height, depth, times, components, *others = (fields["dim"][1 : rank + 1].tolist() + [1] * 7)[
+            :7
+        ]
+        if others != [1, 1]:
+            raise BadFile("it has more than five dimensions; split it along the sixth and seventh")
+        stored, colours = _sample_type(fields)
+        offset, paired = float(fields["vox_offset"]), b"i" in fields["magic"].item()
+        if not 0 <= offset < math.inf:
+            raise BadFile("its header does not say where the data starts")
+        voxels = Voxels(
+            stored,
+            (components, times, depth, height, width, colours),
+            "gzip" if gzipped else "raw",
+            files=(_image_name(file.name),) if paired else (),
+            skip=int(offset) if paired else max(int(offset), fields.single_vox_offset),
+        )
+
+        line = (float(fields["scl_slope"]), float(fields["scl_inter"]))
+        if not (self.spec.rescale and colours == 1 and line[0] and math.isfinite(line[0])):
+            line = (1.0, 0.0)
+        elif not math.isfinite(line[1]):
+            line = (line[0], 0.0)
+        dtype, _ = rescaled_type(stored.newbyteorder("="), stored.itemsize * 8, {line})
+        front = (times, depth) if times > 1 else (depth,) if rank > 2 else ()
+        geometry = _geometry(fields, rank) if self.spec.geometry else None
+        shape = (*front, height, width, components * colours)
+        header = Detailed("nifti", shape, dtype, (voxels, line), medical=True, geometry=geometry)
+        voxels.check_claim(file, header, self.spec.max_bytes)
+        return header
+
+    @override
+    def decode(self, file: File, header: Detailed[_Scaled]) -> np.ndarray:
+        voxels, line = header.detail
+        stored = np.moveaxis(voxels.read(file, self.spec.max_bytes), 0, -2).reshape(header.shape)
+        if line == (1, 0):
+            return stored
+        out = np.empty(header.shape, header.dtype)
+        for index in np.ndindex(header.shape[:-3]):
+            rescale_into(out[index], stored[index], *line)
+        return out
 
 
 def _inflated_head(file: File) -> bytes:
-    """Every gzip file comes here, so this is where those that hold something else are turned away."""
+    """Every gzip file is identified as NIfTI, so those that hold something else are refused here."""
     named = file.name.lower().endswith((".nii.gz", ".nii"))
     head = b""
     try:
         with gzip.GzipFile(fileobj=file.open()) as stream:
             head = stream.read(_HEADER_BYTES[2])
     except (EOFError, OSError, zlib.error) as error:
+        check_machine(error)
         if named:
             raise BadFile(f"its compressed header is cut short or damaged: {error}") from None
     if not named and not _MAGIC.match(head):
@@ -122,7 +132,10 @@ def _geometry(fields: Any, rank: int) -> Geometry | None:
     if fields["sform_code"] > 0:
         affine = fields.get_sform()
     elif fields["qform_code"] > 0:
-        affine = fields.get_qform()
+        try:
+            affine = fields.get_qform()
+        except ValueError:
+            raise BadFile("its qform is damaged: its quaternion is no rotation") from None
     else:
         return from_spacing(sizes[1 : 4 if rank > 2 else 3].astype(float) * unit)
     affine = affine[:3] * _RAS_TO_LPS * unit

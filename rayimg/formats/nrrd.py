@@ -5,18 +5,29 @@ from typing import Any
 
 import nrrd
 import numpy as np
+from typing_extensions import override
 
 from rayimg.errors import BadFile
-from rayimg.formats.header import Geometry, Header
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.placement import from_axes, from_spacing
 from rayimg.formats.voxels import Encoding, Voxels, data_files, text_header
-from rayimg.options import Options
 from rayimg.sources.file import File
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
-_LIST = re.compile(r"data ?file: *LIST\b")
+_LIST = re.compile(r"data file: *LIST\b")
+# pynrrd knows a field by one spelling. The format allows any case, and no spaces.
+_FIELDS = {
+    name.replace(" ", ""): name
+    for name in (
+        *("data file", "line skip", "byte skip"),
+        *("space directions", "space origin", "space units", "space dimension"),
+    )
+}
+_CASELESS = ("type", "encoding", "endian", "kinds", "space", "space directions")
+_SIDES = re.compile(r"(r|l)(?:ight|eft)?(a|p)(?:nterior|osterior)?(s|i)(?:uperior|nferior)?(?:t|time)?")
 _TYPES = {
-    name: code
+    name.replace(" ", ""): code
     for code, names in {
         "i1": "signed char,int8,int8_t",
         "u1": "uchar,unsigned char,uint8,uint8_t",
@@ -43,8 +54,6 @@ _ENCODINGS: dict[str, Encoding] = {
     "hex": "hex",
 }
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
-_TO_LPS = {"ras": (-1, -1, 1), "right-anterior-superior": (-1, -1, 1)}
-_TO_LPS |= {"las": (1, -1, 1), "left-anterior-superior": (1, -1, 1)}
 _MILLIMETRES = {
     name: size
     for size, names in {
@@ -57,53 +66,81 @@ _MILLIMETRES = {
     for name in names.split()
 }
 
-
-def read_header(file: File, options: Options) -> Header:
-    lines, end = text_header(file, _BLANK_LINE)
-    count = next((index + 1 for index, line in enumerate(lines) if _LIST.match(line)), len(lines))
-    try:
-        # Key/value pairs are free text, which may repeat or take a field's name.
-        fields = nrrd.read_header(line for line in lines[:count] if not re.match(r"[^:]*:=", line))
-    except (nrrd.NRRDError, ValueError, IndexError) as error:
-        raise BadFile(f"its header is cut short or damaged: {error}") from None
-    for name in ("type", "sizes", "encoding"):
-        if name not in fields:
-            raise BadFile(f"its header has no {name!r} field")
-    encoding = _ENCODINGS.get(fields["encoding"].lower())
-    if encoding is None:
-        raise BadFile(f"its encoding {fields['encoding']!r} is unknown; save it as raw or gzip")
-    sizes = fields["sizes"].tolist()
-    if fields.get("dimension") != len(sizes):
-        raise BadFile(f"its header gives {len(sizes)} sizes for the dimension {fields.get('dimension')}")
-    detached = fields.get("data file", fields.get("datafile"))
-    voxels = Voxels(
-        _sample_type(fields, encoding),
-        tuple(sizes[::-1]),
-        encoding,
-        files=() if detached is None else data_files(detached, lines[count:]),
-        start=end if detached is None else 0,
-        lines=fields.get("line skip", fields.get("lineskip", 0)),
-        skip=fields.get("byte skip", fields.get("byteskip", 0)),
-    )
-
-    space, time, channel = _axes(fields, len(sizes))
-    order = [*time, *space[::-1], *channel]
-    lengths = [sizes[axis] for axis in space] + [1] * ((3 if time else 2) - len(space))
-    shape = (*(sizes[axis] for axis in time), *lengths[::-1], sizes[channel[0]] if channel else 1)
-    geometry = _geometry(fields, space) if options.geometry or options.resample else None
-    detail = (voxels, [len(sizes) - 1 - axis for axis in order])
-    return Header("nrrd", shape, voxels.dtype.newbyteorder("="), detail, medical=True, geometry=geometry)
+_Ordered = tuple[Voxels, list[int]]  # with the order of their axes in the result
 
 
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    voxels, order = header.detail
-    return voxels.read(file, options.max_image_bytes).transpose(order).reshape(header.shape)
+class NrrdCodec(Codec[Detailed[_Ordered]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Ordered]:
+        lines, end = text_header(file, _BLANK_LINE)
+        lines = _respelt(lines)
+        count = next((index + 1 for index, line in enumerate(lines) if _LIST.match(line)), len(lines))
+        try:
+            # Key/value pairs are free text, which may repeat or take a field's name.
+            fields = nrrd.read_header(line for line in lines[:count] if not re.match(r"[^:]*:=", line))
+        except (nrrd.NRRDError, ValueError, IndexError) as error:
+            raise BadFile(f"its header is cut short or damaged: {error}") from None
+        for name in ("type", "sizes", "encoding"):
+            if name not in fields:
+                raise BadFile(f"its header has no {name!r} field")
+        encoding = _ENCODINGS.get(fields["encoding"])
+        if encoding is None:
+            raise BadFile(f"its encoding {fields['encoding']!r} is unknown; save it as raw or gzip")
+        sizes = fields["sizes"].tolist()
+        if fields.get("dimension") != len(sizes):
+            raise BadFile(f"its header gives {len(sizes)} sizes for the dimension {fields.get('dimension')}")
+        detached = fields.get("data file")
+        voxels = Voxels(
+            _sample_type(fields, encoding),
+            tuple(sizes[::-1]),
+            encoding,
+            files=() if detached is None else data_files(detached, lines[count:]),
+            start=end if detached is None else 0,
+            lines=fields.get("line skip", 0),
+            skip=fields.get("byte skip", 0),
+        )
+
+        space, time, channel = _axes(fields, len(sizes))
+        order = [*time, *space[::-1], *channel]
+        lengths = [sizes[axis] for axis in space] + [1] * ((3 if time else 2) - len(space))
+        shape = (*(sizes[axis] for axis in time), *lengths[::-1], sizes[channel[0]] if channel else 1)
+        geometry = _geometry(fields, space) if self.spec.geometry else None
+        detail = (voxels, [len(sizes) - 1 - axis for axis in order])
+        header = Detailed(
+            "nrrd", shape, voxels.dtype.newbyteorder("="), detail, medical=True, geometry=geometry
+        )
+        voxels.check_claim(file, header, self.spec.max_bytes)
+        return header
+
+    @override
+    def decode(self, file: File, header: Detailed[_Ordered]) -> np.ndarray:
+        voxels, order = header.detail
+        return voxels.read(file, self.spec.max_bytes).transpose(order).reshape(header.shape)
+
+
+def _respelt(lines: list[str]) -> list[str]:
+    """The header's lines, with each field written as pynrrd expects it."""
+    lines = lines.copy()
+    for index, line in enumerate(lines):
+        key, colon, value = line.partition(":")
+        if not colon or value.startswith("="):
+            continue
+        key = re.sub(r"[-_\s]", "", key.lower())
+        key = _FIELDS.get(key, key)
+        if key in ("space directions", "space origin"):  # it splits vectors at spaces, and only there
+            value = " ".join(re.findall(r"\([^()]*\)|[^(]+", "".join(value.split())))
+            value = re.sub("(?i)none(?=none)", "none ", value)
+        lines[index] = f"{key}: {value.strip().lower() if key in _CASELESS else value.strip()}"
+        if _LIST.match(lines[index]):  # file names follow
+            break
+    return lines
 
 
 def _sample_type(fields: dict[str, Any], encoding: Encoding) -> np.dtype:
-    if fields["type"].lower() not in _TYPES:
+    code = _TYPES.get(fields["type"].replace(" ", ""))
+    if code is None:
         raise BadFile(f"its voxels are of the type {fields['type']!r}; save them as integers or floats")
-    dtype = np.dtype(_TYPES[fields["type"].lower()])
+    dtype = np.dtype(code)
     if dtype.itemsize == 1 or encoding == "text":
         return dtype
     if fields.get("endian") not in ("little", "big"):
@@ -119,7 +156,7 @@ def _steps(fields: dict[str, Any]) -> list[np.ndarray | None]:
 
 def _axes(fields: dict[str, Any], rank: int) -> tuple[list[int], list[int], list[int]]:
     """Which of the file's axes are (x, y, z), which is time and which holds the channels."""
-    kinds = [kind.lower() for kind in fields.get("kinds", ["domain"] * rank)]
+    kinds = fields.get("kinds", ["domain"] * rank)
     steps = _steps(fields)
     if len(kinds) != rank or len(steps) not in (0, rank):
         raise BadFile(f"its 'kinds' or 'space directions' do not have {rank} entries")
@@ -161,7 +198,8 @@ def _geometry(fields: dict[str, Any], space: list[int]) -> Geometry | None:
     def in_three_dimensions(values: Any, fill: float = 0.0) -> np.ndarray:
         return np.array([*values, fill, fill, fill][:3], float)
 
-    name = fields.get("space", "").lower().removesuffix("-time").removesuffix("t")  # RAST is RAS with time
-    scale = in_three_dimensions(map(_unit, fields.get("space units", ())), 1.0) * _TO_LPS.get(name, 1)
+    sides = _SIDES.fullmatch(re.sub("[-_ ]", "", fields.get("space", "")))  # such as RAS, or RAST with time
+    to_lps = [1 if side in "lps" else -1 for side in (sides.groups() if sides else "lps")]
+    scale = in_three_dimensions(map(_unit, fields.get("space units", ())), 1.0) * to_lps
     axes = np.column_stack([in_three_dimensions(steps[axis]) * scale for axis in space])
     return from_axes(axes, in_three_dimensions(fields.get("space origin", ())) * scale)

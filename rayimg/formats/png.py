@@ -2,28 +2,32 @@
 
 libpng and libspng spend most of their time in zlib. So libdeflate inflates the rows, at twice the speed,
 and holds them to their Adler-32, which those two let pass. `png_rows` then undoes the row filters of plain
-8-bit pictures, and the libraries those of the rest.
+8-bit pictures and of palette indices, and the libraries those of the rest.
 """
 
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from imagecodecs import DeflateError, deflate_decode, png_decode
+from typing_extensions import override
 
 from rayimg.errors import BadFile
 from rayimg.formats import exif
-from rayimg.formats.header import Header
-from rayimg.formats.png_filters import MOST_BYTES, Wrapper, chunk
-from rayimg.formats.reading import cut_short, picture_shape, read_exactly, unpack
-from rayimg.options import Options
+from rayimg.formats.bundled import inflating_functions
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Detailed
+from rayimg.formats.png_filters import MOST_BYTES, StoredPng, chunk
+from rayimg.formats.reading import DEFLATE_RATIO, check_claim, cut_short, picture_shape, read_exactly, unpack
+from rayimg.formats.together import DecodesTogether
 from rayimg.sources.file import File
 
 try:
-    from rayimg.formats.png_rows import unfilter
+    from rayimg.formats.png_rows import decode_many, unfilter, unpack_bits
 except ImportError:  # not compiled
-    unfilter = None
+    decode_many = unfilter = unpack_bits = None
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -32,15 +36,13 @@ _DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}  # the others take 8
 # Each pass of an interlaced picture: its first row and column, and the steps between them.
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _MOST_SURPLUS = 1 << 20
+_MOST_TOGETHER = 1 << 20  # bytes of a picture's pixels
 
 _chunk_at = struct.Struct(">I4s").unpack_from
 
-# Pictures of one data set often begin with the very same bytes, and for tiny ones parsing is the main cost.
-_headers: dict[bytes, Header] = {}
-
 
 @dataclass(slots=True)
-class _Layout:
+class _Coding:
     start: int  # of the first IDAT chunk
     shape: tuple[int, ...]  # as stored, and as imagecodecs has it: grey has no third axis
     depth: int
@@ -50,37 +52,65 @@ class _Layout:
     orientation: int
     suits_spng: bool  # a tenth faster than libpng, but imagecodecs offers it for few kinds
     plain_channels: int  # 0 unless unfiltering alone gives the pixels
-    wrapper: Wrapper | None = None  # None where the rows are too many
+    unscaled: bool  # samples of fewer than 8 bits keep their values
+    least_bytes: int = 0  # of any file that holds this picture
+    stored_png: StoredPng | None = None  # None where the rows are too many
 
 
-def read_header(file: File, options: Options) -> Header:
-    head = file.head
-    start = head.find(b"IDAT", 37, 8192) - 4
-    if start > 0 and (header := _headers.get(head[:start])):
+# Pictures of one data set often begin with the very same bytes, and for tiny ones parsing is the main cost.
+_headers: dict[bool, dict[bytes, Detailed[_Coding]]] = {False: {}, True: {}}  # by `CodecSpec.indices`
+
+
+class PngCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Coding]:
+        head, headers = file.head, _headers[self.spec.indices]
+        start = head.find(b"IDAT", 37, 8192) - 4
+        if start <= 0 or not (header := headers.get(head[:start])):
+            header = _parse(file, self.spec.indices)
+            if header.detail.start == start:
+                if len(headers) >= 512:
+                    headers.clear()
+                headers[head[:start]] = header
+        if file.size < header.detail.least_bytes:
+            check_claim(header, file.size, header.detail.least_bytes, self.spec.max_bytes)
         return header
-    header = _parse(file)
-    if header.detail.start == start:
-        if len(_headers) >= 512:
-            _headers.clear()
-        _headers[head[:start]] = header
-    return header
+
+    @override
+    def decode(self, file: File, header: Detailed[_Coding]) -> np.ndarray:
+        coding = header.detail
+        pixels = np.empty(coding.shape, header.dtype)
+        _decode_stored(file, header, pixels.data)
+        return exif.orient(pixels.reshape(*coding.shape[:2], -1), coding.orientation)
+
+    @override
+    def decode_into(self, file: File, header: Detailed[_Coding], out: memoryview) -> None:
+        if header.detail.orientation == 1:
+            _decode_stored(file, header, out)
+        else:
+            super().decode_into(file, header, out)
+
+    @override
+    def decode_together(
+        self, files: Sequence[tuple[File, Detailed[_Coding], int]], out: memoryview
+    ) -> list[bool]:
+        if not (decode_many and inflating_functions()):
+            return [False] * len(files)
+        # An empty file stands in for one that is not plain or not all at hand, and is left undone.
+        pictures = [
+            (file.head, coding.start, coding.shape[0], coding.plain_channels, offset, header.nbytes)
+            if (coding := header.detail).plain_channels
+            and coding.orientation == 1
+            and not coding.unscaled
+            and len(file.head) == file.size
+            and header.nbytes <= _MOST_TOGETHER
+            else (b"", 0, 1, 1, offset, 1)
+            for file, header, offset in files
+        ]
+        return decode_many(inflating_functions(), tuple(pictures), out)
 
 
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    layout = header.detail
-    pixels = np.empty(layout.shape, header.dtype)
-    _decode_stored(file, header, pixels.data)
-    return exif.orient(pixels.reshape(*layout.shape[:2], -1), layout.orientation)
-
-
-def decode_into(file: File, header: Header, options: Options, out: memoryview) -> None:
-    if header.detail.orientation == 1:
-        _decode_stored(file, header, out)
-    else:
-        np.ndarray(header.shape, header.dtype, out)[...] = decode(file, header, options)
-
-
-def _parse(file: File) -> Header:
+def _parse(file: File, indices: bool) -> Detailed[_Coding]:
     signature, first = unpack(file, ">8s4x4s", 0)
     if signature != _SIGNATURE:
         raise BadFile("its line endings were changed, as by a transfer in text mode; copy it again")
@@ -96,7 +126,9 @@ def _parse(file: File) -> Header:
         raise BadFile(f"its header is corrupt: it claims colour type {colour} at {depth} bits")
 
     colour_chunks, transparency = b"", chunks.get(b"tRNS", b"")
-    if colour == _PALETTE:
+    if indices:  # they are stored just as grey is
+        colour, transparency = _GREY if colour == _PALETTE else colour, b""
+    elif colour == _PALETTE:
         palette = chunks.get(b"PLTE", b"")[: 3 << depth]
         if not palette or len(palette) % 3:
             raise BadFile("its palette is missing or corrupt")
@@ -111,16 +143,20 @@ def _parse(file: File) -> Header:
     orientation = exif.orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1
     suits_spng = not transparency and (colour == _RGBA or (depth <= 8 and colour != _GREY_ALPHA))
     stored = shape if channels > 1 else shape[:2]
-    plain = channels if depth == 8 and not (interlaced or colour_chunks) else 0
-    layout = _Layout(start, stored, depth, colour, interlaced, colour_chunks, orientation, suits_spng, plain)
+    unscaled = indices and depth < 8
+    plain = channels if (depth == 8 or unscaled) and not (interlaced or colour_chunks) else 0
+    coding = _Coding(
+        start, stored, depth, colour, interlaced, colour_chunks, orientation, suits_spng, plain, unscaled
+    )
     size = sum(
-        _row_bytes(layout, len(range(y, height, down)), len(range(x, width, across)))
+        _row_bytes(coding, len(range(y, height, down)), len(range(x, width, across)))
         for y, x, down, across in (_ADAM7 if interlaced else ((0, 0, 1, 1),))
     )
+    coding.least_bytes = start + size // DEFLATE_RATIO
     if size <= MOST_BYTES:
-        layout.wrapper = Wrapper(_opening(layout, height, width, interlaced), size)
-    return Header(
-        "png", exif.oriented_shape(shape, orientation), np.dtype("u2" if depth > 8 else "u1"), layout
+        coding.stored_png = StoredPng(_header_chunks(coding, height, width, interlaced), size)
+    return Detailed(
+        "png", exif.oriented_shape(shape, orientation), np.dtype("u2" if depth > 8 else "u1"), coding
     )
 
 
@@ -142,47 +178,56 @@ def _leading_chunks(file: File) -> tuple[int, dict[bytes, bytes]]:
         start += length + 12
 
 
-def _row_bytes(layout: _Layout, height: int, width: int) -> int:
-    return height * (1 + (width * _SAMPLES[layout.colour] * layout.depth + 7) // 8) if width else 0
+def _row_bytes(coding: _Coding, height: int, width: int) -> int:
+    return height * (1 + (width * _SAMPLES[coding.colour] * coding.depth + 7) // 8) if width else 0
 
 
-def _opening(layout: _Layout, height: int, width: int, interlaced: bool) -> bytes:
+def _header_chunks(coding: _Coding, height: int, width: int, interlaced: bool) -> bytes:
     """The chunks before IDAT. The rest are left out, since the libraries would only complain of them."""
-    fields = struct.pack(">IIBBHB", width, height, layout.depth, layout.colour, 0, interlaced)
-    return _SIGNATURE + chunk(b"IHDR", fields) + layout.colour_chunks
+    fields = struct.pack(">IIBBHB", width, height, coding.depth, coding.colour, 0, interlaced)
+    return _SIGNATURE + chunk(b"IHDR", fields) + coding.colour_chunks
 
 
-def _decode_stored(file: File, header: Header, out: memoryview) -> None:
-    data, layout = file.read(), header.detail
-    wrapper = layout.wrapper
-    if wrapper and unfilter and layout.plain_channels:
-        rows = _inflate(_deflated(file, data, layout.start), wrapper.size)
-        if not unfilter(rows, out, layout.shape[0], layout.plain_channels):
+def _decode_stored(file: File, header: Detailed[_Coding], out: memoryview) -> None:
+    data, coding = file.read(), header.detail
+    stored_png = coding.stored_png
+    if stored_png and unfilter and coding.plain_channels:
+        rows = _inflate(_deflated(file, data, coding.start), stored_png.size)
+        height = coding.shape[0]
+        packed = bytearray(len(rows) - height) if coding.unscaled else out
+        if not unfilter(rows, packed, height, coding.plain_channels):
             raise BadFile("its pixel data is corrupt: a row has an unknown filter")
+        if coding.unscaled:
+            unpack_bits(packed, out, height, coding.depth)
         return
-    pixels = np.ndarray(layout.shape, header.dtype, out)
-    if wrapper is None:
-        png_decode(data, out=pixels)
-        return
-    png, room = wrapper.make_room()
-    room[:] = _inflate(_deflated(file, data, layout.start), wrapper.size)
-    if layout.interlaced and not layout.suits_spng:
-        _unfilter_passes(layout, room, pixels)
+    pixels = np.ndarray(coding.shape, header.dtype, out)
+    if stored_png is None:
+        chunks = _header_chunks(coding, coding.shape[0], coding.shape[1], coding.interlaced)
+        png_decode(chunks + memoryview(data)[coding.start :], out=pixels)
     else:
-        wrapper.unfilter(png, pixels, layout.suits_spng)
+        png, target = stored_png.allocate()
+        target[:] = _inflate(_deflated(file, data, coding.start), stored_png.size)
+        if coding.interlaced and not coding.suits_spng:
+            _unfilter_passes(coding, target, pixels)
+        else:
+            stored_png.unfilter(png, pixels, coding.suits_spng)
+    if coding.unscaled:  # the libraries repeat a sample's bits to fill the byte
+        pixels >>= 8 - coding.depth
 
 
-def _unfilter_passes(layout: _Layout, rows: memoryview, out: np.ndarray) -> None:
+def _unfilter_passes(coding: _Coding, rows: memoryview, out: np.ndarray) -> None:
     """Take each pass as a picture of its own: imagecodecs prints a warning if libpng has to interlace."""
     for y, x, down, across in _ADAM7:
         part = out[y::down, x::across]
         if part.size:
             height, width = part.shape[:2]
-            wrapper = Wrapper(_opening(layout, height, width, False), _row_bytes(layout, height, width))
-            png, room = wrapper.make_room()
-            room[:], rows = rows[: wrapper.size], rows[wrapper.size :]
+            stored_png = StoredPng(
+                _header_chunks(coding, height, width, False), _row_bytes(coding, height, width)
+            )
+            png, target = stored_png.allocate()
+            target[:], rows = rows[: stored_png.size], rows[stored_png.size :]
             pixels = np.empty_like(part, order="C")
-            wrapper.unfilter(png, pixels, False)
+            stored_png.unfilter(png, pixels, False)
             part[...] = pixels
 
 
@@ -208,7 +253,7 @@ def _inflate(stream: bytes, size: int) -> bytes | bytearray:
         if len(rows := deflate_decode(stream, out=size)) == size:
             return rows
     except DeflateError:
-        pass  # zlib names the fault, or passes the one that is harmless: data to spare after the last row
+        pass  # zlib gives a better message, and accepts harmless extra data after the last row
     inflater = zlib.decompressobj()
     try:
         inflated = inflater.decompress(stream, size + _MOST_SURPLUS)

@@ -23,17 +23,17 @@ def chunk(kind: bytes, content: bytes) -> bytes:
     return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
 
 
-class Wrapper:
-    """The plan of a PNG that holds `size` bytes of filtered rows after the chunks in `opening`."""
+class StoredPng:
+    """An uncompressed PNG with `size` bytes of filtered rows after `chunks`."""
 
     __slots__ = ("_blocks", "_head", "_rows", "size")
 
-    def __init__(self, opening: bytes, size: int) -> None:
+    def __init__(self, chunks: bytes, size: int) -> None:
         self.size = size
         self._blocks = blocks = -(-size // _BLOCK)
         first = min(size, _BLOCK)
         self._head = (
-            opening
+            chunks
             + (2 + 5 * blocks + size).to_bytes(4)
             + b"IDAT\x78\x01"
             + _block_header(blocks == 1, first, first ^ 0xFFFF)
@@ -41,7 +41,7 @@ class Wrapper:
         start = len(self._head) + 5 * (blocks - 1)
         self._rows = slice(start, start + size)
 
-    def make_room(self) -> tuple[memoryview, memoryview]:
+    def allocate(self) -> tuple[memoryview, memoryview]:
         """The PNG, and the place in it where the caller is to put the rows."""
         if self._blocks == 1:
             png = memoryview(_join((self._head, _ZEROS[: self.size], _TAIL)))
@@ -52,7 +52,7 @@ class Wrapper:
 
     def unfilter(self, png: Buffer, out: np.ndarray, suits_spng: bool) -> None:
         if self._blocks > 1:
-            self._part_blocks(png)
+            self._insert_block_headers(png)
         if suits_spng:
             try:
                 spng_decode(png, out=out)  # it stops at the last row, so it needs no checksums
@@ -62,7 +62,7 @@ class Wrapper:
         self._add_checksums(png)
         png_decode(png, out=out)
 
-    def _part_blocks(self, png: Buffer) -> None:
+    def _insert_block_headers(self, png: Buffer) -> None:
         """Move the rows back, a block at a time, to let each block's header in between."""
         source, target = self._rows.start, len(self._head)
         for remaining in range(self.size - _BLOCK, 0, -_BLOCK):

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
+from typing_extensions import override
 
 from rayimg.errors import BadFile, NotAnImage, check_size
-from rayimg.formats.header import Header
+from rayimg.formats.codec import Codec, CodecSpec
+from rayimg.formats.header import Detailed
 from rayimg.formats.reading import cut_short, picture_shape
 from rayimg.formats.samples import spread, unsigned_type
 from rayimg.formats.signatures import IMAGE_SUFFIXES
-from rayimg.options import Options
 from rayimg.sources.file import File
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,18}+)"
@@ -30,43 +31,49 @@ class _Raster:
     text: bool
 
 
-def read_header(file: File, options: Options) -> Header:
-    try:
-        return _parse(file, options)
-    except BadFile:
-        # The signature is a word and two numbers, which a note may begin with.
-        if not file.name.lower().endswith(IMAGE_SUFFIXES) and _PROSE.fullmatch(file.head):
-            raise NotAnImage("it is text") from None
-        raise
+class PnmCodec(Codec[Detailed[_Raster]]):
+    @override
+    def read_header(self, file: File) -> Detailed[_Raster]:
+        try:
+            return _parse(file, self.spec)
+        except BadFile:
+            # The signature is a word and two numbers, which a note may begin with.
+            if not file.name.lower().endswith(IMAGE_SUFFIXES) and _PROSE.fullmatch(file.head):
+                raise NotAnImage("it is text") from None
+            raise
+
+    @override
+    def decode(self, file: File, header: Detailed[_Raster]) -> np.ndarray:
+        raster, data = header.detail, file.read()
+        height, width, _ = header.shape
+        count = prod(header.shape)
+        if raster.text:
+            samples = _numbers(data[raster.start :], raster.bilevel)[:count]
+            if len(samples) < count:
+                raise cut_short(file)
+        elif raster.bilevel:
+            packed = np.ndarray((height, (width + 7) // 8), np.uint8, data, raster.start)
+            samples = np.unpackbits(packed, axis=1, count=width)
+        else:
+            samples = np.frombuffer(data, header.dtype.newbyteorder(">"), count, raster.start)
+        if raster.maximum < np.iinfo(samples.dtype).max and samples.max() > raster.maximum:
+            raise BadFile(f"it is corrupt: it holds {samples.max()}, though its maximum is {raster.maximum}")
+        if raster.bilevel:  # the file has 1 for black
+            samples = 1 - samples
+        if raster.maximum < 255 and not self.spec.indices:
+            samples = spread(samples, raster.maximum)
+        return samples.astype(header.dtype, copy=False).reshape(header.shape)
+
+    @override
+    def to_display(
+        self, array: np.ndarray, header: Detailed[_Raster], window: tuple[float, float] | None = None
+    ) -> np.ndarray | None:
+        """White is the file's own maximum, which need not fill a whole number of bits."""
+        maximum = header.detail.maximum
+        return None if window or maximum < 256 else spread(np.minimum(array, maximum), maximum)
 
 
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    raster, data = header.detail, file.read()
-    height, width, _ = header.shape
-    count = prod(header.shape)
-    if raster.text:
-        samples = _numbers(data[raster.start :], raster.bilevel)[:count]
-        if len(samples) < count:
-            raise cut_short(file)
-    elif raster.bilevel:
-        packed = np.ndarray((height, (width + 7) // 8), np.uint8, data, raster.start)
-        samples = np.unpackbits(packed, axis=1, count=width)
-    else:
-        samples = np.frombuffer(data, header.dtype.newbyteorder(">"), count, raster.start)
-    if raster.maximum < np.iinfo(samples.dtype).max and samples.max() > raster.maximum:
-        raise BadFile(f"it is corrupt: it holds {samples.max()}, though its maximum is {raster.maximum}")
-    if raster.maximum < 255:
-        samples = spread(1 - samples if raster.bilevel else samples, raster.maximum)
-    return samples.astype(header.dtype, copy=False).reshape(header.shape)
-
-
-def to_display(array: np.ndarray, header: Header) -> np.ndarray:
-    """White is the file's own maximum, which need not fill a whole number of bits."""
-    maximum = header.detail.maximum
-    return array if maximum < 256 else spread(np.minimum(array, maximum), maximum)
-
-
-def _parse(file: File, options: Options) -> Header:
+def _parse(file: File, spec: CodecSpec) -> Detailed[_Raster]:
     match = _HEADER.match(file.head)
     if not match:
         raise BadFile("its header is cut short or corrupt")
@@ -76,7 +83,9 @@ def _parse(file: File, options: Options) -> Header:
         raise BadFile(f"its header is corrupt: it claims samples up to {maximum}")
     raster = _Raster(match.end(), maximum, bilevel=kind in (1, 4), text=kind < 4)
     dtype, bits = unsigned_type(maximum.bit_length())
-    header = Header("pnm", picture_shape(height, width, 3 if kind in (3, 6) else 1), dtype, raster, bits)
+    header = Detailed(
+        "pnm", picture_shape(height, width, 3 if kind in (3, 6) else 1), dtype, raster, bits=bits
+    )
     if raster.text:
         _digits(file.head[raster.start :])
         last = _LAST_NUMBER.search(file.read_range(max(file.size - 6, 0), 6))
@@ -90,7 +99,7 @@ def _parse(file: File, options: Options) -> Header:
         if ending == b"\r\n" and (ending in match[0] or file.size - raster.start == least + 1):
             raster.start += 1
     if file.size - raster.start < least:
-        check_size(header.nbytes, options.max_image_bytes, "the picture that it claims to hold")
+        check_size(header.nbytes, spec.max_bytes, "the picture that it claims to hold")
         raise cut_short(file)
     return header
 

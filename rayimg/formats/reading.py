@@ -3,12 +3,27 @@
 import struct
 from collections.abc import Iterator
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, check_size
+from rayimg.formats.header import Header
 from rayimg.sources.file import File
+
+DEFLATE_RATIO = 1032  # the most bytes that one deflated byte can stand for
+_SMALL_CLAIM = 1 << 22
 
 
 def cut_short(file: File) -> BadFile:
     return BadFile(f"it is cut short at {file.size:,} bytes; copy it again")
+
+
+def check_claim(header: Header, held: int, least: int, limit: int) -> None:
+    """Refuse a header whose pixels need `least` bytes at the format's best compression, if fewer are held.
+
+    That is before anything is allocated for them. Small claims are left to the decoder, which says more.
+    """
+    if held < least and header.nbytes > _SMALL_CLAIM:
+        check_size(header.nbytes, limit, "the picture that it claims to hold")
+        size = "×".join(map(str, header.shape[-2::-1]))
+        raise BadFile(f"it is cut short or corrupt: {held:,} bytes cannot hold {size} pixels; copy it again")
 
 
 def read_exactly(file: File, start: int, length: int) -> bytes:
@@ -17,8 +32,8 @@ def read_exactly(file: File, start: int, length: int) -> bytes:
     return file.read_range(start, length)
 
 
-def unpack(file: File, layout: str, start: int) -> tuple:
-    return struct.unpack(layout, read_exactly(file, start, struct.calcsize(layout)))
+def unpack(file: File, fields: str, start: int) -> tuple:
+    return struct.unpack(fields, read_exactly(file, start, struct.calcsize(fields)))
 
 
 def picture_shape(height: int, width: int, channels: int) -> tuple[int, int, int]:

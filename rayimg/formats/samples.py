@@ -27,7 +27,7 @@ def cmyk_to_rgb(inks: np.ndarray, full: float) -> np.ndarray:
     return np.concatenate([rgb.astype(inks.dtype), inks[..., 4:]], axis=-1)
 
 
-def as_promised(pixels: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def match_header(pixels: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A library's pixels with a channel axis, held to what the header said."""
     if pixels.ndim == 2:
         pixels = pixels[..., None]

@@ -5,65 +5,76 @@ their strips are held to the file's size here first.
 """
 
 import io
-import re
-import struct
-from dataclasses import dataclass
-from math import prod
-from typing import BinaryIO
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
-from tifffile import TIFF, TiffFile, TiffPage
+from tifffile import TiffFile, TiffPage
+from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage
-from rayimg.formats import tiff_page
-from rayimg.formats.header import Header
-from rayimg.formats.reading import cut_short, read_exactly, unpack
-from rayimg.options import Options
+from rayimg.errors import BadFile
+from rayimg.formats import tiff_file, tiff_page, tiff_segments
+from rayimg.formats.codec import Codec, LevelPixels
+from rayimg.formats.header import Detailed, Header
+from rayimg.formats.reading import check_claim, cut_short
+from rayimg.formats.slides.pyramid import Pyramid
+from rayimg.formats.slides.recent import recent_or_opened
+from rayimg.formats.slides.reduced import read_reduced
+from rayimg.formats.slides.scale import microns_per_pixel
+from rayimg.formats.slides.tiff import open_tiff
+from rayimg.formats.slides.tiff_tiles import APERIO_YCBCR
+from rayimg.formats.slides.vendors import refuse_vendor_tiff
+from rayimg.formats.tiff_axes import Stack, check_stains_have_a_mode, read_stack
 from rayimg.sources.file import File
 
-_RAW_SUFFIXES = tuple(
-    f".{name}"
-    for name in ("3fr", "arw", "cr2", "dcr", "dng", "erf", "iiq", "nef", "nrw", "pef", "sr2", "srw")
-)
-_SENSOR_DATA = (32803, 34892)  # the photometric interpretations CFA and LinearRaw
-_DNG_VERSION = 50706
-# Without one of these, tifffile would take its default and give other pixels.
-_PIXEL_TAGS = frozenset((258, 273, 279, 320, 324, 325, 338, 339, 347, 529, 530, 532))
-_ONE_HEADER = re.compile(r'{"shape": \[(\d{1,12}(?:, \d{1,12}){0,31})\].*"truncated": true')
-_VALUE_BYTES = {kind: struct.calcsize("<" + code) for kind, code in TIFF.DATA_FORMATS.items()}
+_LARGE_BYTES = 64 << 20
+_MICROSCOPE_MICRONS = 20  # a pixel; a document's are coarser
 
 
 @dataclass(slots=True)
 class _Pages:
     indices: list[int]
     stacked: int = 1  # planes that follow one another under the first page's header
+    stack: Stack | None = None  # their axes, with `series`
 
 
-def read_header(file: File, options: Options) -> Header:
-    if file.head[8:11] == b"CR\x02" or file.name.lower().endswith(_RAW_SUFFIXES):
-        raise _camera_raw()
-    count = _count_pages(file)
-    with _open(file.open()) as tiff:
+class TiffCodec(Codec[Detailed[_Pages]]):
+    has_large_files = True
+
+    @override
+    def read_header(self, file: File) -> Detailed[_Pages]:
+        if tiff_file.is_named_as_raw(file):
+            raise tiff_file.camera_raw()
+        count = tiff_file.count_pages(file)
+        with tiff_file.open_file(file.open()) as tiff:
+            first = tiff.pages.first
+            if tiff_file.is_camera_raw(first):
+                raise tiff_file.camera_raw()
+            refuse_vendor_tiff(first)
+            kind = tiff_page.describe(first, self.spec.indices)
+            return self._slide_header(file, first, count) or self._pages_header(file, tiff, count, kind)
+
+    def _pages_header(
+        self, file: File, tiff: TiffFile, count: int, kind: tiff_page.PageType
+    ) -> Detailed[_Pages]:
         first = tiff.pages.first
-        if _is_camera_raw(first):
-            raise _camera_raw()
-        kind = tiff_page.describe(first)
-        pages, left_out = _Pages([]), 0
+        pages, left_out, held, least = _Pages([]), 0, 0, 0
         for index in range(count):
             page = tiff.pages[index].aspage()
             if index and page.is_mask:
                 continue
-            if index == 0 or tiff_page.is_like(page, kind):
-                tiff_page.check_whole(file, page)
+            if index == 0 or tiff_page.is_like(page, kind, self.spec.indices):
+                tiff_segments.check_whole(file, page)
+                held, least = held + sum(page.databytecounts), least + tiff_segments.least_bytes(page)
                 pages.indices.append(index)
             elif not page.is_reduced:
                 left_out += 1
-        warning = None
+        warning = geometry = None
         if left_out:
             warning = (
                 f"{left_out} of its {count} pages differ in shape or type from the first and are left out"
             )
-        elif count == 1 and (planes := _declared_planes(tiff)) > 1:
+        elif count == 1 and (planes := tiff_file.declared_planes(tiff)) > 1:
             room = (file.size - first.dataoffsets[0]) // first.nbytes if first.is_final else 1
             if 1 < room < planes:
                 raise cut_short(file)
@@ -71,78 +82,120 @@ def read_header(file: File, options: Options) -> Header:
                 pages.stacked = planes
             else:  # programs that split a stack leave its description on every piece
                 warning = f"its description speaks of {planes} planes, but it holds one"
-    depth = kind.shape[0] * len(pages.indices) * pages.stacked
-    shape = (depth, *kind.shape[1:]) if depth > 1 else kind.shape[1:]
-    return Header("tiff", shape, kind.dtype, pages, kind.bits, warning=warning)
+        depth = kind.shape[0] * len(pages.indices) * pages.stacked
+        shape = (depth, *kind.shape[1:]) if depth > 1 else kind.shape[1:]
+        if (
+            self.spec.volumes
+            and kind.shape[0] == 1
+            and (stack := read_stack(tiff, max(count, pages.stacked)))
+        ):
+            if pages.stacked == 1 and not np.isin(stack.planes, pages.indices).all():
+                raise BadFile("the planes of its stack differ in shape or type; drop series=True")
+            pages.stack, geometry, warning = stack, stack.geometry, stack.warning
+            shape = stack.shape(kind.shape[1:]) if stack.planes.size > 1 else kind.shape[1:]
+        nodata = tiff_page.nodata(first, self.spec.indices)
+        header = Detailed(
+            "tiff",
+            shape,
+            kind.dtype,
+            pages,
+            bits=kind.bits,
+            alpha=False,
+            geometry=geometry,
+            warning=warning,
+            nodata=nodata,
+        )
+        check_claim(header, max(held, file.size), least, self.spec.max_bytes)  # tiles may share their bytes
+        return header
 
-
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    pages, data = header.detail, file.read()
-    with _open(io.BytesIO(data)) as tiff:
-        if pages.stacked > 1:
-            return tiff_page.decode_stack(tiff.pages.first, data, pages.stacked).reshape(header.shape)
-        parts = (tiff_page.decode(tiff.pages[i].aspage(), i, data, options) for i in pages.indices)
-        if len(pages.indices) == 1:
-            return next(parts).reshape(header.shape)
-        pixels = np.empty(header.shape, header.dtype)
-        for slot, part in zip(np.split(pixels, len(pages.indices)), parts, strict=True):
-            slot[...] = part
-        return pixels
-
-
-def _open(stream: BinaryIO) -> TiffFile:
-    # For ScanImage files it would guess where the pages are.
-    return TiffFile(stream, is_scanimage=False)
-
-
-def _count_pages(file: File) -> int:
-    order = "<" if file.head.startswith(b"II") else ">"
-    big = b"+" in file.head[2:4]
-    count_code, offset_code = (order + code for code in ("QQ" if big else "HI"))
-    entry = struct.Struct(order + ("HHQQ" if big else "HHII"))
-    inline = struct.calcsize(offset_code)
-    (offset,) = unpack(file, offset_code, inline)
-    seen, spent = set(), 0
-    while offset and offset not in seen:
-        seen.add(offset)
-        (count,) = unpack(file, count_code, offset)
-        table = read_exactly(file, offset + struct.calcsize(count_code), count * entry.size + inline)
-        spent += len(table)
-        if not count or spent > file.size:  # pages that overlap would cost time out of all proportion
-            raise BadFile(f"the header of its page {len(seen)} is corrupt")
-        for tag, kind, values, at in entry.iter_unpack(table[:-inline]):
-            length = values * _VALUE_BYTES.get(kind, 0)
-            if tag in _PIXEL_TAGS and length > inline and at + length > file.size:
+    def _slide_header(self, file: File, first: TiffPage, count: int) -> Detailed[_Pages] | None:
+        """For a picture that is read by region, and so may be of any size."""
+        is_large, is_over = first.nbytes > _LARGE_BYTES, max(first.nbytes, file.size) > self.spec.max_bytes
+        is_slide = first.is_svs or first.compression == APERIO_YCBCR or (is_large and is_over)
+        if first.is_tiled:
+            mpp = microns_per_pixel(first)
+            is_slide = is_slide or is_large or is_over or bool(mpp and max(mpp) < _MICROSCOPE_MICRONS)
+        pyramid = (
+            self._pyramid(file) if is_slide or (first.is_tiled and (count > 1 or first.subifds)) else None
+        )
+        if (
+            not pyramid
+            or not (is_slide or len(pyramid.levels) > 1)
+            or (self.spec.volumes and pyramid.pages > 1)
+        ):
+            return None
+        for offsets, lengths in (level.tiles.ranges(file) for level in pyramid.levels):
+            if ((lengths > 0) & (lengths > file.size - offsets)).any():
                 raise cut_short(file)
-        (offset,) = struct.unpack(offset_code, table[-inline:])
-    if not seen:
-        raise BadFile("it has no pages, as if its writing was cut short")
-    return len(seen)
+        own = pyramid.header("tiff")
+        if pyramid.pages > 1:  # a page for each stain comes as a stack, which has no true geometry
+            own = replace(own, shape=(pyramid.pages, *own.shape[:2], 1), geometry=None)
+        return Detailed(
+            "tiff",
+            own.shape,
+            own.dtype,
+            _Pages([]),
+            bits=own.bits,
+            alpha=False,
+            geometry=own.geometry,
+            nodata=own.nodata,
+            by_region=True,
+        )
+
+    def _pyramid(self, file: File) -> Pyramid | None:
+        return recent_or_opened(open_tiff, file, self.spec)
+
+    @override
+    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
+        pyramid = None if tiff_file.is_named_as_raw(file) else self._pyramid(file)
+        return (pyramid.header("tiff"), pyramid) if pyramid else None
+
+    @override
+    def decode_level(self, file: File, header: Detailed[_Pages], most: float, nearest: bool) -> LevelPixels:
+        pyramid = self._pyramid(file)
+        assert pyramid
+        if self.spec.indices:  # a smaller level may blend the classes of a mask
+            pyramid = replace(pyramid, levels=pyramid.levels[:1])
+        if nearest and len(pyramid.levels) == 1 and header.nbytes <= self.spec.max_bytes:
+            most = 1  # so that the resize takes the very pixel under each centre
+        pixels, height, width = read_reduced(file, pyramid, most, self.spec.max_bytes, nearest)
+        return LevelPixels(
+            np.moveaxis(pixels, -1, 0)[..., None] if pyramid.pages > 1 else pixels, height, width
+        )
+
+    @override
+    def decode(self, file: File, header: Detailed[_Pages]) -> np.ndarray:
+        if header.by_region:
+            return self.decode_level(file, header, 1, False).pixels
+        pages, data, limit, indices = header.detail, file.read(), self.spec.max_bytes, self.spec.indices
+        with tiff_file.open_file(io.BytesIO(data)) as tiff:
+            whole = None
+            if pages.stacked > 1:
+                whole = tiff_page.decode_stack(tiff.pages.first, data, pages.stacked, indices)
+
+            def plane(index: int) -> np.ndarray:
+                if whole is not None:
+                    return whole[index]
+                return tiff_page.decode(tiff.pages[index].aspage(), index, data, limit, indices)
+
+            if not pages.stack and len(pages.indices) == 1:
+                return (plane(0) if whole is None else whole).reshape(header.shape)
+            pixels = np.empty(header.shape, header.dtype)
+            for index, slot in _slots(pages, pixels):
+                slot[...] = plane(index).reshape(slot.shape)
+            return pixels
+
+    @override
+    def to_display(
+        self, array: np.ndarray, header: Detailed[_Pages], window: tuple[float, float] | None = None
+    ) -> np.ndarray | None:
+        if stack := header.detail.stack:
+            check_stains_have_a_mode(stack.planes.shape[2], array.shape[-1])
+        return None
 
 
-def _declared_planes(tiff: TiffFile) -> int:
-    """ImageJ, MetaMorph and tifffile may write a whole stack under one page's header."""
-    first = tiff.pages.first
-    if tiff.is_imagej:
-        planes = (tiff.imagej_metadata or {}).get("images", 1)
-        return planes if isinstance(planes, int) else 1
-    if tiff.is_stk:
-        return first.tags[33629].count
-    if shape := _ONE_HEADER.match(first.description):
-        return prod(map(int, shape[1].split(","))) // first.size
-    return 1
-
-
-def _is_camera_raw(first: TiffPage) -> bool:
-    """The first page of most is a small preview, with the sensor's data on a page below it."""
-    if first.photometric in _SENSOR_DATA or (first.is_reduced and _DNG_VERSION in first.tags):
-        return True
-    below = first.pages if first.subifds and len(first.subifds) <= 16 else None
-    return any(
-        page.aspage().photometric in _SENSOR_DATA or (first.is_reduced and page.size > first.size)
-        for page in below or ()
-    )
-
-
-def _camera_raw() -> NotAnImage:
-    return NotAnImage("it is a camera raw file; develop it into a TIFF or JPEG first")
+def _slots(pages: _Pages, pixels: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
+    """Each page's index, with the part of `pixels` that it fills."""
+    if pages.stack:
+        return pages.stack.slots(pixels)
+    return zip(pages.indices, np.split(pixels, len(pages.indices)), strict=True)

@@ -1,34 +1,38 @@
-"""One page of a TIFF: what it gives, whether it is all there, and its pixels."""
+"""One page of a TIFF: what it gives, and its pixels."""
 
-import re
 from dataclasses import dataclass
-from math import prod
+from math import copysign, inf, isclose, prod
 
 import numpy as np
 from imagecodecs import tiff_decode
-from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile
 from rayimg.formats import exif
-from rayimg.formats.reading import cut_short, picture_shape
+from rayimg.formats.reading import picture_shape
+from rayimg.formats.rescale import stored_range
 from rayimg.formats.samples import cmyk_to_rgb, spread
-from rayimg.options import Options
-from rayimg.sources.file import File
+from rayimg.formats.tiff_segments import (
+    GDAL_NODATA,
+    JPEG,
+    check_jpeg_segments,
+    check_segment_sizes,
+    check_ycbcr_segments,
+    segments_ending_in_grey,
+)
 
-_PHOTOMETRIC, _ORIENTATION, _INK_SET, _GDAL_NODATA = 262, 274, 332, 42113
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
 _AS_STORED = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.MASK)
-_JPEG_FRAME = re.compile(rb"\xff[\xc0-\xc3]\0[\x0b\x0e\x11\x14][\x02-\x10](..)(..)([\x01-\x04])", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class PageType:
     shape: tuple[int, ...]  # (D, H, W, C)
     dtype: np.dtype
     bits: int | None
 
 
-def describe(page: TiffPage) -> Kind:
+def describe(page: TiffPage, indices: bool = False) -> PageType:
     planes, depth, height, width, samples = page.shaped
     if not all(isinstance(number, int) for number in page.shaped) or depth < 1:
         raise BadFile("its header is corrupt: a page has no proper size")
@@ -37,9 +41,11 @@ def describe(page: TiffPage) -> Kind:
         raise BadFile("its samples are complex or of an unknown type; save them as integers or floats")
     dtype = np.dtype({"?": "u1", "e": "f4"}.get(page.dtype.char, page.dtype.char))
     bits = _bits(page) if dtype.kind == "u" and 8 < _bits(page) < 8 * dtype.itemsize else None
-    if _needs_libtiff(page) or page.photometric == PHOTOMETRIC.CIELAB:
+    if needs_libtiff(page) or page.photometric == PHOTOMETRIC.CIELAB:
         if dtype != np.uint8 or channels not in (1, 3) or depth > 1:
             raise BadFile("its YCbCr or Lab colours are not three 8-bit channels; save it as RGB")
+    elif page.photometric == PHOTOMETRIC.PALETTE and indices:
+        channels = 1
     elif page.photometric == PHOTOMETRIC.PALETTE:
         dtype, bits, channels = np.dtype("u1"), None, channels + 2
     elif _is_cmyk(page):
@@ -47,46 +53,73 @@ def describe(page: TiffPage) -> Kind:
     elif page.photometric not in (*_AS_STORED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.SEPARATED):
         name = getattr(page.photometric, "name", page.photometric)
         raise BadFile(f"its colours are of kind {name}, which rayimg cannot convert; save it as RGB")
-    return Kind((depth, *exif.oriented_shape((height, width, channels), _orientation(page))), dtype, bits)
+    return PageType(
+        (depth, *exif.oriented_shape((height, width, channels), orientation_of(page))), dtype, bits
+    )
 
 
-def is_like(page: TiffPage, kind: Kind) -> bool:
-    """A page of another size is not judged: it may be of any kind."""
-    return sorted(page.shaped[2:4]) == sorted(kind.shape[1:3]) and describe(page) == kind
+def is_like(page: TiffPage, kind: PageType, indices: bool = False) -> bool:
+    """A page of another size is not described, since it may be of a type that cannot be read."""
+    if not all(isinstance(number, int) for number in page.shaped):
+        raise BadFile("its header is corrupt: a page has no proper size")
+    return sorted(page.shaped[2:4]) == sorted(kind.shape[1:3]) and describe(page, indices) == kind
 
 
-def check_whole(file: File, page: TiffPage) -> None:
-    expected = 1 if page.compression == COMPRESSION.OJPEG else prod(page.chunked)
-    offsets, lengths = page.dataoffsets[:expected], page.databytecounts[:expected]
-    if any(offset + length > file.size for offset, length in zip(offsets, lengths, strict=False)):
-        raise cut_short(file)
-    sparse = _GDAL_NODATA in page.tags  # a map may leave out its empty tiles, and says what they stand for
-    listed = len(offsets) == len(lengths) == expected or (len(offsets) == 1 and page.is_contiguous)
-    if not listed or not (sparse or (all(offsets) and all(lengths))):
-        raise BadFile("it is incomplete: some of its strips or tiles were never written")
-
-
-def decode(page: TiffPage, index: int, data: bytes, options: Options) -> np.ndarray:
+def decode(page: TiffPage, index: int, data: bytes, limit: int, indices: bool = False) -> np.ndarray:
     """The page as (D, H, W, C)."""
-    _check_segment_sizes(page, data, options.max_image_bytes)
-    if _needs_libtiff(page):
+    check_segment_sizes(page, data, limit)
+    if needs_libtiff(page):
+        if page.compression in JPEG:
+            check_jpeg_segments(page, data, range(prod(page.chunked)))
         return _by_libtiff(page, index, data)
-    return _convert(page, page.asarray(squeeze=False, maxworkers=1))
+    page.nodata = stored_nodata(page) or 0  # it fills the tiles that were never written
+    stored = page.asarray(squeeze=False, maxworkers=1)
+    if page.compression in JPEG:
+        check_jpeg_segments(page, data, segments_ending_in_grey(page, stored))
+    return convert(page, stored, indices)
 
 
-def decode_stack(page: TiffPage, data: bytes, planes: int) -> np.ndarray:
+def nodata(page: TiffPage, indices: bool = False) -> float | None:
+    """The declared no-data value as `decode` gives it; None where that turns it into a colour."""
+    value = stored_nodata(page)
+    is_index = indices and page.photometric == PHOTOMETRIC.PALETTE
+    if value is None or not (is_index or page.photometric in _AS_STORED):
+        return None
+    return convert(page, np.full((1,) * 5, value, page.dtype), indices).item()
+
+
+def decode_stack(page: TiffPage, data: bytes, planes: int, indices: bool = False) -> np.ndarray:
     """This page and the planes that follow it with no headers of their own, as (D, H, W, C)."""
     stored = np.ndarray((planes, *page.shaped), page.dtype, data, page.dataoffsets[0])
     if not stored.dtype.newbyteorder(page.parent.byteorder).isnative:
         stored = stored.byteswap()
-    return _convert(page, stored.swapaxes(0, 1).reshape(page.shaped[0], -1, *page.shaped[2:]))
+    return convert(page, stored.swapaxes(0, 1).reshape(page.shaped[0], -1, *page.shaped[2:]), indices)
+
+
+def stored_nodata(page: TiffPage) -> float | None:
+    """GDAL_NODATA as a stored sample; None if it is absent, or if no sample can have that value."""
+    text, dtype = str(page.tags.valueof(GDAL_NODATA, "")).replace(",", "."), np.dtype(page.dtype)
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    if dtype.kind == "f":
+        most = float(np.finfo(dtype).max)
+        if isclose(abs(value), most, rel_tol=1e-5):  # a usual choice, often written with too few digits
+            return copysign(most, value)
+        return None if most < abs(value) < inf else float(dtype.type(value))
+    if not value.is_integer():
+        return None
+    whole = int(text) if text.lstrip("-").isdecimal() else int(value)  # a float cannot hold 64 bits
+    low, high = stored_range(min(max(_bits(page), 1), 8 * dtype.itemsize), dtype.kind == "i")
+    return whole if low <= whole <= high else None
 
 
 def _bits(page: TiffPage) -> int:
     return page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5 to 8
 
 
-def _orientation(page: TiffPage) -> int:
+def orientation_of(page: TiffPage) -> int:
     value = page.tags.valueof(_ORIENTATION, 1)
     return int(value) if isinstance(value, int) and 1 <= value <= 8 else 1
 
@@ -99,47 +132,23 @@ def _is_cmyk(page: TiffPage) -> bool:
     )
 
 
-def _needs_libtiff(page: TiffPage) -> bool:
+def needs_libtiff(page: TiffPage) -> bool:
     """tifffile leaves these colours unconverted, or cannot read them."""
     if page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel > 1:
-        return page.compression not in _JPEG or page.shaped[0] > 1 or page.samplesperpixel > 3
+        return page.compression not in JPEG or page.shaped[0] > 1 or page.samplesperpixel > 3
     return page.compression == COMPRESSION.OJPEG
 
 
-def _check_segment_sizes(page: TiffPage, data: bytes, limit: int) -> None:
-    """A tile, or a JPEG stream in one, can claim far more than the page does."""
-    check_size(prod(page.chunks) * np.dtype(page.dtype).itemsize, limit, "one of its tiles")
-    if page.compression in _JPEG:
-        for offset, length in zip(page.dataoffsets, page.databytecounts, strict=False):
-            if frame := _JPEG_FRAME.search(data, offset, offset + length):
-                check_size(prod(map(int.from_bytes, frame.groups())), limit, "one of its tiles")
-            if (
-                length and data.rfind(b"\xff\xd9", offset, offset + length) < 0
-            ):  # it would be filled with grey
-                raise BadFile("one of its JPEG strips or tiles is cut short")
-
-
 def _by_libtiff(page: TiffPage, index: int, data: bytes) -> np.ndarray:
-    if page.compression not in (*_JPEG, COMPRESSION.OJPEG):
-        _check_ycbcr_segments(page, data)
+    if page.compression not in (*JPEG, COMPRESSION.OJPEG):
+        check_ycbcr_segments(page, data)
     pixels = tiff_decode(data, index=index, asrgb=True)[..., : page.samplesperpixel]
     # libtiff has done the mirroring that the tag would mean without its quarter turn; undo that.
-    orientation = _orientation(page)
+    orientation = orientation_of(page)
     return exif.orient(exif.orient(pixels, (orientation - 1) % 4 + 1), orientation)[None]
 
 
-def _check_ycbcr_segments(page: TiffPage, data: bytes) -> None:
-    """libtiff carries on past a strip that it cannot unpack, so unpack each once before."""
-    unpack = TIFF.DECOMPRESSORS[page.compression]
-    room = 4 * prod(page.chunks) + 64  # subsampling rounds a strip up to whole blocks
-    segments = zip(page.dataoffsets, page.databytecounts, strict=False)
-    held = sum(len(unpack(data[offset : offset + length], out=room)) for offset, length in segments)
-    block = prod(page.subsampling or (2, 2))  # so many pixels share their two colour samples
-    if held < page.imagelength * page.imagewidth * (block + 2) // block:
-        raise BadFile("its strips or tiles are cut short or corrupt")
-
-
-def _convert(page: TiffPage, stored: np.ndarray) -> np.ndarray:
+def convert(page: TiffPage, stored: np.ndarray, indices: bool = False) -> np.ndarray:
     """From tifffile's (planes, D, H, W, samples), where one of planes and samples is 1."""
     pixels = stored[0] if len(stored) == 1 else np.moveaxis(stored[..., 0], 0, -1)
     if pixels.dtype.char in "?e":
@@ -147,18 +156,18 @@ def _convert(page: TiffPage, stored: np.ndarray) -> np.ndarray:
     unsigned = pixels.dtype.kind == "u"
     full = (1 << _bits(page)) - 1 if unsigned else 1
     if page.photometric == PHOTOMETRIC.PALETTE:
-        pixels = _look_up(page, pixels, full)
+        pixels = pixels[..., :1] if indices else _look_up(page, pixels, full)
     else:
         if _is_cmyk(page):
             pixels = cmyk_to_rgb(pixels, full)
         elif page.photometric == PHOTOMETRIC.CIELAB and pixels.shape[-1] == 3:
             pixels = _lab_to_rgb(pixels)
-        elif _white_is_zero(page) and pixels.dtype.kind != "f":
+        elif _white_is_zero(page) and pixels.dtype.kind != "f" and not indices:
             inverse = full - pixels[..., :1] if unsigned else ~pixels[..., :1]
             pixels = np.concatenate([inverse, pixels[..., 1:]], -1) if pixels.shape[-1] > 1 else inverse
-        if unsigned and full < 255:
+        if unsigned and full < 255 and not indices:
             pixels = spread(pixels, full)
-    return exif.orient(pixels, _orientation(page))
+    return exif.orient(pixels, orientation_of(page))
 
 
 def _lab_to_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -176,7 +185,7 @@ def _white_is_zero(page: TiffPage) -> bool:
 def _look_up(page: TiffPage, pixels: np.ndarray, full: int) -> np.ndarray:
     colours = page.colormap
     if (
-        colours is None
+        not isinstance(colours, np.ndarray)
         or colours.ndim != 2
         or pixels.dtype.kind != "u"
         or pixels[..., 0].max() >= colours.shape[1]

@@ -13,10 +13,14 @@ import imagecodecs
 import numpy as np
 
 from rayimg.errors import BadFile, check_size
+from rayimg.formats.header import Header
+from rayimg.formats.reading import DEFLATE_RATIO, check_claim
 from rayimg.sources.file import File
 
 Encoding = Literal["raw", "gzip", "zlib", "bzip2", "text", "hex"]
 
+# The most bytes of voxels that one byte can stand for. bzip2 has no useful bound.
+_RATIOS = {"raw": 1, "hex": 1, "text": 8, "gzip": DEFLATE_RATIO, "zlib": DEFLATE_RATIO}
 _CHUNK = 1 << 22
 _MAX_HEADER_BYTES = 1 << 24
 _NUMBERED = re.compile(r"(?P<pattern>[^%]*%\d{0,2}[di][^%]*?)((?:\s+-?\d+){3})(?:\s+\d+)?")
@@ -41,6 +45,11 @@ class Voxels:
             raise BadFile(
                 f"its {len(self.files)} data files cannot share the size {self.shape[::-1]} equally"
             )
+
+    def check_claim(self, file: File, header: Header, limit: int) -> None:
+        if not self.files and self.encoding in _RATIOS:
+            least = prod(self.shape) * self.dtype.itemsize // _RATIOS[self.encoding]
+            check_claim(header, file.size, least, limit)
 
     def read(self, file: File, limit: int) -> np.ndarray:
         """The stored array, in native byte order."""
@@ -80,8 +89,9 @@ class Voxels:
             except (ValueError, OverflowError) as error:
                 raise BadFile(f"its text holds something other than {self.dtype.name}: {error}") from None
         else:
+            packed = file.read_range(start, file.size)
             try:
-                data = _inflate(file.read_range(start, file.size), self.encoding, self.skip, size, limit)
+                data = _inflate(packed, self.encoding, self.skip, size, limit)
             except (EOFError, OSError, zlib.error, imagecodecs.DeflateError) as error:
                 raise BadFile(
                     f"its compressed data is cut short, damaged or of another size: {error}"

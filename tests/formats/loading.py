@@ -3,9 +3,11 @@
 import numpy as np
 
 import rayimg
-from rayimg.formats.signatures import identify
-from rayimg.options import Options
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.signatures import Codecs
 from rayimg.sources.file import HEAD_BYTES, File
+
+identify = Codecs(CodecSpec()).identify
 
 
 class CountingFile(File):
@@ -22,7 +24,18 @@ class CountingFile(File):
 
 def header_of(data, name="picture"):
     file = CountingFile(name, data)
-    return identify(file).read_header(file, Options())
+    return identify(file).read_header(file)
+
+
+def decoded(data, **spec):
+    """The header and the pixels, by each way of decoding, from the codec itself."""
+    file = CountingFile("picture", bytes(data))
+    codec = Codecs(CodecSpec(**spec)).identify(file)
+    header = codec.read_header(file)
+    pixels, out = codec.decode_checked(file, header), bytearray(header.nbytes)
+    codec.decode_into(file, header, memoryview(out))
+    assert out == pixels.tobytes()
+    return header, pixels
 
 
 def write(folder, name, data):

@@ -49,6 +49,9 @@ def jpegs():
     yield Sample("rgb.jpg", save(RGB, "JPEG", quality=95), RGB, lossy=True)
     yield Sample("grey.jpg", save(GREY, "JPEG", quality=95), GREY, lossy=True)
     yield Sample("progressive.jpg", save(RGB, "JPEG", quality=95, progressive=True), RGB, lossy=True)
+    yield Sample("restarts.jpg", save(RGB, "JPEG", quality=95, restart_marker_blocks=1), RGB, lossy=True)
+    deep = picture(1, 4095)
+    yield Sample("12bit.jpg", imagecodecs.jpeg8_encode(deep, lossless=True, bitspersample=12), deep, bits=12)
     yield Sample("cmyk.jpg", save(CMYK, "JPEG", quality=95), np.asarray(CMYK.convert("RGB")), lossy=True)
     for turn in TURNS:
         yield Sample(f"turned{turn}.jpg", save(RGB, "JPEG", exif=exif(turn)), upright(RGB, turn), lossy=True)
@@ -84,6 +87,7 @@ def tiffs():
     yield Sample("planar.tif", tiff(planes, photometric="rgb", planarconfig="separate"), deep)
     yield Sample("bands.tif", tiff(picture(5), planarconfig="contig", **grey), picture(5))
     yield Sample("signed.tif", tiff(flat(picture(1, -900))), picture(1, -900))
+    yield Sample("map.tif", tiff(flat(GREY), extratags=[(42113, "s", 0, "255")]), GREY)
     yield Sample("half.tif", tiff(FLOATS.astype("f2"), photometric="rgb"), FLOATS)
     yield Sample("double.tif", tiff(picture(3, 2, "f8"), photometric="rgb"), picture(3, 2, "f8"))
     twelve = picture(1, 4095)

@@ -8,11 +8,10 @@ from PIL import Image
 
 import rayimg
 from rayimg.formats import signatures
-from rayimg.options import Options
 from rayimg.sources.file import HEAD_BYTES
 from tests.expected import assert_matches, expected_lines
 from tests.formats import writers
-from tests.formats.loading import CountingFile, assert_shows, header_of, pixels_of, write
+from tests.formats.loading import CountingFile, assert_shows, header_of, identify, pixels_of, write
 from tests.formats.samples import FORMATS, SAMPLES
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
@@ -41,14 +40,14 @@ def test_header_predicts_pixels(sample):
 @every_sample
 def test_decoding_gives_the_picture_that_was_saved(sample, capfd):
     file = CountingFile("picture", sample.data)
-    module = signatures.identify(file)
-    header = module.read_header(file, Options())
-    pixels = module.decode(file, header, Options())
+    codec = identify(file)
+    header = codec.read_header(file)
+    pixels = codec.decode(file, header)
     assert_shows(pixels, sample.pixels, sample.lossy)
-    if hasattr(module, "decode_into"):
-        out = bytearray(header.nbytes)
-        module.decode_into(file, header, Options(), memoryview(out))
-        assert out == pixels.tobytes()
+    out = bytearray(header.nbytes)
+    codec.decode_into(file, header, memoryview(out))
+    assert out == pixels.tobytes()
+    assert header.alpha == (pixels.shape[-1] in (2, 4) and sample.format != "tiff")
     assert capfd.readouterr() == ("", "")
 
 
@@ -92,12 +91,12 @@ def test_a_file_longer_than_its_head(format):
     options = {"JPEG": {"quality": 98}, "WEBP": {"quality": 98}, "AVIF": {"quality": 98, "speed": 10}}
     data = writers.save(image, format, **options.get(format, {}))
     file = CountingFile("picture", data)
-    module = signatures.identify(file)
-    header = module.read_header(file, Options())
+    codec = identify(file)
+    header = codec.read_header(file)
     assert len(data) > 2 * HEAD_BYTES
     assert file.fetched < 1024
     expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
-    assert_shows(module.decode(file, header, Options()), expected, lossy=format == "AVIF")
+    assert_shows(codec.decode(file, header), expected, lossy=format == "AVIF")
 
 
 @pytest.mark.filterwarnings("error")

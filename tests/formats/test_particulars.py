@@ -19,7 +19,7 @@ def test_heic_without_its_extra_is_a_bad_file_with_a_hint(tmp_path, monkeypatch)
     for name in ("rgb.heic", "rgb.png"):
         write(tmp_path, name, SAMPLES[name].data)
     heic, png = rayimg.read(tmp_path, on_error="record")["error"].to_pylist()
-    assert "pip install 'rayimg[heic]'" in heic
+    assert "pip install '.[heic]'" in heic
     assert png is None
 
 

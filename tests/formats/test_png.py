@@ -70,7 +70,7 @@ def test_files_share_a_header_only_if_all_before_the_pixels_is_the_same(tmp_path
 def test_rows_too_many_for_one_chunk_go_straight_to_libpng(tmp_path, monkeypatch):
     monkeypatch.setattr("rayimg.formats.png.MOST_BYTES", 10)
     data = writers.save(RGB[:19], "PNG")
-    assert header_of(data).detail.wrapper is None
+    assert header_of(data).detail.stored_png is None
     assert_shows(pixels_of(tmp_path, "a.png", data), np.asarray(Image.open(io.BytesIO(data))))
 
 

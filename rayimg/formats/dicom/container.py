@@ -6,12 +6,15 @@ from functools import lru_cache
 
 from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, VRS, DataSet, Incomplete
+from rayimg.formats.dicom.gzipped import SIGNATURE, gunzip
+from rayimg.formats.header import BadSlice
 from rayimg.sources.file import HEAD_BYTES, File
 
 _DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
 _BIG_ENDIAN = "1.2.840.10008.1.2.2"
-_MEDIA_CLASS, _TRANSFER_SYNTAX, _SOP_CLASS, _ROWS = 0x00020002, 0x00020010, 0x00080016, 0x00280010
+MEDIA_CLASS, _TRANSFER_SYNTAX, SOP_CLASS, _ROWS = 0x00020002, 0x00020010, 0x00080016, 0x00280010
 SERIES_UID = 0x0020000E
+_GZIP_HEAD = 1 << 14  # most headers fit, and inflating more would slow a scan
 
 # Words in the names of the standard classes that always have pixels, and of those that never do.
 _IMAGE_CLASSES = ("Image Storage", "Segmentation Storage", "Parametric Map", "Volume Storage", " Map Storage")
@@ -19,12 +22,15 @@ _OTHER_CLASSES = (
     *("Surface", "Spectroscopy", " SR ", "Directory", "Encapsulated", "Structure Set", "Waveform"),
     *(" Plan ", " Record ", "Presentation State", "Key Object", "Registration"),
 )
-
-
-class BadSlice(BadFile):
-    """A bad file that still shows which series it belongs to."""
-
-    series_uid: str
+_STANDARD_ROOT = "1.2.840.10008."
+# Scanners put these among a series' slices, under its UID, some with Rows and even with PixelData.
+_VENDOR_DATA = {
+    "1.2.840.10008.5.1.4.1.1.66": "Raw Data Storage",
+    "1.3.12.2.1107.5.9.1": "Siemens CSA Non-Image Storage",
+    "1.3.46.670589.11.0.0.12.1": "Philips Private MR Spectrum Storage",
+    "1.3.46.670589.11.0.0.12.2": "Philips Private MR Series Data Storage",
+    "1.3.46.670589.11.0.0.12.4": "Philips Private MR Examcard Storage",
+}
 
 
 @dataclass(slots=True)
@@ -33,33 +39,38 @@ class Container:
     body: DataSet
     syntax: str = ""
     deflated_from: int | None = None  # where the deflate stream starts; `body.data` is then its output
+    gzipped: bool = False
 
 
 def open_image(file: File, limit: int) -> Container:
     """Parse `file` up to its pixel data, fetching more than its head only if that is needed."""
     found = Container(DataSet(file.head, True), DataSet(b"", True))
+    found.gzipped = file.head.startswith(SIGNATURE) and file.head[128:132] != b"DICM"
     fault = None
     try:
-        size = len(file.head)
-        while not _parse(found, file, size):
+        size = _GZIP_HEAD if found.gzipped else len(file.head)
+        while not parse_head(found, file, size):
             check_size(size, limit, "its header")
             size = max(size, HEAD_BYTES) * 2
     except BadFile as error:
         fault = error
-    if not fault and not found.body.elements.keys().isdisjoint(PIXEL_TAGS):
+    sop_class = found.body.code(SOP_CLASS) or found.meta.code(MEDIA_CLASS)
+    if not (fault or sop_class in _VENDOR_DATA or found.body.elements.keys().isdisjoint(PIXEL_TAGS)):
         return found
 
-    sop_class = found.body.code(_SOP_CLASS) or found.meta.code(_MEDIA_CLASS)
     name, has_pixels = _describe_class(sop_class)
     if has_pixels is None and _ROWS not in found.body.elements:
         if (
             not sop_class
+            and not found.gzipped
             and file.head[128:132] != b"DICM"
             and not file.name.lower().endswith((".dcm", ".dicom", ".ima"))
         ):
             raise NotAnImage("it is in no image format")  # raw voxels can begin like a bare data set
         if sop_class and not fault:
             has_pixels = False
+    if has_pixels is None and sop_class and not (fault or sop_class.startswith(_STANDARD_ROOT)):
+        has_pixels = False  # a private class, and the file ends in good order with no pixel data
     if has_pixels is False:
         raise NotAnImage(f"it is a DICOM file with no image: {name}")
     raise in_series(fault or BadFile("it is cut short: it ends before its pixel data"), found.body)
@@ -81,10 +92,10 @@ def inflate(data: bytes, size: int) -> bytes:
         raise BadFile(f"its deflated data is damaged: {error}") from None
 
 
-def _parse(found: Container, file: File, size: int) -> bool:
+def parse_head(found: Container, file: File, size: int) -> bool:
     """Walk the first `size` bytes. False if they end before both the pixel data and the file do."""
-    data = file.read_range(0, size)
-    whole = len(data) == file.size
+    data = gunzip(file, size, strict=False) if found.gzipped else file.read_range(0, size)
+    whole = len(data) < size if found.gzipped else len(data) == file.size
     try:
         start = 132 if data[128:132] == b"DICM" else 0
         found.meta = DataSet(data, data[start + 4 : start + 6] in VRS)
@@ -104,12 +115,14 @@ def _parse(found: Container, file: File, size: int) -> bool:
             raise
     if whole or not found.body.elements.keys().isdisjoint(PIXEL_TAGS):
         return True
-    return _describe_class(found.meta.code(_MEDIA_CLASS))[1] is False
+    return _describe_class(found.meta.code(MEDIA_CLASS))[1] is False
 
 
 @lru_cache(maxsize=256)
 def _describe_class(uid: str) -> tuple[str, bool | None]:
     """A SOP class's name, and whether its files have pixels; None where that depends on the file."""
+    if uid in _VENDOR_DATA:
+        return _VENDOR_DATA[uid], False
     from pydicom import config
     from pydicom.uid import UID
 

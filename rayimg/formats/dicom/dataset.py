@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from struct import Struct
 from struct import error as StructError
 
@@ -12,6 +13,7 @@ from rayimg.errors import BadFile
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 PIXEL_TAGS = (0x7FE00010, 0x7FE00008, 0x7FE00009)  # integers, floats, doubles
+SEQUENCE_START = (b"\xfe\xff\0\xe0", b"\xff\xfe\xe0\0")  # the tag of an item, in either byte order
 
 _ITEM, _ITEM_END, _SEQUENCE_END = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
 _SHORT_VRS = frozenset(b"AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US".split())
@@ -28,9 +30,11 @@ _BINARY = {
     b"FD": "f8",
 }
 _UNPACK = {
-    order: tuple(Struct(order + layout).unpack_from for layout in ("HH2sH", "HHI", "I")) for order in "<>"
+    order: tuple(Struct(order + fields).unpack_from for fields in ("HH2sH", "HHI", "I")) for order in "<>"
 }
 _MAX_DEPTH = 64
+_KEPT_BYTES = 1 << 22  # items beyond this are parsed again when asked for, since a slide may have millions
+_SHORT_TEXT = 256
 
 
 class Incomplete(BadFile):
@@ -40,16 +44,30 @@ class Incomplete(BadFile):
         super().__init__(message)
 
 
+def _decimals(raw: bytes) -> list[float | None]:
+    raw = raw.strip(b" \0")
+    if b"_" in raw:  # Python would read 1_0 as ten
+        raise ValueError(raw)
+    values = [float(word) if word.strip() else None for word in raw.split(b"\\")] if raw else []
+    if not math.isfinite(sum(filter(None, values))):
+        raise ValueError(raw)
+    return values
+
+
+_recent_decimals = lru_cache(maxsize=1024)(_decimals)  # the slices of a series repeat most of their numbers
+
+
 class DataSet:
     """`elements` maps a tag to its (VR, start, length) in `data`. The VR is empty where it is implicit."""
 
-    __slots__ = ("data", "elements", "explicit", "order")
+    __slots__ = ("_walked", "data", "elements", "explicit", "order")
 
     def __init__(self, data: bytes, explicit: bool, order: str = "<") -> None:
         self.data = data
         self.explicit = explicit
         self.order = order
         self.elements: dict[int, tuple[bytes, int, int]] = {}
+        self._walked: dict[int, list[DataSet]] = {}  # items parsed to find their sequence's end
 
     def walk(self, position: int, stop: int, last_group: int = 0xFFFF, depth: int = 0) -> int:
         """Note elements up to `stop`, the end of this item or `last_group`, or the pixels; return where."""
@@ -84,7 +102,7 @@ class DataSet:
                     if not (tag or length):
                         raise BadFile(f"it is damaged: there are zeros at byte {position:,}, not an element")
                 if length == UNDEFINED_LENGTH:
-                    length = self._walk_items(vr, start, stop, depth, None) - start
+                    length = self._pass_sequence(tag, vr, start, stop, depth) - start
                 elements[tag] = (vr, start, length)
                 position = start + length
         except StructError:
@@ -94,23 +112,31 @@ class DataSet:
             raise Incomplete
         return position
 
+    def _pass_sequence(self, tag: int, vr: bytes, position: int, stop: int, depth: int) -> int:
+        """Find the end of a sequence that does not state its length."""
+        found: list[DataSet] = []
+        end, is_whole = self._walk_items(vr, position, stop, depth, found, passing=True)
+        if is_whole:
+            self._walked[tag] = found
+        return end
+
     def _walk_items(
-        self, vr: bytes, position: int, stop: int, depth: int, found: list[DataSet] | None
-    ) -> int:
-        """Pass over a sequence, and parse its items into `found` if that is given."""
+        self, vr: bytes, position: int, stop: int, depth: int, found: list[DataSet], passing: bool
+    ) -> tuple[int, bool]:
+        """Parse items into `found`; return the end, and whether that is all. `passing` skips what it can."""
         if depth > _MAX_DEPTH:
             raise BadFile(f"its sequences nest more than {_MAX_DEPTH} deep")
         explicit, order = (False, "<") if vr == b"UN" else (self.explicit, self.order)
-        unpack = _UNPACK[order][1]
+        unpack, is_whole = _UNPACK[order][1], True
         while position + 8 <= stop:
             group, number, length = unpack(self.data, position)
             tag, position = group << 16 | number, position + 8
             if tag == _SEQUENCE_END:
-                return position
+                return position, is_whole
             if tag != _ITEM:
                 raise BadFile(f"it is damaged: a sequence holds no item at byte {position - 8:,}")
-            if length != UNDEFINED_LENGTH and found is None:
-                position += length
+            if length != UNDEFINED_LENGTH and passing:
+                position, is_whole = position + length, False
                 continue
             # Some writers keep a sequence explicit when they mark it as unknown.
             item = DataSet(
@@ -118,17 +144,19 @@ class DataSet:
             )
             end = stop if length == UNDEFINED_LENGTH else min(position + length, stop)
             position = item.walk(position, end, depth=depth + 1)
-            if found is not None:
+            if passing and position > _KEPT_BYTES:
+                is_whole = False
+            else:
                 found.append(item)
-        if found is None:
+        if passing:
             raise Incomplete
-        return position
+        return position, is_whole
 
     def items(self, tag: int) -> list[DataSet]:
-        found: list[DataSet] = []
-        if element := self.elements.get(tag):
+        found = list(self._walked.get(tag, ()))
+        if not found and (element := self.elements.get(tag)):
             vr, start, length = element
-            self._walk_items(vr, start, start + length, 0, found)
+            self._walk_items(vr, start, start + length, 0, found, passing=False)
         return found
 
     def first_item(self, tag: int) -> DataSet | None:
@@ -151,13 +179,7 @@ class DataSet:
         raw = self.data[start : start + length]
         if code := _BINARY.get(implicit_vr if vr in (b"", b"UN") else vr):
             return np.frombuffer(raw, self.order + code).tolist()
-        raw = raw.strip(b" \0")
-        if b"_" in raw:  # Python would read 1_0 as ten
-            raise ValueError(raw)
-        values = [float(word) if word.strip() else None for word in raw.split(b"\\")] if raw else []
-        if not math.isfinite(sum(filter(None, values))):
-            raise ValueError(raw)
-        return values
+        return list(_recent_decimals(raw) if length <= _SHORT_TEXT else _decimals(raw))
 
     def vector(self, tag: int, count: int | None = None, implicit_vr: bytes = b"DS") -> tuple[float, ...]:
         """The values if all are sound and there are `count` of them; otherwise none."""

@@ -1,142 +1,126 @@
 """A DICOM file's `Header`."""
 
-from math import prod
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
 from rayimg.errors import BadFile
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.dicom.acquisition import frame_acquisitions, slice_acquisition
 from rayimg.formats.dicom.container import SERIES_UID, Container, in_series, open_image
-from rayimg.formats.dicom.dataset import PIXEL_TAGS, UNDEFINED_LENGTH, DataSet
+from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.frames import FRAME_VOI, VALUE_TRANSFORM, Frames
+from rayimg.formats.dicom.header import DicomHeader, Line, Slice, Stored, Window
 from rayimg.formats.dicom.lookup import Lookup, read_lookup, read_palette
-from rayimg.formats.dicom.notes import Acquired, Line, Notes, Stored, Window
-from rayimg.formats.dicom.values import tag_values
-from rayimg.formats.header import Header
+from rayimg.formats.dicom.mosaic import is_mosaic, tile_planes
+from rayimg.formats.dicom.padding import nodata_value, read_padding
+from rayimg.formats.dicom.stored import check_capacity, read_stored, surplus_warning
+from rayimg.formats.dicom.tags import Tags
+from rayimg.formats.header import Geometry
 from rayimg.formats.rescale import Range, rescaled_type, stored_range
-from rayimg.options import Options
 from rayimg.sources.file import File
 
-_SAMPLES, _PHOTOMETRIC, _PLANAR, _FRAMES = 0x00280002, 0x00280004, 0x00280006, 0x00280008
-_ROWS, _COLUMNS = 0x00280010, 0x00280011
-_BITS_ALLOCATED, _BITS_STORED, _HIGH_BIT, _SIGNED = 0x00280100, 0x00280101, 0x00280102, 0x00280103
 _WINDOW_CENTRE, _WINDOW_WIDTH, _WINDOW_FUNCTION = 0x00281050, 0x00281051, 0x00281056
 _MODALITY_LUT, _VOI_LUT = 0x00283000, 0x00283010
-_IMAGE_TYPE, _ACQUISITION_TIME, _INSTANCE = 0x00080008, 0x00080032, 0x00200013
-_PATIENT_ID, _ECHO_NUMBERS, _TEMPORAL_POSITION = 0x00100020, 0x00180086, 0x00200100
-# EchoTime, ImageType, InversionTime, FlipAngle, DiffusionBValue, DiffusionGradientOrientation,
-# FrameReferenceTime, TriggerTime, AcquisitionNumber, AcquisitionTime
-REPEAT_TAGS = (
-    *(0x00180081, _IMAGE_TYPE, 0x00180082, 0x00181314, 0x00189087, 0x00189089),
-    *(0x00541300, 0x00181060, 0x00200012, _ACQUISITION_TIME),
-)
+_SOP_CLASS, _INSTANCE_UID = 0x00080016, 0x00080018
+_SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 _IDENTITY = ((1.0, 0.0),)
-_MAX_FRAMES = 1 << 20
 
 
-def read_header(file: File, options: Options) -> Header:
-    found = open_image(file, options.max_image_bytes)
+def read_header(file: File, spec: CodecSpec) -> DicomHeader:
+    found = open_image(file, spec.max_bytes)
     try:
-        return _describe(found, file, options)
+        return _describe(found, file, spec)
     except BadFile as error:
         raise in_series(error, found.body) from None
 
 
-def _describe(found: Container, file: File, options: Options) -> Header:
-    body, stored = found.body, _stored(found)
-    if found.deflated_from is None and stored.frames > 8 * file.size:
-        raise BadFile(f"it is too small to hold the {stored.frames:,} frames that it declares")
+def sample_type(
+    stored: Stored, palette: Lookup | None, modality: Sequence[Line | Lookup], rescale: bool
+) -> tuple[np.dtype, int | None, Range | None]:
+    """The `dtype`, `bits` and `value_range` of the decoded pixels."""
+    dtype, bits, first = stored.dtype, stored.bits, modality[0]
+    value_range: Range | None
+    if palette:
+        dtype, bits, value_range = palette.table.dtype, palette.bits, stored_range(palette.bits, False)
+    elif rescale and isinstance(first, Lookup):
+        dtype, bits, value_range = first.table.dtype, first.bits, (0, int(first.table.max()))
+    else:
+        lines = {step for step in (modality if rescale else _IDENTITY) if isinstance(step, tuple)}
+        dtype, value_range = rescaled_type(dtype, bits, lines)
+        bits = bits if lines == {(1, 0)} else 0
+    return dtype, bits if dtype.kind == "u" and 0 < bits < dtype.itemsize * 8 else None, value_range
+
+
+def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
+    body, stored = found.body, read_stored(found)
+    check_capacity(stored, file.size)
     frames, signed = Frames(body, stored.frames), stored.dtype.kind == "i"
     height, width, channels = stored.shape
-    dtype, bits = stored.dtype, stored.bits
-    palette = view = None
+    is_grey = channels == 1 and stored.photometric != "PALETTE COLOR"
+    palette = None
     modality: tuple[Line | Lookup, ...] = _IDENTITY
-    value_range: Range | None = None if dtype.kind == "f" else stored_range(bits, signed)
-    if stored.photometric == "PALETTE COLOR":
-        palette = read_palette(body, signed)
-        dtype, bits, channels = palette.table.dtype, palette.bits, 3
-        value_range = stored_range(bits, False)
-    elif channels == 1 and (options.rescale or options.mode):
-        transform = frames.group(VALUE_TRANSFORM)[0]
-        if item := transform.first_item(_MODALITY_LUT):
-            table = read_lookup(item, signed)
-            modality = (table,)
-            if options.rescale:
-                dtype, bits, value_range = table.table.dtype, table.bits, (0, int(table.table.max()))
-        else:
-            modality = lines = frames.rescale_lines()
-            if options.rescale:
-                dtype, value_range = rescaled_type(dtype, bits, set(lines))
-                bits = bits if set(lines) == set(_IDENTITY) else 0
-        if options.mode:
-            view = _view(frames.group(FRAME_VOI)[0], signed or dtype.kind != "u")
+    if stored.photometric == "PALETTE COLOR" and not spec.indices:
+        palette, channels = read_palette(body, signed), 3
+    elif is_grey and (spec.rescale or spec.display):
+        item = frames.group(VALUE_TRANSFORM)[0].first_item(_MODALITY_LUT)
+        modality = (read_lookup(item, signed),) if item else frames.rescale_lines()
+    dtype, bits, value_range = sample_type(stored, palette, modality, spec.rescale)
+    views: list[Window | Lookup | None] = [None]
+    if is_grey and spec.display:
+        sources = frames.group(FRAME_VOI)[: None if spec.volumes else 1]
+        distinct = {source: _view(source, signed or dtype.kind != "u") for source in set(sources)}
+        views = [distinct[source] for source in sources]
 
-    geometry, warning = frames.geometry() if options.geometry or options.resample else (None, None)
-    if (
-        stored.length
-        and stored.length * 8 >= (stored.frames + 1) * prod(stored.shape) * stored.bits_allocated + 16
-    ):
-        warning = (
-            f"its pixel data has room for more than the {stored.frames} frames declared; the rest is unread"
-        )
-    uid = body.code(SERIES_UID) or None
-    acquired = _acquired(body, stored) if options.series else None
-    return Header(
+    geometry, warning = frames.geometry() if spec.geometry else (None, None)
+    planes = frames.placed_planes() if spec.volumes else []
+    if stored.frames == 1 and (spec.geometry or spec.volumes) and is_mosaic(body):
+        if spec.volumes:
+            planes, stored.mosaic_side = tile_planes(body, stored, frames.planes()[0])
+            height, width = height // stored.mosaic_side, width // stored.mosaic_side
+        geometry = geometry and Geometry(geometry.spacing, None, None, None, geometry.pixel_spacing)
+    count = len(planes) or stored.frames
+    padding = read_padding(body, stored) if is_grey else None
+    header = DicomHeader(
         "dicom",
-        (height, width, channels) if stored.frames == 1 else (stored.frames, height, width, channels),
+        (height, width, channels) if count == 1 else (count, height, width, channels),
         dtype,
-        Notes(stored, palette, modality, options.rescale, value_range, view, uid, acquired),
-        bits=bits if dtype.kind == "u" and 0 < bits < dtype.itemsize * 8 else None,
+        *(stored, palette, modality, spec.rescale, value_range, views[0], padding),
+        series_uid=body.code(SERIES_UID) or None,
+        bits=bits,
         medical=True,
         geometry=geometry,
-        tags=tag_values(found, options.tags) if options.tags else None,
-        warning=warning,
+        nodata=nodata_value(padding, modality, spec.rescale, dtype),
+    )
+    if count > 1 and body.code(_SOP_CLASS) in _SEGMENTATIONS:
+        header.is_segmentation = True
+        header.geometry, warning = as_segmentation(geometry, warning)
+    header.warning = surplus_warning(stored) or warning
+    if planes:
+        header.slices, header.instance_uid = _slices(frames, planes, views), body.raw(_INSTANCE_UID)
+    if spec.tags:
+        tags = Tags(found, frames, spec.tags)
+        header.tags = tags.of_frame(0)
+        if planes and stored.frames > 1 and tags.vary:
+            header.frame_tags = tags.of_frame
+    return header
+
+
+def as_segmentation(geometry: Geometry | None, warning: str | None) -> tuple[Geometry | None, str | None]:
+    """A SEG leaves out its empty frames, so resampling across its gaps would join what is separate."""
+    if not (geometry and warning):
+        return geometry, warning
+    return replace(geometry, pixel_spacing=None), (
+        "it is a segmentation whose frames do not make one even volume, so spacing is null; put it beside "
+        "its series and pass series=True, masks=True"
     )
 
 
-def _stored(found: Container) -> Stored:
-    body = found.body
-    tag = next(tag for tag in PIXEL_TAGS if tag in body.elements)
-    vr, start, length = body.elements[tag]
-    shape = body.unsigned(_ROWS), body.unsigned(_COLUMNS), body.unsigned(_SAMPLES, 1)
-    if min(shape) < 1 or max(shape) > 0xFFFF or shape[2] > 4:
-        raise BadFile(f"its Rows, Columns and SamplesPerPixel are {shape}, which is no image")
-    frames = body.number(_FRAMES) or 1
-    if not 0 < frames <= _MAX_FRAMES or frames % 1 or (body.code(_FRAMES) and body.number(_FRAMES) is None):
-        raise BadFile(f"its NumberOfFrames is {body.code(_FRAMES)[:40]!r}, which is no count")
-
-    if tag == PIXEL_TAGS[0]:
-        allocated = body.unsigned(_BITS_ALLOCATED)
-        if allocated == 12 and length == UNDEFINED_LENGTH:  # a codestream, so nothing is really packed
-            allocated = 16
-        bits = body.unsigned(_BITS_STORED) or allocated
-        if allocated not in (1, 8, 16, 32, 64) or not 0 < bits <= allocated:
-            raise BadFile(f"it stores {bits} bits in samples of {allocated}, which cannot be read")
-        kind = "i" if body.unsigned(_SIGNED) and allocated > 1 else "u"
-        low_bit = body.unsigned(_HIGH_BIT) + 1 - bits
-    else:
-        kind, low_bit = "f", 0
-        allocated = bits = 32 if tag == PIXEL_TAGS[1] else 64
-    photometric = body.code(_PHOTOMETRIC)
-    if photometric.startswith("PALETTE") and shape[2] == 1:
-        photometric = "PALETTE COLOR"
-    elif photometric.startswith(("PALETTE", "YBR")) and (shape[2] != 3 or photometric.startswith("PALETTE")):
-        raise BadFile(f"it is {photometric} but has {shape[2]} samples a pixel")
-    return Stored(
-        syntax=found.syntax,
-        start=start,
-        length=None if length == UNDEFINED_LENGTH else length,
-        deflated_from=found.deflated_from,
-        big_endian=body.order == ">",
-        in_words=vr == b"OW",
-        frames=int(frames),
-        shape=shape,
-        dtype=np.dtype(f"{kind}{max(allocated // 8, 1)}"),
-        bits_allocated=allocated,
-        bits=bits,
-        low_bit=low_bit if 0 < low_bit <= allocated - bits else 0,
-        planar=shape[2] > 1 and body.unsigned(_PLANAR) == 1,
-        photometric=photometric,
-    )
+def _slices(frames: Frames, planes: list[Geometry], views: list[Window | Lookup | None]) -> tuple[Slice, ...]:
+    acquired = frame_acquisitions(frames) if frames.is_enhanced else [slice_acquisition(frames.body)]
+    return tuple(map(Slice, planes, cycle(acquired), cycle(views)))
 
 
 def _view(data_set: DataSet, signed: bool) -> Window | Lookup | None:
@@ -145,19 +129,3 @@ def _view(data_set: DataSet, signed: bool) -> Window | Lookup | None:
         return Window(centre, width, data_set.code(_WINDOW_FUNCTION))
     item = data_set.first_item(_VOI_LUT)
     return read_lookup(item, signed) if item else None
-
-
-def _acquired(body: DataSet, stored: Stored) -> Acquired:
-    localiser = b"LOCALIZER" in body.raw(_IMAGE_TYPE)
-    return Acquired(
-        always=(
-            body.code(_PATIENT_ID),  # careless anonymisers give every patient's series one UID
-            body.vector(_ECHO_NUMBERS),
-            body.number(_TEMPORAL_POSITION),
-            localiser,
-            stored.photometric == "MONOCHROME1",
-        ),
-        if_repeated=tuple(map(body.raw, REPEAT_TAGS)),
-        instance=body.number(_INSTANCE),
-        time=body.number(_ACQUISITION_TIME),
-    )

@@ -2,36 +2,39 @@
 
 import numpy as np
 
+from rayimg.formats.dicom.header import DicomHeader, Window
 from rayimg.formats.dicom.lookup import Lookup
-from rayimg.formats.dicom.notes import Notes, Window
+from rayimg.formats.dicom.padding import decoded_padding
 from rayimg.formats.dicom.pixels import apply_modality
-from rayimg.formats.header import Header
 
 
-def to_display(array: np.ndarray, header: Header) -> np.ndarray:
-    """uint8 through the first window or VOI table; with neither, by bit depth or the image's own range."""
-    notes: Notes = header.detail
+def to_display(array: np.ndarray, header: DicomHeader, window: tuple[float, float] | None) -> np.ndarray:
+    """uint8 through `window`, or the file's first window or VOI table, or by bit depth or its own range."""
     frames = array.reshape(-1, *array.shape[-3:])
+    inverted = header.stored.photometric == "MONOCHROME1"
+    view = _between(*window) if window else header.view
     # A window is in real-world units, so stored values must be rescaled for it.
-    steps = notes.modality if notes.view and not notes.rescaled else ((1.0, 0.0),)
-    view = notes.view or _whole_range(array, header)
-    inverted = notes.stored.photometric == "MONOCHROME1"
-    if (
-        array.dtype == np.uint8
-        and view == Window(127.5, 255, "LINEAR_EXACT")
-        and not (inverted or notes.view)
-    ):
-        return array
+    steps = header.modality if view and not header.rescaled else ((1.0, 0.0),)
+    blanks = _padding_ranges(header, array.dtype) if window or not view else []
+    if view is None and array.dtype.kind == "u" and _spans_its_bits(header):
+        if array.dtype == np.uint8 and not (inverted or header.bits):
+            return array
+        view, blanks = _between(0, 2.0 ** (header.bits or array.itemsize * 8) - 1), []
+    chosen = view or _own_range(frames, blanks)
 
     def shown(values: np.ndarray, index: int) -> np.ndarray:
         real = np.empty(values.shape, np.float64)
         apply_modality(real, values, steps[index * len(steps) // len(frames)])
-        levels = np.nan_to_num(_brightness(real, view), copy=False).clip(0, 1)
+        levels = np.nan_to_num(_brightness(real, chosen), copy=False).clip(0, 1)
         grey = np.rint(levels * 255).astype(np.uint8)
-        return 255 - grey if inverted else grey
+        if inverted:
+            grey = 255 - grey
+        if blanks:
+            grey[_within(values, blanks[index * len(blanks) // len(frames)])] = 0
+        return grey
 
     out = np.empty(frames.shape, np.uint8)
-    if array.itemsize <= 2 and len(steps) == 1 and array.size > 1 << 8 * array.itemsize:
+    if array.itemsize <= 2 and max(len(steps), len(blanks)) == 1 and array.size > 1 << 8 * array.itemsize:
         codes = np.dtype(f"u{array.itemsize}")
         table = shown(np.arange(1 << 8 * array.itemsize, dtype=codes).view(array.dtype), 0)
         for frame, target in zip(frames, out, strict=True):
@@ -42,18 +45,39 @@ def to_display(array: np.ndarray, header: Header) -> np.ndarray:
     return out.reshape(array.shape)
 
 
-def _whole_range(array: np.ndarray, header: Header) -> Window:
-    notes: Notes = header.detail
-    low, high = 0.0, 0.0
-    if array.dtype.kind == "u" and (header.bits or not notes.rescaled or notes.modality[0] == (1, 0)):
-        high = 2.0 ** (header.bits or array.itemsize * 8) - 1
-    else:
-        low, high = float(array.min()), float(array.max())
-        if not np.isfinite(high - low):
-            finite = array[np.isfinite(array)]
-            low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+def _between(low: float, high: float) -> Window:
     width = high - low or 1.0
     return Window(low + width / 2, width, "LINEAR_EXACT")
+
+
+def _spans_its_bits(header: DicomHeader) -> bool:
+    return bool(header.bits or not header.rescaled or header.modality[0] == (1, 0))
+
+
+def _padding_ranges(header: DicomHeader, dtype: np.dtype) -> list[np.ndarray]:
+    """The least and the greatest padding value in the decoded pixels: for all frames, or for each."""
+    if header.padding is None:
+        return []
+    steps = header.modality if header.rescaled else ((1.0, 0.0),)
+    return [np.sort(decoded_padding(header.padding, step, dtype)) for step in steps]
+
+
+def _within(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    return (ends[0] <= values) & (values <= ends[1])
+
+
+def _own_range(frames: np.ndarray, blanks: list[np.ndarray]) -> Window:
+    """From the least to the greatest finite value that is not padding."""
+    if not blanks and np.isfinite(ends := [float(frames.min()), float(frames.max())]).all():
+        return _between(*ends)
+    ends = []
+    for index, frame in enumerate(frames):
+        counts = np.isfinite(frame)
+        if blanks:
+            counts &= ~_within(frame, blanks[index * len(blanks) // len(frames)])
+        if (values := frame[counts]).size:
+            ends += float(values.min()), float(values.max())
+    return _between(min(ends, default=0), max(ends, default=0))
 
 
 def _brightness(values: np.ndarray, view: Window | Lookup) -> np.ndarray:

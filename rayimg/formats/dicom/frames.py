@@ -7,21 +7,18 @@ import numpy as np
 
 from rayimg.errors import BadFile
 from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.dicom.ultrasound import REGIONS, region_spacing
 from rayimg.formats.header import Geometry, Vector
 from rayimg.formats.placement import from_positions, same_plane, vector
 
 VALUE_TRANSFORM, FRAME_VOI = 0x00289145, 0x00289132
 _SHARED, _PER_FRAME = 0x52009229, 0x52009230
 _PLANE_POSITION, _PLANE_ORIENTATION, _PIXEL_MEASURES = 0x00209113, 0x00209116, 0x00289110
+_FRAME_CONTENT, _IN_STACK_POSITION = 0x00209111, 0x00209057
 _DETECTORS = 0x00540022  # where nuclear medicine keeps the place of a reconstruction
 _POSITION, _ORIENTATION, _FRAME_OFFSETS = 0x00200032, 0x00200037, 0x3004000C
 _THICKNESS, _SLICE_SPACING = 0x00180050, 0x00180088
-_PIXEL_SPACINGS = (
-    0x00280030,
-    0x00181164,
-    0x00182010,
-    0x30020011,
-)  # in the patient; failing that, the detector
+_PIXEL_SPACINGS = (0x00280030, 0x00181164, 0x00182010, 0x30020011)  # in the patient, else at the detector
 _INTERCEPT, _SLOPE, _DOSE_SCALING = 0x00281052, 0x00281053, 0x3004000E
 
 
@@ -29,19 +26,38 @@ class Frames:
     def __init__(self, body: DataSet, count: int) -> None:
         self.body = body
         self.count = count
-        self._shared = body.first_item(_SHARED)
+        self.shared = body.first_item(_SHARED)
+        self.is_enhanced = self.shared is not None or _PER_FRAME in body.elements
         self._own: list[DataSet] | None = None
+        self._planes: list[Geometry] | None = None
+
+    @property
+    def own(self) -> list[DataSet]:
+        """Each frame's own functional groups."""
+        if self._own is None:
+            self._own = self.body.items(_PER_FRAME)
+        return self._own
 
     def group(self, tag: int) -> list[DataSet]:
         """The data set that holds a functional group's elements: one for all frames, or one for each."""
-        if self._own is None:
-            self._own = self.body.items(_PER_FRAME)
-        common = (self._shared and self._shared.first_item(tag)) or self.body
-        if not any(tag in item.elements for item in self._own):
+        if not self.is_enhanced:
+            return [self.body]
+        common = (self.shared and self.shared.first_item(tag)) or self.body
+        own = self.own
+        if not own or not any(tag in item.elements for item in own):
             return [common]
-        if len(self._own) < self.count:
-            raise BadFile(f"it describes only {len(self._own)} of its {self.count} frames")
-        return [item.first_item(tag) or common for item in self._own[: self.count]]
+        if len(own) < self.count:
+            raise BadFile(f"it describes only {len(own)} of its {self.count} frames")
+        parsed: dict[bytes, DataSet] = {}  # most groups repeat from frame to frame
+        return [
+            parsed.get(raw := item.raw(tag)) or parsed.setdefault(raw, item.first_item(tag) or common)
+            for item in own[: self.count]
+        ]
+
+    def each(self, tag: int) -> list[DataSet]:
+        """`group`, with one for each frame."""
+        found = self.group(tag)
+        return found * (self.count // len(found))
 
     def rescale_lines(self) -> tuple[tuple[float, float], ...]:
         """(slope, intercept): one for all frames, or one for each."""
@@ -57,14 +73,40 @@ class Frames:
             for item in self.group(VALUE_TRANSFORM)
         )
 
+    def planes(self) -> list[Geometry]:
+        """Where the frames lie: one for all, or one for each."""
+        if self._planes is None and not self.is_enhanced and _POSITION in self.body.elements:
+            self._planes = [_plane(self.body, self.body, self.body)]
+        elif self._planes is None:
+            groups = [self.group(tag) for tag in (_PLANE_POSITION, _PLANE_ORIENTATION, _PIXEL_MEASURES)]
+            if _POSITION not in groups[0][0].elements and len(detectors := self.body.items(_DETECTORS)) == 1:
+                groups[:2] = detectors, detectors
+            count = max(map(len, groups))
+            sources = list(zip(*(group * (count // len(group)) for group in groups), strict=True))
+            distinct = {source: _plane(*source) for source in set(sources)}
+            self._planes = [distinct[source] for source in sources]
+        return self._planes
+
+    def placed_planes(self) -> list[Geometry]:
+        """Where each frame lies, if the file gives each one's position; otherwise none."""
+        planes = self.planes()
+        if not all(plane.origin for plane in planes):
+            return []
+        if self.count == 1 or self._has_own(_PLANE_POSITION):
+            return planes
+        # One slice at many times has its position among the shared groups.
+        if self.shared and _PLANE_POSITION in self.shared.elements and self._has_own(_FRAME_CONTENT):
+            numbers = {item.raw(_IN_STACK_POSITION) for item in self.group(_FRAME_CONTENT)}
+            if len(numbers) == 1 and numbers != {b""}:
+                return planes * (self.count // len(planes))
+        return []
+
+    def _has_own(self, tag: int) -> bool:
+        return any(tag in item.elements for item in self.own)
+
     def geometry(self) -> tuple[Geometry | None, str | None]:
         """Where the frames lie, in stored order, and a warning if they lie unevenly."""
-        groups = [self.group(tag) for tag in (_PLANE_POSITION, _PLANE_ORIENTATION, _PIXEL_MEASURES)]
-        if _POSITION not in groups[0][0].elements and len(detectors := self.body.items(_DETECTORS)) == 1:
-            groups[:2] = detectors, detectors
-        planes = [
-            _plane(*(group[index % len(group)] for group in groups)) for index in range(max(map(len, groups)))
-        ]
+        planes = self.planes()
         first = planes[0]
         if self.count == 1:
             return (first if first.origin or first.pixel_spacing else None), None
@@ -76,9 +118,13 @@ class Frames:
                 geometry,
                 "its frames differ in orientation or pixel spacing, so spacing and direction are null",
             )
-        if len(groups[0]) > 1 and len(positions) == self.count:
-            return from_positions(first, positions)
-        step = groups[2][0].number(_SLICE_SPACING)
+        if placed := self.placed_planes():
+            geometry, warning = from_positions(first, [plane.origin for plane in placed if plane.origin])
+            return (
+                geometry,
+                warning and f"{warning}. To sort its frames into volumes, read the file with series=True",
+            )
+        step = self.group(_PIXEL_MEASURES)[0].number(_SLICE_SPACING)
         offsets = self.body.vector(_FRAME_OFFSETS, self.count)
         if first.origin and first.direction and (offsets or step):
             along = np.subtract(offsets, offsets[0]) if offsets else np.arange(self.count) * (step or 0)
@@ -106,6 +152,9 @@ def _plane(position: DataSet, orientation: DataSet, measures: DataSet) -> Geomet
             depth = measures.number(_SLICE_SPACING) or measures.number(_THICKNESS) or 1.0
             spacing = (*pixel_spacing, abs(depth))
             break
+    else:
+        if REGIONS in measures.elements and (pixel_spacing := region_spacing(measures)):
+            spacing = (*pixel_spacing, 1.0)
     origin, direction = position.vector(_POSITION, 3), _direction(orientation.vector(_ORIENTATION, 6))
     if not (origin and direction):
         return Geometry(spacing, None, None, None, pixel_spacing)

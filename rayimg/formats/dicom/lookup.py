@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, as_bad_file
 from rayimg.formats.dicom.dataset import DataSet
 
 _DESCRIPTOR, _DATA = 0x00283002, 0x00283006
@@ -70,7 +70,7 @@ def _segmented_palette(body: DataSet, count: int, bits: int) -> np.ndarray:
     try:
         table = apply_color_lut(np.arange(count, dtype=np.uint16), palette)
     except Exception as error:  # pydicom has many ways to fail here
-        raise BadFile(f"its segmented palette is damaged ({error})") from None
+        raise BadFile(f"its segmented palette is damaged ({as_bad_file(error)})") from None
     if table.shape != (count, 3):
         raise BadFile("its segmented palette lacks a colour")
     return table

@@ -1,32 +1,24 @@
 """Pixel data to arrays, a frame at a time so that temporaries stay small."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, check_size
+from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.container import inflate
+from rayimg.formats.dicom.gzipped import gunzip
+from rayimg.formats.dicom.header import DicomHeader, Line, Stored
 from rayimg.formats.dicom.lookup import Lookup
-from rayimg.formats.dicom.notes import Line, Notes, Stored
+from rayimg.formats.dicom.mosaic import tile
 from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
-from rayimg.formats.header import Header
 from rayimg.formats.rescale import rescale_into
-from rayimg.options import Options
 from rayimg.sources.file import File
 
 _NATIVE = ("", "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2")
 _RUN_BYTES = 1 << 24
-
-
-def decode(file: File, header: Header, options: Options) -> np.ndarray:
-    out = np.empty(header.shape, header.dtype)
-    _fill(out, file, header.detail)
-    return out
-
-
-def decode_into(file: File, header: Header, options: Options, out: memoryview) -> None:
-    _fill(np.frombuffer(out, header.dtype).reshape(header.shape), file, header.detail)
+_USUAL_LIMIT = CodecSpec().max_bytes
 
 
 def apply_modality(out: np.ndarray, values: np.ndarray, step: Line | Lookup) -> None:
@@ -36,26 +28,45 @@ def apply_modality(out: np.ndarray, values: np.ndarray, step: Line | Lookup) -> 
         rescale_into(out, values, *step)
 
 
-def _fill(out: np.ndarray, file: File, notes: Notes) -> None:
-    stored = notes.stored
+def fill(out: np.ndarray, file: File, header: DicomHeader, limit: int = _USUAL_LIMIT) -> None:
+    """Decode the header's frames into `out`. `limit` bounds what a gzipped file may inflate to."""
+    stored = header.stored
     if stored.shape[2] > 1 and not stored.photometric.startswith(("RGB", "YBR", "MONOCHROME")):
         raise BadFile(f"its colour model {stored.photometric!r} cannot be read; convert it to RGB")
-    if stored.length is None:
-        from rayimg.formats.dicom.codecs import decoded_frames
-
-        frames = decoded_frames(file.read_range(stored.start, file.size), stored)
+    if stored.gzipped:
+        data = gunzip(file, limit + 1, strict=True)
+        check_size(len(data), limit, "what its gzip data holds")
+        file = File(file.name, data, len(data))
+    targets = out.reshape(-1, *out.shape[-3:])
+    order: Sequence[int] = range(len(targets))
+    wanted = order
+    if header.chosen:  # in stored order, so that neighbours are read together
+        order = sorted(order, key=header.chosen.__getitem__)
+        wanted = sorted(header.chosen)
+    if stored.mosaic_side:
+        (sheet,) = stored_frames(file, stored, range(1))
+        frames: Iterator[np.ndarray] = (tile(sheet, stored.mosaic_side, index) for index in wanted)
     else:
-        frames = _native_frames(file, stored, stored.length)
-    for index, (frame, target) in enumerate(zip(frames, out.reshape(-1, *out.shape[-3:]), strict=True)):
-        if notes.palette:
-            target[...] = notes.palette(frame[..., 0])
-        elif notes.rescaled:
-            apply_modality(target, frame, notes.modality[index % len(notes.modality)])
+        frames = stored_frames(file, stored, wanted)
+    for index, frame in zip(order, frames, strict=True):
+        target = targets[index]
+        if header.palette:
+            target[...] = header.palette(frame[..., 0])
+        elif header.rescaled:
+            apply_modality(target, frame, header.modality[index % len(header.modality)])
         else:
             target[...] = frame
 
 
-def _native_frames(file: File, stored: Stored, length: int) -> Iterator[np.ndarray]:
+def stored_frames(file: File, stored: Stored, wanted: Sequence[int]) -> Iterator[np.ndarray]:
+    if stored.length is not None:
+        return _native_frames(file, stored, stored.length, wanted)
+    from rayimg.formats.dicom.compressed import decoded_frames
+
+    return decoded_frames(file, stored, wanted)
+
+
+def _native_frames(file: File, stored: Stored, length: int, wanted: Sequence[int]) -> Iterator[np.ndarray]:
     height, width, samples = stored.shape
     count = prod(stored.shape)
     full_size = (stored.frames * count * stored.bits_allocated + 7) // 8
@@ -75,7 +86,7 @@ def _native_frames(file: File, stored: Stored, length: int) -> Iterator[np.ndarr
     if stored.start + size > file.size:
         raise BadFile(f"it is cut short: its pixel data has {file.size - stored.start:,} of {size:,} bytes")
 
-    for values in _native_samples(file, stored, size):
+    for values in _native_samples(file, stored, size, wanted):
         if halved:  # Y Y Cb Cr
             frame = values.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(stored.shape)
         elif stored.planar:
@@ -86,20 +97,36 @@ def _native_frames(file: File, stored: Stored, length: int) -> Iterator[np.ndarr
         yield ybr_to_rgb(frame, stored) if stored.photometric.startswith("YBR") else frame
 
 
-def _native_samples(file: File, stored: Stored, size: int) -> Iterator[np.ndarray]:
-    """Each frame's samples, flat."""
-    swapped = stored.big_endian and stored.in_words and stored.bits_allocated <= 8
-    if swapped or stored.bits_allocated == 1:  # frames need not start on a word, or even on a byte
-        data = np.frombuffer(file.read_range(stored.start, size + size % 2 * swapped), np.uint8)
-        if swapped:
-            data = data.view(np.uint16).byteswap().view(np.uint8)[:size]
-        if stored.bits_allocated == 1:
-            data = np.unpackbits(data, count=stored.frames * prod(stored.shape), bitorder="little")
-        yield from data.view(stored.dtype).reshape(stored.frames, -1)
-        return
-    frame_bytes = size // stored.frames
-    run = max(_RUN_BYTES // frame_bytes, 1) * frame_bytes
+def _native_samples(file: File, stored: Stored, size: int, wanted: Sequence[int]) -> Iterator[np.ndarray]:
+    """Each wanted frame's samples, flat."""
+    count = (
+        prod(stored.shape) if stored.bits_allocated == 1 else size // stored.frames // stored.dtype.itemsize
+    )
+    frame_bits = count * stored.bits_allocated
+    word = 2 if stored.big_endian and stored.in_words and stored.bits_allocated <= 8 else 1
     dtype = stored.dtype.newbyteorder(">" if stored.big_endian else "<")
-    for offset in range(0, size, run):
-        values = np.frombuffer(file.read_range(stored.start + offset, min(run, size - offset)), dtype)
-        yield from values.astype(stored.dtype, copy=False).reshape(-1, frame_bytes // dtype.itemsize)
+    for first, frames in _runs(wanted, max(_RUN_BYTES // (count * dtype.itemsize), 1)):
+        # Frames need not start on a word, or even on a byte.
+        words, skipped_bits = divmod(first * frame_bits, 8 * word)
+        length = -(-(skipped_bits + frames * frame_bits) // (8 * word)) * word
+        data = file.read_range(stored.start + words * word, length)
+        if len(data) < length:
+            raise BadFile("it is cut short inside its pixel data")
+        values = np.frombuffer(data, dtype)
+        if word == 2:
+            values = values.view(np.uint16).byteswap().view(dtype)
+        if stored.bits_allocated == 1:
+            values = np.unpackbits(values, bitorder="little")
+        values = values[skipped_bits // stored.bits_allocated :][: frames * count]
+        yield from values.astype(stored.dtype, copy=False).reshape(frames, count)
+
+
+def _runs(wanted: Sequence[int], longest: int) -> Iterator[tuple[int, int]]:
+    """The first frame and the length of each run of consecutive frames."""
+    first, length = wanted[0], 0
+    for frame in wanted:
+        if frame != first + length or length == longest:
+            yield first, length
+            first, length = frame, 0
+        length += 1
+    yield first, length

@@ -1,8 +1,8 @@
-"""Putting right the samples of one frame: unused bits and colour."""
+"""Correcting the samples of one frame: unused bits and colour."""
 
 import numpy as np
 
-from rayimg.formats.dicom.notes import Stored
+from rayimg.formats.dicom.header import Stored
 
 _YBR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 _PARTIAL_TO_FULL = np.array([255 / 219, 255 / 224, 255 / 224], np.float32)

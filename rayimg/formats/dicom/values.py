@@ -3,12 +3,13 @@
 import datetime
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Literal
 
-from rayimg.formats.dicom.container import Container
-from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.dicom.dataset import SEQUENCE_START, DataSet
+from rayimg.formats.header import TagItem, TagValue
 
 Kind = Literal["float", "integer", "date", "time", "text"]
 
@@ -21,6 +22,8 @@ _KINDS: dict[str, Kind] = {
 }
 _DATE = re.compile(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)")  # the separators are from before DICOM 3
 _TIME = re.compile(r"(\d\d)(?::?(\d\d)(?::?(\d\d)(?:\.(\d{0,6})\d*)?)?)?")
+_BINARY_NUMBERS = ("US", "SS", "UL", "SL", "UV", "SV", "FL", "FD", "US or SS")
+_CONTROLS = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f\x7f-\xff]")
 _CHARACTER_SET, _PIXEL_REPRESENTATION = 0x00080005, 0x00280103
 
 
@@ -43,34 +46,55 @@ def dictionary_entry(keyword: str) -> Entry | None:
     return Entry(tag, vr, _KINDS.get(vr), datadict.dictionary_VM(tag) != "1")
 
 
-def tag_values(found: Container, keywords: tuple[str, ...]) -> dict[str, Any]:
-    """Each keyword's value; None if it is absent, empty or malformed."""
-    values: dict[str, Any] = dict.fromkeys(keywords)
-    for keyword in keywords:
-        entry = dictionary_entry(keyword)
-        if entry is None:
-            continue
-        data_set = found.meta if entry.tag >> 16 == 2 else found.body
-        if entry.tag in data_set.elements:
-            try:
-                items = _parse(data_set, entry)
-            except ValueError:
-                continue
-            if items and (entry.several or len(items) == 1):
-                values[keyword] = items if entry.several else items[0]
-    return values
+def typed_value(data_set: DataSet, entry: Entry, body: DataSet) -> TagValue:
+    """None if the value is empty or malformed. `body` is the top level, which says how values are encoded."""
+    try:
+        items = _parse(data_set, entry, body)
+    except ValueError:
+        return None
+    if entry.several:
+        return list(items) or None
+    return items[0] if len(items) == 1 else None
 
 
-def _parse(data_set: DataSet, entry: Entry) -> list[Any]:
+def text_value(data_set: DataSet, tag: int, body: DataSet) -> str | None:
+    """Any element as text, with a backslash between values. None for a sequence, or bytes of unknown type."""
+    raw, vr = data_set.raw(tag), data_set.elements[tag][0].decode()
+    if vr in ("", "UN"):
+        vr = _dictionary_vr(tag, data_set.code(tag & 0xFFFF0000 | tag >> 8 & 0xFF))
+    if vr not in _KINDS:
+        if vr == "SQ" or raw.startswith(SEQUENCE_START) or _CONTROLS.search(raw.removesuffix(b"\0")):
+            return None
+        vr = "LO"
+    kind = _KINDS[vr] if vr in _BINARY_NUMBERS or vr == "AT" else "text"
+    try:
+        items = _parse(data_set, Entry(tag, vr, kind, True), body)
+    except ValueError:
+        return None
+    return "\\".join(f"{item:08X}" if vr == "AT" else str(item) for item in items) or None
+
+
+@lru_cache(maxsize=1024)
+def _dictionary_vr(tag: int, creator: str) -> str:
+    """Empty if no dictionary knows the element."""
+    from pydicom import datadict
+
+    try:
+        return datadict.private_dictionary_VR(tag, creator) if tag >> 16 & 1 else datadict.dictionary_VR(tag)
+    except KeyError:
+        return ""
+
+
+def _parse(data_set: DataSet, entry: Entry, body: DataSet) -> Sequence[TagItem]:
     if entry.vr == "AT":
         return _attribute_tags(data_set, entry.tag)
     if entry.kind in ("float", "integer"):
         vr = entry.vr
         if vr == "US or SS":
-            vr = "SS" if data_set.unsigned(_PIXEL_REPRESENTATION) else "US"
+            vr = "SS" if body.unsigned(_PIXEL_REPRESENTATION) else "US"
         cast = float if entry.kind == "float" else _whole
         return [None if value is None else cast(value) for value in data_set.numbers(entry.tag, vr.encode())]
-    text = _text(data_set, entry).rstrip(" \0")
+    text = _text(data_set, entry, body).rstrip(" \0")
     if not text:
         return []
     if entry.vr in ("LT", "ST", "UT"):  # free text, whose leading spaces count
@@ -109,11 +133,11 @@ def _time(text: str) -> datetime.time:
     return datetime.time(int(hour), int(minute), int(second) - leap, int(fraction.ljust(6, "0")))
 
 
-def _text(data_set: DataSet, entry: Entry) -> str:
+def _text(data_set: DataSet, entry: Entry, body: DataSet) -> str:
     raw = data_set.raw(entry.tag)
     if raw.isascii() and b"\x1b" not in raw:
         return raw.decode()
-    encodings = _encodings(data_set.code(_CHARACTER_SET))
+    encodings = _encodings(data_set.code(_CHARACTER_SET) or body.code(_CHARACTER_SET))
     if b"\x1b" not in raw:
         return raw.decode(encodings[0])
     from pydicom.charset import decode_bytes

@@ -4,17 +4,19 @@ Each codestream's own header is held to the data set's before it is decoded, whi
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import imagecodecs
 import numpy as np
 
 from rayimg.errors import BadFile
-from rayimg.formats.dicom.notes import Stored
+from rayimg.formats.dicom.header import Stored
 from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
 from rayimg.formats.jpeg_segments import FRAMES, segments
 from rayimg.formats.rescale import stored_range
+from rayimg.sources.file import File
 
 _ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _END_OF_IMAGE = b"\xff\xd9"
@@ -23,8 +25,8 @@ _PREFIX = "1.2.840.10008.1.2."
 _LOSSY = {_PREFIX + ending for ending in ("4.50", "4.51", "4.53", "4.55", "4.81", "4.91", "4.93", "4.203")}
 
 
-def decoded_frames(data: bytes, stored: Stored) -> Iterator[np.ndarray]:
-    """Each frame's stored values, colour as RGB. `data` starts at the offset table."""
+def decoded_frames(file: File, stored: Stored, wanted: Sequence[int]) -> Iterator[np.ndarray]:
+    """Each wanted frame's stored values, colour as RGB."""
     decoder = _DECODERS.get(stored.syntax.removeprefix(_PREFIX))
     if decoder is None:
         from pydicom import config
@@ -32,28 +34,53 @@ def decoded_frames(data: bytes, stored: Stored) -> Iterator[np.ndarray]:
 
         name = UID(stored.syntax, validation_mode=config.IGNORE).name
         raise BadFile(f"its transfer syntax {name!r} cannot be decoded; convert it to an uncompressed one")
-    for codestream in _codestreams(data, stored.frames):
+    for codestream in _codestreams(file, stored, wanted):
         try:
             yield decoder(codestream, stored)
         except (RuntimeError, ValueError, IndexError, struct.error) as error:
             raise BadFile(f"its compressed pixel data is damaged: {error}") from None
 
 
-def _codestreams(data: bytes, count: int) -> list[bytes]:
-    fragments, position = [], 0
-    while data.startswith(_ITEM, position):
-        start = position + 8
-        position = start + int.from_bytes(data[start - 4 : start], "little")
-        fragments.append(data[start:position])
-    if not data.startswith(_END, position):
+def _codestreams(file: File, stored: Stored, wanted: Sequence[int]) -> Iterator[bytes]:
+    if stored.extents is None:
+        data = file.read_range(stored.start, file.size)
+        stored.extents = _extents(data, stored.frames)  # the file's other volumes then read only their own
+        items = (data[slice(*stored.extents[frame])] for frame in wanted)
+    else:
+        extents = map(stored.extents.__getitem__, wanted)
+        items = (file.read_range(stored.start + start, stop - start) for start, stop in extents)
+    return (b"".join(run[start + 8 : stop] for start, stop in _fragments(run)) for run in items)
+
+
+def _fragments(data: bytes) -> list[tuple[int, int]]:
+    """Where each item starts and stops, its tag and length included."""
+    found, start = [], 0
+    while data.startswith(_ITEM, start):
+        stop = start + 8 + int.from_bytes(data[start + 4 : start + 8], "little")
+        found.append((start, stop))
+        start = stop
+    return found
+
+
+def _extents(data: bytes, count: int) -> list[tuple[int, int]]:
+    """Where the items of each frame start and stop. `data` starts at the offset table."""
+    fragments = _fragments(data)
+    if not (fragments and data.startswith(_END, fragments[-1][1])):
         raise BadFile("it is cut short or damaged inside its compressed pixel data")
     frames = fragments[1:]
     if len(frames) > count == 1:
-        frames = [b"".join(frames)]
+        frames = [(frames[0][0], frames[-1][1])]
     elif len(frames) > count:
-        from pydicom.encaps import generate_frames
+        from pydicom.encaps import generate_fragmented_frames
 
-        frames = list(generate_frames(data, number_of_frames=count))
+        try:
+            sizes = [
+                sum(map(len, run)) + 8 * len(run)
+                for run in generate_fragmented_frames(data, number_of_frames=count)
+            ]
+        except (ValueError, struct.error) as error:
+            raise BadFile(f"its compressed pixel data is damaged: {error}") from None
+        frames = list(pairwise(accumulate(sizes, initial=frames[0][0])))
     if len(frames) != count:
         raise BadFile(f"its pixel data holds {len(frames)} frames, not the {count} that it declares")
     return frames
@@ -144,9 +171,7 @@ def _rle(data: bytes, stored: Stored) -> np.ndarray:
         )
     planes = np.empty((height * width, samples, stored.dtype.itemsize), np.uint8)
     for index, (start, stop) in enumerate(zip(starts[:count], [*starts[1:count], len(data)], strict=True)):
-        plane = imagecodecs.packbits_decode(
-            data[start:stop], out=len(planes) + 256
-        )  # encoders overrun a little
+        plane = imagecodecs.packbits_decode(data[start:stop], out=len(planes) + 256)  # encoders overrun
         if len(plane) < len(planes):
             raise BadFile("its RLE data is cut short")
         sample, byte = divmod(index, stored.dtype.itemsize)

@@ -1,0 +1,30 @@
+"""Pixels that are decoded already, in a table's cell."""
+
+from functools import lru_cache
+
+import numpy as np
+from typing_extensions import override
+
+from rayimg.errors import BadFile
+from rayimg.formats.codec import Codec
+from rayimg.formats.header import Header
+from rayimg.sources.file import File, PixelFile
+
+
+class ArrayCodec(Codec[Header]):
+    @override
+    def read_header(self, file: File) -> Header:
+        assert isinstance(file, PixelFile)
+        return _header(file.array.shape, file.array.dtype)
+
+    @override
+    def decode(self, file: File, header: Header) -> np.ndarray:
+        assert isinstance(file, PixelFile)
+        return file.array if file.array.ndim > 2 else file.array[..., None]
+
+
+@lru_cache(64)
+def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
+    if not 2 <= len(shape) <= 5 or 0 in shape:
+        raise BadFile(f"its cell has the shape {shape}, and a picture has (height, width, channels)")
+    return Header("array", shape if len(shape) > 2 else (*shape, 1), dtype.newbyteorder("="))

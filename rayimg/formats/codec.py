@@ -1,0 +1,88 @@
+"""What every format implements."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from rayimg.formats.header import Header
+from rayimg.formats.samples import match_header
+from rayimg.formats.slides.pyramid import Pyramid
+from rayimg.sources.file import File
+
+H = TypeVar("H", bound=Header)
+
+
+@dataclass(frozen=True, slots=True)
+class CodecSpec:
+    max_bytes: int = 2 << 30
+    rescale: bool = True
+    display: bool = False  # `mode` will convert the pixels to 8 bits
+    geometry: bool = False
+    tags: tuple[str, ...] = ()
+    volumes: bool = False  # `series=True`
+    indices: bool = False  # `mode="P"`: the stored samples, with no palette applied
+
+
+class Reduced(NamedTuple):
+    pixels: np.ndarray
+    factor: int  # how many times smaller than the picture they are
+    top: float  # where the picture's top and left edges lie in `pixels`
+    left: float
+
+
+class LevelPixels(NamedTuple):
+    pixels: np.ndarray
+    # The picture's extent in `pixels`, whose last row and column may stand for less than the others.
+    height: float
+    width: float
+
+
+class Codec(ABC, Generic[H]):
+    """Reads one format, from many threads at once. It raises `BadFile` with the cause, or `NotAnImage`.
+
+    The caller holds `file.size` and `header.nbytes` to `max_bytes`; a codec bounds what else it allocates.
+    """
+
+    has_large_files = False  # some of its headers are `by_region`, so a file's size alone refuses nothing
+
+    def __init__(self, spec: CodecSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def read_header(self, file: File) -> H:
+        """Read as little as possible. Files that are alike may share one header, so never change it."""
+
+    @abstractmethod
+    def decode(self, file: File, header: H) -> np.ndarray:
+        """The pixels, of the header's shape and dtype, with any strides."""
+
+    def decode_checked(self, file: File, header: H) -> np.ndarray:
+        """`decode`, with `BadFile` if the pixels are not what the header said."""
+        return match_header(self.decode(file, header), header.shape, header.dtype)
+
+    def decode_into(self, file: File, header: H, out: memoryview) -> None:
+        """Write the pixels into `out`, which is flat. Override this where a decoder can write there."""
+        np.ndarray(header.shape, header.dtype, out)[...] = self.decode_checked(file, header)
+
+    def decode_reduced(self, file: File, header: H, most: float) -> Reduced:
+        """The picture made up to `most` times smaller. Override this where that saves work."""
+        return Reduced(self.decode_checked(file, header), 1, 0, 0)
+
+    def decode_level(self, file: File, header: H, most: float, nearest: bool) -> LevelPixels:
+        """From the smallest level that is at most `most` times smaller. For a header that is `by_region`."""
+        return LevelPixels(self.decode_checked(file, header), *header.shape[-3:-1])
+
+    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
+        """The file as one 2-D picture that is read by region; None if it can only be decoded whole."""
+        return None
+
+    def to_display(
+        self, array: np.ndarray, header: H, window: tuple[float, float] | None = None
+    ) -> np.ndarray | None:
+        """`array` as uint8, by the format's own rule for viewers; None if it has no such rule.
+
+        `window` is the range of values that the user wants mapped to 0..255, in place of the file's own.
+        """
+        return None

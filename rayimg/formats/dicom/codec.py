@@ -1,0 +1,39 @@
+"""The codec of DICOM files."""
+
+import numpy as np
+from typing_extensions import override
+
+from rayimg.formats.codec import Codec
+from rayimg.formats.dicom import describe, display, pixels
+from rayimg.formats.dicom.header import DicomHeader
+from rayimg.formats.header import Header
+from rayimg.formats.slides.pyramid import Pyramid
+from rayimg.sources.file import File
+
+
+class DicomCodec(Codec[DicomHeader]):
+    @override
+    def read_header(self, file: File) -> DicomHeader:
+        return describe.read_header(file, self.spec)
+
+    @override
+    def decode(self, file: File, header: DicomHeader) -> np.ndarray:
+        out = np.empty(header.shape, header.dtype)
+        pixels.fill(out, file, header, self.spec.max_bytes)
+        return out
+
+    @override
+    def decode_into(self, file: File, header: DicomHeader, out: memoryview) -> None:
+        pixels.fill(np.ndarray(header.shape, header.dtype, out), file, header, self.spec.max_bytes)
+
+    @override
+    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
+        from rayimg.formats.slides.dicom import open_slide  # it imports this module
+
+        return open_slide(self, file)
+
+    @override
+    def to_display(
+        self, array: np.ndarray, header: DicomHeader, window: tuple[float, float] | None = None
+    ) -> np.ndarray:
+        return display.to_display(array, header, window)
