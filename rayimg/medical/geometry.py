@@ -1,5 +1,7 @@
 """Keeping geometry true when the pixels are resized, cropped or padded."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rayimg.formats.header import Geometry
@@ -27,3 +29,11 @@ def resized(geometry: Geometry, scale: tuple[float, float], offset: tuple[float,
     origin = geometry.origin and vector(shift + geometry.origin)
     positions = geometry.positions and tuple(map(tuple, (shift + geometry.positions).tolist()))
     return Geometry(spacing, origin, geometry.direction, positions, pixel_spacing)
+
+
+def mirrored(geometry: Geometry, width: int) -> Geometry:
+    """The geometry of slices, `width` pixels wide, after a flip from left to right."""
+    if geometry.direction is None:
+        return replace(geometry, origin=None, positions=None)
+    moved = resized(geometry, (1, 1), (0, width - 1))  # the last pixel comes first
+    return replace(moved, direction=vector((np.reshape(geometry.direction, (3, 3)) * (-1, 1, 1)).ravel()))

@@ -1,113 +1,91 @@
-"""DICOM slices as volumes: the facts that place a slice, and the header of a stack of them."""
+"""DICOM slices as volumes: the header of a stack of them."""
 
-import hashlib
-import math
-import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rayimg.errors import BadFile
-from rayimg.formats.dicom.describe import REPEAT_TAGS
-from rayimg.formats.dicom.notes import Notes
+from rayimg.formats.dicom.choose import choose_frames
+from rayimg.formats.dicom.describe import as_segmentation
+from rayimg.formats.dicom.header import DicomHeader
+from rayimg.formats.dicom.padding import nodata_value
 from rayimg.formats.header import Geometry, Header
 from rayimg.formats.placement import from_positions, same_plane
 from rayimg.formats.rescale import float_type, integer_type
+from rayimg.medical.facts import FACTS, pack_facts
 from rayimg.medical.stacks import find_stacks
 
-# One record, as it is written and as it is read. It lives only for one call, between equal versions.
-_PACK = struct.Struct(f"<16s3d6d2ddd{len(REPEAT_TAGS)}I").pack
-_FACTS = np.dtype(
-    [
-        ("key", "V16"),
-        ("position", "<f8", 3),
-        ("plane", "<f8", 8),  # two direction vectors, then the logarithms of the pixel spacings
-        ("instance", "<f8"),
-        ("time", "<f8"),
-        ("marks", "<u4", len(REPEAT_TAGS)),
-    ]
-)
+
+def has_slices(header: Header) -> bool:
+    """Whether the file gives a volume, or part of one. Other files keep their own rows."""
+    return isinstance(header, DicomHeader) and len(header.slices) > (0 if header.series_uid else 1)
 
 
-def series_uid(header: Header) -> str | None:
-    return header.detail.series_uid if header.format == "dicom" else None
+def part_header(header: Header, frames: Sequence[int] | None) -> Header:
+    """The header of one file's part in a volume: these frames, counted from 0, or else all that it has.
+
+    All its frames ascend along their normal if they make one volume, and otherwise stay as they are stored.
+    """
+    if not isinstance(header, DicomHeader):
+        if frames:
+            raise BadFile("it is not DICOM, so its frames cannot be chosen by number")
+        return header
+    if frames is None and len(header.slices) > 1:
+        facts = np.frombuffer(pack_facts(header) or b"", FACTS)
+        stacks = list(find_stacks(facts)) if len(set(facts["key"].tolist())) == 1 else []
+        frames = stacks[0].tolist() if len(stacks) == 1 else None
+    return choose_frames(header, frames) if frames else header
 
 
-def slice_facts(header: Header) -> bytes | None:
-    """What `group_slices` needs of a header read with `series=True`; None if the file keeps its own row."""
-    geometry = header.geometry
-    if not (_is_picture(header) and geometry and geometry.origin and geometry.direction):
-        return None
-    notes: Notes = header.detail
-    if not (notes.series_uid and notes.acquired):
-        return None
-    key = repr((notes.series_uid, header.shape, notes.acquired.always, geometry.pixel_spacing is None))
-    return _PACK(
-        hashlib.blake2b(key.encode(), digest_size=16).digest(),
-        *geometry.origin,
-        *geometry.direction[0::3],
-        *geometry.direction[1::3],
-        *map(math.log, geometry.pixel_spacing or (1, 1)),
-        math.nan if notes.acquired.instance is None else notes.acquired.instance,
-        notes.acquired.time or 0,
-        *map(zlib.crc32, notes.acquired.if_repeated),
-    )
-
-
-def group_slices(facts: Sequence[bytes | None]) -> list[list[int]]:
-    """The indices of each volume, in slice order; volumes in the order of their first listed file."""
-    groups: list[list[int]] = []
-    by_key: dict[bytes, tuple[list[int], list[bytes]]] = {}
-    for index, record in enumerate(facts):
-        if record is None:
-            groups.append([index])
-        else:
-            indices, records = by_key.setdefault(record[:16], ([], []))
-            indices.append(index)
-            records.append(record)
-    for indices, records in by_key.values():
-        if len(indices) == 1:
-            groups.append(indices)
-        else:
-            stacks = find_stacks(np.frombuffer(b"".join(records), _FACTS))
-            groups.extend([indices[index] for index in stack.tolist()] for stack in stacks)
-    return sorted(groups, key=min)
-
-
-def series_header(headers: Sequence[Header]) -> Header:
-    """The header of these slices stacked in this order. A lone file that is no slice keeps its own."""
-    first = headers[0]
-    if len(headers) == 1 and slice_facts(first) is None:
+def series_header(parts: Sequence[Header]) -> Header:
+    """The header of these parts stacked in this order. A lone file that gives no slices keeps its own."""
+    first = parts[0]
+    if len(parts) == 1 and not (has_slices(first) and _stacks(first)):
         return first
-    for number, header in enumerate(headers, 1):
-        if not _is_picture(header):
+    headers = [part for part in parts if isinstance(part, DicomHeader) and _stacks(part)]
+    for number, part in enumerate(parts, 1):
+        if not _stacks(part):
             raise BadFile(f"file {number} of its paths is not a single DICOM slice; give it a row of its own")
-        if header.shape != first.shape:
-            raise BadFile(f"slice {number} is {header.shape} and the first is {first.shape}; split its paths")
-    geometry, warning = _stacked_geometry([header.geometry for header in headers])
-    notes: list[Notes] = [header.detail for header in headers]
-    modality = tuple(note.modality[0] for note in notes)
+        if part.shape[-3:] != first.shape[-3:]:
+            raise BadFile(f"slice {number} is {part.shape} and the first is {first.shape}; split its paths")
+    planes: list[Geometry | None] = []
+    for header in headers:
+        planes += [each.plane for each in header.slices] or [header.geometry]
+    geometry, warning = _stacked_geometry(planes)
+    if headers[0].is_segmentation:
+        geometry, warning = as_segmentation(geometry, warning)
+    modality = tuple(
+        step for header in headers for step in header.modality * (depth(header) // len(header.modality))
+    )
     if all(isinstance(step, tuple) and step == modality[0] for step in modality):
         modality = modality[:1]
     dtype = _common_type(headers)
-    depths = [header.bits for header in headers]
-    return Header(
-        "dicom",
-        (len(headers), *first.shape),
-        dtype,
-        replace(notes[0], modality=modality, acquired=None),
-        bits=max(filter(None, depths)) if all(depths) and dtype.kind == "u" else None,
-        medical=True,
+    bits = [header.bits for header in headers]
+    paddings = {header.padding for header in headers} - {None}
+    padding = paddings.pop() if len(paddings) == 1 else None
+    return replace(
+        headers[0],
+        shape=(len(planes), *first.shape[-3:]),
+        dtype=dtype,
+        modality=modality,
+        slices=(),
+        frame_tags=None,
+        padding=padding,
+        nodata=nodata_value(padding, modality, headers[0].rescaled, dtype),
+        bits=max(filter(None, bits)) if all(bits) and dtype.kind == "u" else None,
         geometry=geometry,
-        tags=first.tags,
         warning=warning or next((header.warning for header in headers if header.warning), None),
     )
 
 
-def _is_picture(header: Header) -> bool:
-    return header.format == "dicom" and len(header.shape) == 3
+def depth(part: Header) -> int:
+    """How many slices a part adds to its volume."""
+    return part.shape[0] if len(part.shape) > 3 else 1
+
+
+def _stacks(part: Header) -> bool:
+    return isinstance(part, DicomHeader) and (len(part.shape) == 3 or part.chosen is not None)
 
 
 def _stacked_geometry(slices: list[Geometry | None]) -> tuple[Geometry | None, str | None]:
@@ -123,12 +101,12 @@ def _stacked_geometry(slices: list[Geometry | None]) -> tuple[Geometry | None, s
     return from_positions(placed[0], [geometry.origin for geometry in placed if geometry.origin])
 
 
-def _common_type(headers: Sequence[Header]) -> np.dtype:
+def _common_type(headers: Sequence[DicomHeader]) -> np.dtype:
     """By the values that the slices can take: NumPy's own rule would double a mix of int16 and uint16."""
     dtypes = {header.dtype for header in headers}
     if len(dtypes) == 1:
         return dtypes.pop()
-    ends = [end for header in headers for end in header.detail.value_range or (0, 0)]
+    ends = [end for header in headers for end in header.value_range or (0, 0)]
     if floats := [dtype for dtype in dtypes if dtype.kind == "f"]:
         return np.result_type(*floats, float_type(min(ends), max(ends)))
     return integer_type(min(ends), max(ends), max(dtype.itemsize for dtype in dtypes))

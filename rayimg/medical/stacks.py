@@ -1,6 +1,6 @@
 """Parting the slices of one series into stacks that are each a volume.
 
-`facts` is the structured array that series.py packs, and a stack is an array of indices into it.
+`facts` is the structured array that facts.py packs, and a stack is an array of indices into it.
 """
 
 from collections.abc import Iterator
@@ -60,14 +60,15 @@ def _without_repeats(facts: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
         # A tag that varies along the stack, as an acquisition number may, parts more than it explains.
         if 1 < len(parts) <= repeats and sum(_most_repeats(places[part]) for part in parts) == repeats:
             return [part[stack] for part in parts for stack in _without_repeats(facts[part], places[part])]
-    order = np.lexsort((facts["time"], facts["instance"], places))
+    times = facts["time"] if np.isfinite(facts["time"]).all() else np.zeros(len(facts))
+    order = np.lexsort((facts["frame"], facts["instance"], times, places))
     turns = np.arange(len(order)) - np.searchsorted(places[order], places[order])
     return [order[part] for part in _parts(turns)]
 
 
 def _explanations(facts: np.ndarray, places: np.ndarray) -> Iterator[np.ndarray]:
     """Labellings that may tell the volumes apart, the most trusted first."""
-    yield from facts["marks"].T
+    yield from (marks for marks in (*facts["marks"].T, *facts["dimensions"].T) if np.ptp(marks))
     counts = np.unique(places, return_counts=True)[1]
     numbers = facts["instance"]
     if np.ptp(counts) and np.isfinite(numbers).all():

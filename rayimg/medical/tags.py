@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from rayimg.errors import Error
-from rayimg.formats.dicom.values import dictionary_entry
+from rayimg.formats.dicom.tags import numbered_tag
+from rayimg.formats.dicom.values import Entry, dictionary_entry
 
 _TYPES = {
     "float": pa.float64(),
@@ -18,21 +19,34 @@ _TYPES = {
 
 
 def tag_fields(keywords: Iterable[str]) -> list[pa.Field]:
-    """A field for each DICOM keyword, typed by the dictionary."""
+    """A field for each name. The dictionary types a keyword, and a tag given by number is text."""
     return [_field(keyword) for keyword in keywords]
 
 
-def _field(keyword: str) -> pa.Field:
-    entry = dictionary_entry(keyword)
-    if entry is None:
-        raise Error(f"tags: {keyword!r} is not a DICOM keyword. {_suggestion(keyword)}")
-    if entry.kind is None:
-        holds = "a sequence" if entry.vr == "SQ" else "binary data"
+def _field(name: str) -> pa.Field:
+    *sequences, keyword = name.split(".")
+    for sequence in sequences:
+        if numbered_tag(sequence) is None and _entry(sequence).vr != "SQ":
+            raise Error(f"tags: in {name!r}, {sequence} is not a sequence, so no keyword can follow it.")
+    if numbered_tag(keyword) is not None:
+        return pa.field(name, pa.string())
+    entry = _entry(keyword)
+    if entry.vr == "SQ":
         raise Error(
-            f"tags: {keyword} holds {holds}, and a column takes numbers, dates, times or text. "
+            f"tags: {keyword} holds a sequence. Name a keyword of its first item, as '{name}.Keyword'."
+        )
+    if entry.kind is None:
+        raise Error(
+            f"tags: {keyword} holds binary data, and a column takes numbers, dates, times or text. "
             'Drop it, or read the files with pixels="encoded" and open them with pydicom.'
         )
-    return pa.field(keyword, pa.list_(_TYPES[entry.kind]) if entry.several else _TYPES[entry.kind])
+    return pa.field(name, pa.list_(_TYPES[entry.kind]) if entry.several else _TYPES[entry.kind])
+
+
+def _entry(keyword: str) -> Entry:
+    if entry := dictionary_entry(keyword):
+        return entry
+    raise Error(f"tags: {keyword!r} is not a DICOM keyword. {_suggestion(keyword)}")
 
 
 def _suggestion(keyword: str) -> str:
@@ -42,4 +56,4 @@ def _suggestion(keyword: str) -> str:
     close = difflib.get_close_matches("".join(filter(str.isalnum, keyword.lower()[:80])), known, n=1)
     if close and known[close[0]]:
         return f"Did you mean {known[close[0]]!r}?"
-    return "Keywords look like 'PatientAge' and 'StudyDate'."
+    return "Keywords look like 'PatientAge' and 'StudyDate', and a private tag like '(0019,100C)'."

@@ -16,37 +16,48 @@ import numpy as np
 
 with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.errors import BadFile, NotAnImage
-    from rayimg.formats import dicom, metaimage, nifti, nrrd
-    from rayimg.formats.dicom import codecs  # noqa: F401 - otherwise imported later, with no coverage
-    from rayimg.formats.signatures import identify
-    from rayimg.medical.series import slice_facts
-    from rayimg.options import Options
+    from rayimg.formats.codec import CodecSpec
+    from rayimg.formats.dicom import compressed  # noqa: F401 - otherwise imported later, with no coverage
+    from rayimg.formats.signatures import Codecs
+    from rayimg.medical.facts import pack_facts
+    from rayimg.medical.grouping import find_volumes
+    from rayimg.medical.series import part_header, series_header
     from rayimg.sources.file import File
     from tests.medical.samples import MORE_SAMPLES, SAMPLES
 
 TAGS = ("PatientName", "StudyDate", "StudyTime", "ImageType", "InstanceNumber", "FrameIncrementPointer")
-OPTIONS = Options(series=True, geometry=True, mode="L", tags=TAGS, max_image_bytes=1 << 20)
+TAGS += ("DiffusionBValue", "PixelMeasuresSequence.PixelSpacing", "(0019,100C)", "(0020,9157)", "(0029,1010)")
+CODECS = Codecs(CodecSpec(volumes=True, geometry=True, display=True, tags=TAGS, max_bytes=1 << 20))
+with atheris.instrument_imports(include=["rayimg"]):
+    MEDICAL = [CODECS.named(name) for name in ("dicom", "nifti", "nrrd", "metaimage")]
+
+
+def check(codec, file, header, part):
+    assert len(header.shape) in (3, 4, 5)
+    assert all(type(side) is int and side > 0 for side in header.shape)
+    if place := header.geometry:
+        assert np.isfinite([*(place.spacing or ()), *(place.origin or ()), *(place.direction or ())]).all()
+    if header.nbytes <= CODECS.spec.max_bytes:
+        array = codec.decode(file, part)
+        assert (array.shape[-3:], array.nbytes, array.dtype) == (
+            header.shape[-3:],
+            header.nbytes,
+            header.dtype,
+        )
+        codec.to_display(array.reshape(header.shape), header)
 
 
 def read_one(data):
     file = File("fuzzed", data, len(data))
     try:
-        module = identify(file)
-        if module not in (dicom, nifti, nrrd, metaimage):
+        codec = CODECS.identify(file)
+        if codec not in MEDICAL:
             return
-        header = module.read_header(file, OPTIONS)
-        assert len(header.shape) in (3, 4, 5)
-        assert all(type(side) is int and side > 0 for side in header.shape)
-        if place := header.geometry:
-            assert np.isfinite(
-                [*(place.spacing or ()), *(place.origin or ()), *(place.direction or ())]
-            ).all()
-        slice_facts(header)
-        if header.nbytes <= OPTIONS.max_image_bytes:
-            array = module.decode(file, header, OPTIONS)
-            assert (array.shape, array.dtype) == (header.shape, header.dtype)
-            if module is dicom:
-                dicom.to_display(array, header)
+        header = codec.read_header(file)
+        check(codec, file, header, header)
+        for volume in find_volumes([pack_facts(header)]):
+            part = part_header(header, None if volume.frames == [None] else volume.frames)
+            check(codec, file, series_header([part]), part)
     except (BadFile, NotAnImage):
         pass
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydicom import uid
 
 from tests.medical.making import AXIAL, dicom, item, noise, save
+from tests.medical.scanners import enhanced, frame, mosaic
 
 PIXELS = noise((2, 6, 8))
 
@@ -35,6 +36,26 @@ def dicom_bytes(folder, syntax, encode=None):
 def slice_bytes(folder, **elements):
     place = {"ImagePositionPatient": [1, 2, 3], "ImageOrientationPatient": AXIAL, "PixelSpacing": [1, 2]}
     return save(dicom(PIXELS[0], SOPInstanceUID="1.2.3.4", **place | elements), folder / "whole").read_bytes()
+
+
+def enhanced_bytes(folder):
+    groups = {
+        "MREchoSequence": {"EffectiveEchoTime": 5.0},
+        "MRDiffusionSequence": {"DiffusionBValue": 9.0},
+        "PixelValueTransformationSequence": {"RescaleSlope": 2, "RescaleIntercept": 1},
+    }
+    frames = [frame(z, time + 1, [1, z, time], **groups) for z, time in np.ndindex(2, 2)]
+    data_set = enhanced(
+        noise((4, 3, 3)), frames, SOPInstanceUID="1.2.3.4", AcquisitionDateTime="202401011010"
+    )
+    return save(data_set, folder / "whole").read_bytes()
+
+
+def mosaic_bytes(folder):
+    data_set = mosaic(noise((3, 2, 4)), SOPInstanceUID="1.2.3.4", AcquisitionTime="101112")
+    data_set.add_new("PixelPaddingValue", "US", 7)
+    data_set.private_block(0x19, "SIEMENS MR HEADER", create=True).add_new(0x0C, "IS", 1000)
+    return save(data_set, folder / "whole").read_bytes()
 
 
 def nifti_bytes():
@@ -64,6 +85,12 @@ _TABLE = {"LUTDescriptor": [4, 0, 16], "LUTData": bytes(range(8))}
 _PALETTE = {"PhotometricInterpretation": "PALETTE COLOR"} | {
     f"{colour}PaletteColorLookupTableDescriptor": [4, 0, 16] for colour in ("Red", "Green", "Blue")
 }
+_REGION = {
+    "PhysicalUnitsXDirection": 3,
+    "PhysicalUnitsYDirection": 3,
+    "PhysicalDeltaX": 1,
+    "PhysicalDeltaY": 2,
+}
 _SEGMENTS = np.array([0, 1, 5, 1, 3, 50], "<u2").tobytes()  # one value, then a line to 50 in three steps
 # These do not read as PIXELS, but reach the parsing that the others leave out.
 MORE_SAMPLES = {
@@ -85,6 +112,12 @@ MORE_SAMPLES = {
         folder,
         **_PALETTE,
         **{f"Segmented{colour}PaletteColorLookupTableData": _SEGMENTS for colour in ("Red", "Green", "Blue")},
+    ),
+    "enhanced.dcm": enhanced_bytes,
+    "mosaic.dcm": mosaic_bytes,
+    "mosaic.dcm.gz": lambda folder: gzip.compress(mosaic_bytes(folder), mtime=0),
+    "ultrasound.dcm": lambda folder: slice_bytes(
+        folder, PixelSpacing=None, SequenceOfUltrasoundRegions=[item(**_REGION)]
     ),
     "text.nrrd": lambda _: NRRD + b"text\nline skip: 1\nkinds: space space space\n\n\n" + b"1 " * PIXELS.size,
     "hex.nrrd": lambda _: NRRD + b"hex\nspace origin: (1,2,3)\n\n" + PIXELS.tobytes().hex().encode(),

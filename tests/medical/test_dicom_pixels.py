@@ -212,8 +212,12 @@ def test_enhanced_frames_have_their_own_rescale_and_place(tmp_path, syntax, unde
             element.is_undefined_length = undefined
             for child in element.value:
                 child.is_undefined_length_sequence_item = undefined
-    row = row_of(save(data_set, tmp_path / "a"), series=True)
-    assert_same(row["image"], (pixels * slopes[:, None, None] - 1).astype("float32"))
+    path, expected = save(data_set, tmp_path / "a"), (pixels * slopes[:, None, None] - 1).astype("float32")
+    row = row_of(path, series=True)
+    assert_same(row["image"], expected[::-1])
+    assert (row["origin"], row["direction"][2::3]) == ([5, 6, 100 - 3 * 599], [0, 0, 1])
+    row = row_of(path, geometry=True)
+    assert_same(row["image"], expected)
     assert (row["spacing"], row["origin"], row["direction"][2::3]) == (
         [0.25, 0.5, 3],
         [5, 6, 100],

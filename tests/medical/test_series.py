@@ -99,8 +99,8 @@ def test_tags_that_vary_along_a_stack_split_nothing(tmp_path):
             tmp_path / str(z), z, z, AcquisitionNumber=z // 2, TriggerTime=z, AcquisitionTime=f"10000{z}"
         )
     assert volumes(tmp_path) == [[0, 1, 2, 3, 4, 5]]
-    shutil.copy(tmp_path / "3", tmp_path / "3 (copy)")
-    assert volumes(tmp_path) == [[0, 1, 2, 3, 4, 5], [3]]
+    write_slice(tmp_path / "again", 3, 9, AcquisitionNumber=1, TriggerTime=3, AcquisitionTime="100009")
+    assert volumes(tmp_path) == [[0, 1, 2, 3, 4, 5], [9]]
 
 
 def test_three_plane_localiser(tmp_path):

@@ -7,7 +7,8 @@ from PIL import Image
 from pydicom import uid
 
 import rayimg
-from tests.medical.making import dicom, noise, row_of, save, write
+from tests.medical.making import dicom, item, noise, row_of, save, write
+from tests.medical.scanners import enhanced, frame
 
 COLUMNS = {
     "PatientAge": ("045Y", "045Y", pa.string()),
@@ -95,11 +96,71 @@ def test_character_sets(tmp_path, character_set, name):
         ("", "not a DICOM keyword"),
         ("PixelData", "binary"),
         ("ReferencedImageSequence", "sequence"),
+        ("Rows.Columns", "Rows is not a sequence"),
+        ("ReferencedImageSequence.Colums", "Did you mean 'Columns'"),
+        ("(0019,10)", "not a DICOM keyword"),
     ],
 )
 def test_a_wrong_keyword_fails_before_any_file_is_read(tmp_path, keyword, message):
     with pytest.raises(rayimg.Error, match=message):
         rayimg.scan(tmp_path / "missing", tags=[keyword])
+
+
+SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_functional_groups_and_sequences(tmp_path, syntax):
+    def diffusion(value):
+        direction = [item(DiffusionGradientOrientation=[value, 0.0, 0.0])]
+        return {"DiffusionBValue": value, "DiffusionGradientDirectionSequence": direction}
+
+    frames = [frame(z, MRDiffusionSequence=diffusion(z + 1.0)) for z in range(2)]
+    private = item(SliceThickness=9, EchoTime=9)
+    private.private_block(0x21, "MAKER", create=True).add_new(4, "DS", [1, 2])
+    frames[0].private_block(0x21, "MAKER", create=True).add_new(0xFE, "SQ", [private])
+    codes = [item(CodeMeaning=meaning) for meaning in ("Tête", "Cou")]
+    elements = {"SpecificCharacterSet": "ISO_IR 192", "AnatomicRegionSequence": codes, "SliceThickness": ""}
+    path = save(enhanced(noise((2, 4, 4)), frames, syntax=syntax, **elements), tmp_path / "a")
+    expected = {
+        "SliceThickness": 2.5,
+        "DiffusionBValue": 1,
+        "DiffusionGradientOrientation": [1, 0, 0],
+        "EchoTime": None,
+        "CodeMeaning": None,
+        "AnatomicRegionSequence.CodeMeaning": "Tête",
+        "AnatomicRegionSequence.CodeValue": None,
+        "ReferencedImageSequence.ReferencedSOPInstanceUID": None,
+        "PixelMeasuresSequence.PixelSpacing": [2, 1],
+        "SharedFunctionalGroupsSequence.PixelMeasuresSequence.SliceThickness": 2.5,
+        "(0018,9087)": "1.0",
+        "(0021,1004)": "1.0\\2.0",
+    }
+    row = row_of(path, tags=list(expected))
+    assert {name: row[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_tags_by_number_are_text(tmp_path, syntax):
+    data_set = dicom(noise((4, 6)), syntax, ImageType=["A", "B"], ReferencedImageSequence=[item(Rows=1)])
+    siemens = data_set.private_block(0x19, "SIEMENS MR HEADER", create=True)
+    siemens.add_new(0x0A, "US", 0x3130)
+    siemens.add_new(0x0C, "IS", 1000)
+    siemens.add_new(0x0E, "FD", [0.5, -1.0, 0.0])
+    data_set.add_new(0x00431039, "IS", [1000, 8, 0, 0])  # with no creator
+    data_set.add_new(0x00431040, "OB", b"\0\1\2\3")
+    expected = {
+        "(0019,100A)": "12592",
+        "(0019,100C)": "1000",
+        "(0019, 100e)": "0.5\\-1.0\\0.0",
+        "(0043,1039)": "1000\\8\\0\\0",
+        "(0008,0008)": "A\\B",
+        "(0028,0011)": "6",
+        "(0008,1140).(0028,0010)": "1",
+        **dict.fromkeys(["(0043,1040)", "(0008,1140)", "(0019,10FF)", "(7FE0,0010)"]),
+    }
+    row = row_of(save(data_set, tmp_path / "a"), tags=list(expected))
+    assert {name: row[name] for name in expected} == expected
 
 
 def test_every_tag_of_the_public_files_agrees_with_pydicom(corpus):

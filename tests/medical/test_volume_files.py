@@ -1,6 +1,7 @@
 """NIfTI, NRRD and MetaImage, written by nibabel, pynrrd and SimpleITK."""
 
 import gzip
+import os
 import shutil
 import tracemalloc
 import zlib
@@ -160,7 +161,9 @@ def test_detached_data(tmp_path, header):
 def test_detached_data_must_be_beside_or_below(tmp_path, start):
     (tmp_path / "in").mkdir()
     (tmp_path / "outside.raw").write_bytes(VOXELS.tobytes())
+    os.mkfifo(tmp_path / "in/pipe")
     for name, cause in [
+        ("pipe", "its data file 'pipe' is bad: it is a pipe"),
         ("../outside.raw", "beside or below"),
         (tmp_path / "outside.raw", "beside or below"),
         ("no", "missing"),
