@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import defaultdict
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,6 +45,7 @@ class _Handler(SimpleHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(data)}")
             data = data[start:stop]
         self.send_header("Content-Length", str(len(data)))
+        self.send_header("ETag", f'"{path.stat().st_ctime_ns}"')
         self.end_headers()
         if fault:
             data, self.close_connection = data[: len(data) // 2], True
@@ -80,6 +81,43 @@ def http(tmp_path_factory):
     yield server.site
     server.shutdown()
     server.server_close()
+
+
+class _Scripted(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.server.answer(self)
+
+    do_HEAD = do_CONNECT = do_GET
+
+    def send(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in ({"Content_Length": len(body)} | headers).items():
+            if value is not None:
+                self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+
+@pytest.fixture
+def scripted():
+    """`scripted(answer)` gives the URL of a new server, which calls `answer(request)`; see `request.send`."""
+    servers = []
+
+    def start(answer):
+        servers.append(server := _Server(("127.0.0.1", 0), _Scripted))
+        server.answer = answer
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return f"http://127.0.0.1:{server.server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ from typing import Any
 from rayimg.errors import Error, warn
 from rayimg.events import codec
 from rayimg.events.fingerprint import Fingerprint
-from rayimg.events.location import local_folder
 from rayimg.events.sliced import check_index, check_transform
 
 _ENTRIES_A_FOLDER = 10_000
@@ -48,7 +47,7 @@ class CachedDataset:
                 "there would give stale items; pass key=, and change it whenever the items would change"
             )
         self.key = fingerprint.hex
-        self._folder = os.path.join(local_folder("cache_path", cache_path), self.key)
+        self._folder = os.path.join(codec.local_folder("cache_path", cache_path), self.key)
 
     def __len__(self) -> int:
         return self._length

@@ -1,4 +1,4 @@
-"""Nested arrays as compressed, checksummed bytes, with no pickles; and writing files atomically.
+"""Nested arrays as compressed, checksummed bytes, with no pickles; and the files that hold them.
 
     magic (8 bytes) | version (u32) | CRC-32 of the rest (u32) | outline's length (u32) | outline | blobs
 
@@ -7,21 +7,22 @@ The outline is JSON that mirrors the value, with each array replaced by its dtyp
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import struct
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from rayimg.errors import Error
+from rayimg.errors import Error, check_machine, redact
 from rayimg.events.memory import zeros
 from rayimg.events.streams import with_window
+from rayimg.sources import local, names
 
 VERSION = 1
 _MAGIC = b"RAYIMGEV"
@@ -71,28 +72,41 @@ def decode(data: bytes) -> Any:
         raise Damaged from error
 
 
-def read_file(path: str) -> Any:
+@contextmanager
+def reading(path: str) -> Iterator[io.BufferedReader]:
+    """One of our own files, which is `Damaged` if it cannot be read."""
     try:
         with open(path, "rb") as file:
-            return decode(file.read())
+            yield file
     except OSError as error:
+        check_machine(error)
         raise Damaged from error
+
+
+def read_file(path: str) -> Any:
+    with reading(path) as file:
+        return decode(file.read())
 
 
 @contextmanager
 def written_atomically(path: str, option: str) -> Iterator[BinaryIO]:
-    """Others see the whole file or none. It is not synced: checksums catch what a power cut leaves."""
-    unfinished = f"{path}.{uuid.uuid4().hex}.tmp"
+    """The file is not synced: checksums catch what a power cut leaves."""
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(unfinished, "wb") as file:
+        with local.written_atomically(path) as file:
             yield file
-        os.replace(unfinished, path)
     except OSError as error:
         raise Error(f"{path}: {error.strerror}; give {option} a writable folder with room") from None
-    finally:
-        with suppress(OSError):
-            os.unlink(unfinished)
+
+
+def local_folder(option: str, path: object) -> str:
+    """Check an option that names a folder for rayimg's own files, and make the folder."""
+    if not isinstance(path, str | os.PathLike) or "://" in (folder := names.absolute(os.fspath(path), None)):
+        raise Error(f"{option} must be a folder on a local or mounted disk, not {redact(repr(path))}")
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise Error(f"{folder}: {error.strerror}; give {option} a folder that can be written") from None
+    return folder
 
 
 def is_tensor(value: Any) -> bool:
@@ -182,7 +196,7 @@ def _pack(array: np.ndarray, blobs: list[bytes]) -> str:
             blobs.append(encode((gaps, bits[places])))
             return "sparse"
     data = flat.view(np.uint8)
-    # Like bytes side by side compress far better: the high bytes of times and places hardly vary.
+    # Grouping the n-th bytes of all records compresses far better, since high bytes hardly vary.
     in_planes = 1 < size <= _BYTE_PLANES_UP_TO
     ordered: Any = np.ascontiguousarray(data.reshape(-1, size).T) if in_planes else data
     blobs.append(bytes(zstd_encode(ordered, level=1)))

@@ -138,7 +138,8 @@ def _class_parts(kind: type) -> Iterator[Any]:
     for name, member in list(vars(kind).items()):
         is_bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(member, types.FunctionType)
         is_slot = isinstance(member, types.MemberDescriptorType) or name in getattr(kind, "_fields", ())
-        if not is_bookkeeping and not is_slot:
+        # From Python 3.14 a function holds the annotations, and through it the class's line number.
+        if not is_bookkeeping and not is_slot and name != "__annotate_func__":
             yield from (name, member)
 
 

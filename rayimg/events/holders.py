@@ -14,13 +14,12 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from rayimg.errors import Error, log
+from rayimg.errors import Error, MachineError, log
 from rayimg.events import codec, store
 from rayimg.events.codec import Damaged
 from rayimg.events.fingerprint import Fingerprint
-from rayimg.events.location import local_folder
 from rayimg.events.recording import Recording
-from rayimg.events.source import Source, Survey, unsorted_note
+from rayimg.events.recording_file import RecordingFile, Survey, unsorted_note
 from rayimg.events.spool import Spool
 from rayimg.events.store import StoredTrack
 from rayimg.events.streams import (
@@ -45,7 +44,7 @@ class Workspace:
 
     def __init__(self, metadata_path: Any) -> None:
         self.is_kept = metadata_path is not None
-        self._folder = local_folder("metadata_path", metadata_path) if self.is_kept else None
+        self._folder = codec.local_folder("metadata_path", metadata_path) if self.is_kept else None
 
     def __deepcopy__(self, memo: Any) -> Workspace:
         return self  # a copy of a dataset must keep the folder alive too
@@ -106,14 +105,14 @@ class Converted(Holder):
         with codec.written_atomically(self._path, "metadata_path") as file:
             try:
                 digest = self._convert(file)["digest"]
+            except MachineError:
+                raise
             except Error as error:
                 raise Error(
                     f"{error}. Its converted copy is missing or damaged on this machine; on a cluster, "
                     "put the recordings or metadata_path where every node can read them"
                 ) from None
-            if (
-                digest != self._stored_digest
-            ):  # raised in here, so that the new content is not kept as the old
+            if digest != self._stored_digest:  # raising here discards the new conversion
                 raise Error(f"{self.name}: it changed after it was sliced; create the dataset again")
 
     def _open_store(self, stamp: str) -> dict[str, Any]:
@@ -129,14 +128,14 @@ class Converted(Holder):
 
 
 class FileHolder(Converted):
-    def __init__(self, source: Source, workspace: Workspace) -> None:
-        self.name, self.notes = source.name, []
-        self._source = source
+    def __init__(self, file: RecordingFile, workspace: Workspace) -> None:
+        self.name, self.notes = file.name, []
+        self._file = file
         self._workspace = workspace  # a temporary one must outlive this
-        query = urlsplit(source.path).query if "://" in source.path else ""  # it may be what names the file
-        slot = Fingerprint((source.name, query, source.sensor_size, source.topics)).hex
+        query = urlsplit(file.path).query if "://" in file.path else ""  # it may be what names the file
+        slot = Fingerprint((file.name, query, file.sensor_size, file.topics)).hex
         self._path = workspace.file(f"{slot}.recording")
-        index = self._open_store(Fingerprint(repr(source.version())).hex)
+        index = self._open_store(Fingerprint(repr(file.version())).hex)
         self.digest, self.sensor_size = index["digest"], index["sensor_size"]
         tracks = {name: StoredTrack(self._path, **entry) for name, entry in index["streams"].items()}
         events, imu, images, poses = map(tracks.get, STREAMS)
@@ -145,7 +144,7 @@ class FileHolder(Converted):
     def _convert(self, file: BinaryIO) -> dict[str, Any]:
         survey, spools, streams = Survey(), {}, {}
         with ExitStack() as stack:
-            for name, records in stack.enter_context(closing(self._source.chunks(survey))):
+            for name, records in stack.enter_context(closing(self._file.chunks(survey))):
                 if name not in spools:
                     spools[name] = Spool(os.path.dirname(self._path), "t" if name == "events" else "ts")
                     stack.callback(spools[name].close)

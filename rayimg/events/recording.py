@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import warn
-from rayimg.events.source import SensorSize, Source, Survey, unsorted_note
+from rayimg.events.recording_file import RecordingFile, SensorSize, Survey, unsorted_note
 from rayimg.events.streams import EVENT, as_columns, is_sorted, join
 
 Columns = dict[str, np.ndarray]
@@ -46,10 +46,10 @@ def open(
     `sensor_size` overrides the file's. `topics` maps "events", "imu", "images" or "poses" to a bag's topic
     or an AEDAT stream's number, or to None to leave that stream out. `storage_options` go to fsspec.
     """
-    source = Source.checked(path, sensor_size, topics, storage_options)
+    file = RecordingFile.checked(path, sensor_size, topics, storage_options)
     survey = Survey()
     chunks = defaultdict(list)
-    for name, records in source.chunks(survey):
+    for name, records in file.chunks(survey):
         chunks[name].append(records)
     streams: dict[str, Any] = {"events": np.empty(0, EVENT), "imu": None, "images": None, "poses": None}
     for name in survey.dtypes:
@@ -57,7 +57,7 @@ def open(
         times = records["t" if name == "events" else "ts"]
         times -= survey.t0
         if not is_sorted(times):
-            survey.notes.append(unsorted_note(source.name, name))
+            survey.notes.append(unsorted_note(file.name, name))
             records = records.take(np.argsort(times, kind="stable"))
         streams[name] = records if name == "events" else as_columns(records, survey.columns(name))
     for note in survey.notes:

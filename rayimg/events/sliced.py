@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +16,9 @@ from rayimg.engines.threads import Pool, usable_cpus
 from rayimg.errors import Error, warn
 from rayimg.events import codec, slicers
 from rayimg.events.fingerprint import Fingerprint
+from rayimg.events.folders import Labelled, find_recordings
 from rayimg.events.holders import FileHolder, Holder, Items, Workspace, hold_item
-from rayimg.events.source import SensorSize, Source
+from rayimg.events.recording_file import RecordingFile, SensorSize
 from rayimg.progress import progress_bar
 
 _MOST_CONVERSIONS = 4  # at once, which bounds their memory
@@ -71,8 +72,14 @@ class SlicedDataset:
     `recordings` is a list of paths, or any indexable of `(data, target)`. `slicer` is one of ours, or has
     Tonic's `get_slice_metadata` and `slice_with_metadata`. `transform` is applied to the data. Each recording
     is converted once, into `metadata_path` or a temporary folder, so that a slice reads only its own part.
-    The other options are those of `events.open`.
+
+    With `label_levels`, the paths may be folders or globs of recordings, the target is the id of the label
+    that the folders give, and `.classes` names the ids. The other options are those of `events.open`.
     """
+
+    # An instance sets these only when it has labels, since its attributes are part of a cache's key.
+    classes: Sequence[str] = ()
+    _label_ids: Sequence[int] | None = None
 
     def __init__(
         self,
@@ -81,6 +88,8 @@ class SlicedDataset:
         transform: Callable[[Any], Any] | None = None,
         metadata_path: str | os.PathLike[str] | None = None,
         *,
+        label_levels: int | None = None,
+        classes: Sequence[str] | None = None,
         sensor_size: SensorSize | None = None,
         topics: Mapping[str, str | int | None] | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -96,9 +105,12 @@ class SlicedDataset:
         self.transform = transform
         self._slicer = Fingerprint(slicer)
         workspace = Workspace(metadata_path)
-        if (paths := as_paths(recordings)) is not None:
-            sources = [Source.checked(path, sensor_size, topics, storage_options) for path in paths]
-            holders = _hold_files(sources, workspace)
+        paths = as_paths(recordings)
+        if found := labelled(paths, label_levels, classes, storage_options):
+            paths, self.classes, self._label_ids = found.paths, found.classes, found.ids
+        if paths is not None:
+            files = [RecordingFile.checked(path, sensor_size, topics, storage_options) for path in paths]
+            holders = _hold_files(files, workspace)
         else:
             holders = _hold_items(Items(recordings), workspace, may_sort=slicers.is_ours(slicer))
         self._recordings: list[Planned] = []
@@ -124,7 +136,11 @@ class SlicedDataset:
         index = check_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
         data, target = self._recordings[number].cut(index - self._starts[number])
-        return data if self.transform is None else self.transform(data), target
+        if self.transform is not None:
+            data = self.transform(data)
+        if self._label_ids is None:
+            return data, target
+        return data if self.transform is None else _collatable(data), self._label_ids[number]
 
     def __repr__(self) -> str:
         return f"<SlicedDataset of {len(self):,} slices from {len(self._recordings):,} recordings>"
@@ -147,6 +163,27 @@ class SlicedDataset:
         with suppress(codec.Unstorable), codec.written_atomically(path, "metadata_path") as file:
             file.write(codec.encode((key, plan)))  # a plan of the slicer's own objects is made anew each time
         return plan
+
+
+def _collatable(data: Any) -> Any:
+    """PyTorch's default collate refuses the None of a stream that was never recorded."""
+    is_triple = type(data) is tuple and len(data) == 3
+    return tuple({} if part is None else part for part in data) if is_triple else data
+
+
+def labelled(
+    paths: list[Any] | None,
+    label_levels: int | None,
+    classes: Sequence[str] | None,
+    storage_options: Mapping[str, Any] | None,
+) -> Labelled | None:
+    if label_levels is None:
+        if classes is not None:
+            raise Error("classes needs label_levels, such as -1 for the folder that holds each recording")
+        return None
+    if paths is None:
+        raise Error("label_levels is for paths; the items of a dataset have their own targets")
+    return find_recordings(paths, label_levels, classes, storage_options)
 
 
 def _make_plan(holder: Holder, slicer: Any) -> Any:
@@ -176,13 +213,13 @@ def as_paths(recordings: Any) -> list[Any] | None:
     return list(recordings) if is_listing and isinstance(next(iter(recordings)), str | os.PathLike) else None
 
 
-def _hold_files(sources: list[Source], workspace: Workspace) -> Iterator[Holder]:
+def _hold_files(files: list[RecordingFile], workspace: Workspace) -> Iterator[Holder]:
     workspace.file("")  # made before the threads race to
-    if len(sources) == 1:  # in this thread, where Ctrl-C stops it at once
-        yield FileHolder(sources[0], workspace)
+    if len(files) == 1:  # in this thread, where Ctrl-C stops it at once
+        yield FileHolder(files[0], workspace)
         return
     with Pool(min(usable_cpus(), _MOST_CONVERSIONS)) as pool:
-        yield from pool.map(partial(FileHolder, workspace=workspace), sources)
+        yield from pool.map(partial(FileHolder, workspace=workspace), files)
 
 
 def _hold_items(items: Items, workspace: Workspace, may_sort: bool) -> Iterator[Holder]:

@@ -73,16 +73,13 @@ def write_index(file: BinaryIO, streams: dict[str, Any], **facts: Any) -> dict[s
 
 
 def read_index(path: str) -> dict[str, Any]:
-    try:
-        with open(path, "rb") as file:
-            end = file.seek(-8, os.SEEK_END)
-            length = int.from_bytes(file.read(8), "little")
-            if length > min(end, end // 256 + (1 << 20)):
-                raise Damaged
-            file.seek(end - length)
-            index = codec.decode(file.read(length))
-    except OSError as error:
-        raise Damaged from error
+    with codec.reading(path) as file:
+        end = file.seek(-8, os.SEEK_END)
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(end, end // 256 + (1 << 20)):
+            raise Damaged
+        file.seek(end - length)
+        index = codec.decode(file.read(length))
     if not isinstance(index, dict) or index.get("data_bytes") != end - length:
         raise Damaged
     return index
@@ -136,16 +133,14 @@ class StoredTrack(Track):
         """The whole stream, mapped so that only what is touched is read. Writes stay in this mapping."""
         if not self.count:
             return self._as_stream(self.like.copy())
-        try:
-            status = os.stat(self.path)
+        with codec.reading(self.path) as file:
+            status = os.fstat(file.fileno())
             if (version := (status.st_ino, status.st_size, status.st_ctime_ns)) != self._checked_as:
                 step = max(1, (1 << 22) // (self.block_rows * self.like.itemsize))
                 for block in range(0, len(self.checksums), step):
                     self._read(block, block + step)
                 self._checked_as = version
-            mapped = np.memmap(self.path, self.like.dtype, "c", self.offset, self.count)
-        except OSError as error:
-            raise Damaged from error
+            mapped = np.memmap(file, self.like.dtype, "c", self.offset, self.count)
         return self._as_stream(np.asarray(mapped), contiguous=False)
 
     def _as_stream(self, records: np.ndarray, contiguous: bool = True) -> Any:
@@ -157,13 +152,10 @@ class StoredTrack(Track):
         start, stop = (min(block * self.block_rows, self.count) for block in (first_block, end_block))
         records = np.empty(stop - start, self.like.dtype)
         data, block_bytes = records.view(np.uint8).data, self.block_rows * records.itemsize
-        try:
-            with open(self.path, "rb") as file:
-                file.seek(self.offset + start * records.itemsize)
-                if file.readinto(data) != len(data):
-                    raise Damaged
-        except OSError as error:
-            raise Damaged from error
+        with codec.reading(self.path) as file:
+            file.seek(self.offset + start * records.itemsize)
+            if file.readinto(data) != len(data):
+                raise Damaged
         found = [codec.checksum(data[at : at + block_bytes]) for at in range(0, len(data), block_bytes)]
         if found != self.checksums[first_block:end_block].tolist():
             raise Damaged

@@ -12,8 +12,8 @@ import numpy as np
 from rayimg.errors import Error
 from rayimg.events import slicers
 from rayimg.events.codec import is_tensor
-from rayimg.events.sliced import Planned, SlicedDataset, as_paths
-from rayimg.events.source import SensorSize
+from rayimg.events.recording_file import SensorSize
+from rayimg.events.sliced import Planned, SlicedDataset, as_paths, labelled
 from rayimg.events.streams import STREAMS
 from rayimg.options import whole_number
 
@@ -41,6 +41,8 @@ def load(
     metadata_path: Path | None = None,
     *,
     actors: int | None = None,
+    label_levels: int | None = None,
+    classes: Sequence[str] | None = None,
     sensor_size: SensorSize | None = None,
     topics: Mapping[str, str | int | None] | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -49,16 +51,18 @@ def load(
 
     Recordings are converted and planned here, as by `SlicedDataset`, and the first slice is cut to learn
     the columns; Ray's workers cut and transform the slices when the Dataset runs. A worker that cannot see
-    `metadata_path` converts its own copy from the recording.
+    `metadata_path` converts its own copy from the recording. With `label_levels`, the rows also have
+    `label` and `label_id`, and the Dataset has `.classes`.
     """
     from rayimg.engines import ray as engine
 
-    if as_paths(paths) is None:
+    if (listed := as_paths(paths)) is None:
         raise Error("events.load takes paths or URLs; for a dataset of arrays, use events.SlicedDataset")
     if actors is not None:
         actors = whole_number("actors", actors)
+    found = labelled(listed, label_levels, classes, storage_options)
     sliced = SlicedDataset(
-        paths,
+        found.paths if found else listed,
         slicer,
         transform,
         metadata_path,
@@ -69,18 +73,23 @@ def load(
     if not len(sliced):
         raise Error(f"{slicer!r} gives no slices of these recordings; give it at least one window")
     cells = _cells(*sliced[0])
-    schema = _schema(cells)
+    schema = _schema(cells, is_labelled=found is not None)
     row_bytes = max(_weight(cells), 1 << 16)
     step = max(1, min(_SHARD_BYTES // row_bytes, -(-len(sliced) // _FEWEST_SHARDS)))
     shards = []
-    for planned in sliced._recordings:
+    for number, planned in enumerate(sliced._recordings):
+        label = found.labels[number] if found else None
+        labels = {"label": label, "label_id": found.ids[number]} if found and label else {}
         for first in range(0, len(planned), step):
             part = Planned(planned.holder, slicer, planned.plan[first : first + step])
             name = f"{planned.holder.name}, slices {first} to {first + len(part) - 1}"
-            run = _Rows(part, first, transform, schema)
+            run = _Rows(part, first, transform, schema, labels)
             shards.append(engine.Shard(run, rows=len(part), nbytes=len(part) * row_bytes, name=name))
     engine.connect()
-    return engine.dataset(shards, schema, name="Events", actors=actors)
+    dataset = engine.dataset(shards, schema, name="Events", actors=actors)
+    if found:
+        vars(dataset)["classes"] = found.classes
+    return dataset
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,7 @@ class _Rows:
     first: int
     transform: Callable[[Any], Any] | None
     schema: pa.Schema
+    labels: Mapping[str, object]
 
     def __call__(self) -> Iterator[pa.RecordBatch]:
         rows, weight = [], 0
@@ -114,7 +124,7 @@ class _Rows:
                     "another type; have the transform give every slice the same parts"
                 )
         start, end = self.planned.plan[index][:2] if slicers.is_ours(self.planned.slicer) else (None, None)
-        return {"path": name, "slice": number, "start": start, "end": end, **cells}
+        return {"path": name, "slice": number, "start": start, "end": end, **self.labels, **cells}
 
     def _batch(self, rows: list[dict[str, Any]]) -> pa.RecordBatch:
         import pyarrow as pa
@@ -177,10 +187,14 @@ def _type_of(cell: Any) -> pa.DataType:
     return next((arrow for python, arrow in types.items() if isinstance(cell, python)), IMAGE)
 
 
-def _schema(cells: dict[str, Any]) -> pa.Schema:
+def _schema(cells: dict[str, Any], is_labelled: bool) -> pa.Schema:
     import pyarrow as pa
 
     places = [("path", pa.string()), ("slice", pa.int64()), ("start", pa.int64()), ("end", pa.int64())]
+    if is_labelled:
+        places += [("label", pa.string()), ("label_id", pa.int64())]
+    for name in cells.keys() & dict(places):
+        raise Error(f"there is a column {name!r} already; have the transform use another name")
     return pa.schema(places + [(name, _type_of(cell)) for name, cell in cells.items()])
 
 

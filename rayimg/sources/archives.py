@@ -2,25 +2,78 @@
 
 from __future__ import annotations
 
-import io
-import posixpath
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
 
-from rayimg.errors import BadFile, Error, check_size, describe, redact, warn
-from rayimg.sources import names, tar
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg import columns
+from rayimg.errors import BadFile, Error, as_bad_file, check_machine, check_size
+from rayimg.sources import names
+from rayimg.sources.entries import Entries, Entry, Packing, entry_at
 from rayimg.sources.file import File
-from rayimg.sources.listing import Entry
+from rayimg.sources.sidecars import ArchiveSidecars, are_sidecars, short_bytes
 from rayimg.sources.storage import Storage
+from rayimg.sources.tar_columns import tar_columns
+from rayimg.sources.tar_index import TarIndex, compression, open_tar
+from rayimg.sources.zip_index import zip_entries
 
-if TYPE_CHECKING:
-    from zipfile import ZipInfo
+Result = TypeVar("Result")
+_NOT_FLAT = rf"(?i)^\.|/|\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
 
-# Entry.method is one of these or, from 0 up, a ZIP's own number for its compression.
-TAR, COMPRESSED_TAR = -1, -2
-ZIP_HEADER_BYTES = 30
-_STREAM_BUFFER = 4 << 20
+
+class Map(Protocol):
+    """`function` of each file, in order, perhaps on other machines. It and its results must pickle."""
+
+    def __call__(
+        self, function: Callable[[Storage, str], Result], locations: Sequence[str]
+    ) -> Iterator[Result]: ...
+
+
+class Index(NamedTuple):
+    """The members in code-point order, then a faulty entry for the archive if it is damaged."""
+
+    entries: Entries | list[Entry]
+    sidecars: ArchiveSidecars | None = None
+    is_flat: bool = False  # it has no folders, hidden files or archives, and `entries` lacks its sidecars
+
+
+def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> Index | None:
+    """None unless it is a sound tar of the usual kind."""
+    try:
+        file = storage.open(location)
+        if not file.head.startswith(b"ustar", 257) or _lacks_ranges(file, location, storage):
+            return None
+        archive = Entry(entry_at(names.public(location)).path, location, version=file.version)
+        entries = tar_columns(file, archive, short_bytes(location) if suffixes else 0)
+    except (Error, OSError) as error:
+        check_machine(error)
+        return None
+    if entries is None:
+        return None
+    is_flat = not pc.any(pc.match_substring_regex(entries.column("member"), _NOT_FLAT)).as_py()
+    if not suffixes:
+        return Index(entries, None, is_flat)
+    sidecars = ArchiveSidecars.among(entries, suffixes)
+    return Index(_without_sidecars(entries, suffixes) if is_flat else entries, sidecars, is_flat)
+
+
+def _without_sidecars(entries: Entries, suffixes: Sequence[str]) -> Entries:
+    """They would triple a listing. The others keep their ids, and the last stays for the next archive's."""
+    is_kept = ~are_sidecars(entries.column("member"), suffixes)
+    is_kept[-1] = True
+    kept = entries.take(rows := np.flatnonzero(is_kept))
+    fields = ["path", "location", "size", "member", "packing", "version", "offset", "packed_size", "crc"]
+    unlisted = columns.numbers(np.diff(rows, prepend=-1) - 1)
+    return Entries(pa.Table.from_arrays([*map(kept.column, fields), unlisted], [*fields, "unlisted"]))
+
+
+def _lacks_ranges(file: File, location: str, storage: Storage) -> bool:
+    has_more = names.is_http(location) and len(file.head) < file.size and not storage.relay
+    return has_more and not storage.serves_ranges(location)
 
 
 class Indexer:
@@ -34,111 +87,105 @@ class Indexer:
         self._storage = storage
         self._max_bytes = max_bytes
         self._keep_bytes = keep_bytes
-        self._by_name: dict[str, dict[str | None, Entry]] = {}
+        self._by_name: dict[str, dict[str, Entry]] = {}
+        self._ready: dict[str, Index | None] = {}
+        self.map: Map = lambda function, locations: (function(storage, one) for one in locations)
+        self.suffixes: tuple[str, ...] = ()  # of the sidecars that are wanted
+        self.sidecars: dict[str, ArchiveSidecars] = {}  # of each archive that has been indexed
 
-    def index(self, location: str) -> list[Entry]:
-        """The members in code-point order, then a faulty entry for the archive if it is damaged."""
+    def prefetch(self, locations: Sequence[str]) -> None:
+        """Index the tars among `locations` side by side, for `index` to hand out."""
+        tars = [
+            location
+            for location in dict.fromkeys(locations)
+            if names.plain_name(location).lower().endswith(".tar")
+            and not (location in self._ready or location in self._by_name)
+        ]
+        if len(tars) > 1:
+            self._ready.update(zip(tars, self.map(partial(index_shard, self.suffixes), tars), strict=True))
+
+    def index(self, location: str) -> Index:
+        index = None
+        if location in self._ready:
+            index = self._ready.pop(location)
+        elif names.plain_name(location).lower().endswith(".tar"):
+            index = index_shard(self.suffixes, self._storage, location)
+        index = index or Index(self._entries(location))
+        if self.suffixes:
+            self.sidecars[location] = index.sidecars or ArchiveSidecars.among(
+                Entries.of(list(index.entries)), self.suffixes
+            )
+        return index
+
+    def sidecars_of(self, location: str) -> ArchiveSidecars:
+        if location not in self.sidecars:
+            self.index(location)
+        return self.sidecars[location]
+
+    def _entries(self, location: str) -> list[Entry]:
         entries: list[Entry] = []
-        faults = []
+        archive, faults = Entry(entry_at(names.public(location)).path, location), []
         try:
-            archive = self._open(location)
-            is_zip = archive.head.startswith(b"PK") and not archive.head.startswith(b"ustar", 257)
-            if is_zip or (archive.name.lower().endswith(".zip") and not compression(archive.head)):
-                entries += self._zip_entries(archive, location)
+            file = self._open(location)
+            archive = archive._replace(version=file.version)
+            is_zip = file.head.startswith(b"PK") and not file.head.startswith(b"ustar", 257)
+            if is_zip or (file.name.lower().endswith(".zip") and not compression(file.head)):
+                entries += zip_entries(
+                    file, archive._replace(packing=Packing.ZIP), isinstance(file, _Downloaded)
+                )
             else:
-                self._add_tar_entries(archive, location, entries)
+                self._add_tar_entries(file, archive, entries)
+        except Warning:  # one of ours, which the caller has made an error
+            raise
         except Exception as error:  # zipfile, zlib, bz2 and lzma each have their own
-            cause = describe(error)
+            cause = str(as_bad_file(error))
             if not isinstance(error, Error | FileNotFoundError | PermissionError):
                 cause = f"the archive is damaged or cut short ({cause})"
-            faults.append(Entry(names.public(location), location, fault=cause))
-        entries.sort(key=lambda entry: entry.member or "")
+            faults.append(archive._replace(fault=cause))
+        entries.sort(key=lambda entry: entry.member)
         return entries + faults
 
-    def by_name(self, location: str) -> dict[str | None, Entry]:
-        """The index for looking members up; the archive's own fault is under None."""
+    def by_name(self, location: str) -> dict[str, Entry]:
+        """The index for looking members up; the archive's own fault is under ""."""
         if location not in self._by_name:
-            self._by_name[location] = {entry.member: entry for entry in self.index(location)}
+            self._by_name[location] = {entry.member: entry for entry in self.index(location).entries}
         return self._by_name[location]
 
     def check_size(self, size: int) -> None:
         check_size(size, self._max_bytes, "the archive member")
 
     def _open(self, location: str) -> File:
-        archive: File = self._storage.open(location)
-        if names.is_http(location) and len(archive.head) < archive.size and not self._storage.relay:
-            from rayimg.sources import http, remote
+        file = self._storage.open(location)
+        if not _lacks_ranges(file, location, self._storage):
+            return file
+        if file.size > self._max_bytes:
+            raise BadFile("its server gives no ranges and it exceeds max_image_bytes; download it first")
+        return _Downloaded(file.name, file.read(), file.size, file.version)
 
-            fs = remote.filesystem(location, self._storage.options)
-            if not http.serves_ranges(fs, location):  # then each member would cost a download of its own
-                if archive.size > self._max_bytes:
-                    raise BadFile(
-                        "its server gives no ranges and it exceeds max_image_bytes; download it first"
-                    )
-                return _Downloaded(archive.name, archive.read(), archive.size)
-        return archive
-
-    def _zip_entries(self, archive: File, location: str) -> Iterator[Entry]:
-        import zipfile
-
-        shown = "::" + names.public(location)
-        with zipfile.ZipFile(archive.open()) as index:
-            members = _last_of_each_name(index.infolist(), location)
-        for name, member in members.items():
-            if name.endswith("/") or not name:
-                continue
-            offset, packed, fault, data = member.header_offset, member.compress_size, None, None
-            if member.flag_bits & 1:
-                fault = "it is encrypted; unpack the ZIP with its password first"
-            elif not (0 <= offset <= archive.size - packed and member.file_size < 1 << 62):
-                offset, packed, fault = (
-                    0,
-                    0,
-                    "the ZIP's index is damaged: the member lies outside the archive",
-                )
-            elif isinstance(archive, _Downloaded):
-                data = archive.read_range(offset, zip_data_start(archive.read_range(offset, 30)) + packed)
-            size, method = member.file_size & ~(-1 << 62), member.compress_type
-            yield Entry(
-                f"zip://{name}{shown}", location, size, name, method, offset, packed, member.CRC, fault, data
-            )
-
-    def _add_tar_entries(self, archive: File, location: str, entries: list[Entry]) -> None:
+    def _add_tar_entries(self, file: File, archive: Entry, entries: list[Entry]) -> None:
         """Adds to `entries` whatever precedes any damage."""
-        shown = "::" + names.public(location)
-        method = COMPRESSED_TAR if compression(archive.head) else TAR
-        keeps_all = method == TAR and isinstance(archive, _Downloaded)
-        found: dict[str, Entry] = {}  # a later member replaces an earlier one, as when unpacking
-        links = []
-        is_local = method == TAR and not (names.is_url(location) or self._storage.relay)
+        is_compressed = compression(file.head) is not None
+        is_local = not (is_compressed or names.is_url(archive.location) or self._storage.relay)
+        short = short_bytes(archive.location) if self.suffixes else 0
+        if is_compressed:
+            packed = archive._replace(packing=Packing.COMPRESSED_TAR)
+            index = TarIndex(packed, lambda size: size < short or self._keeps(size))
+        else:
+            keeps_all = isinstance(file, _Downloaded)
+            index = TarIndex(archive._replace(packing=Packing.TAR), lambda size: keeps_all or size < short)
         try:
-            with open(location, "rb") if is_local else open_tar(archive) as stream:
-                for name, offset, size, link, sparse in tar.members(stream):
-                    name = _clean(name)
-                    if link is not None:
-                        links.append((name, posixpath.normpath(posixpath.join("/", name, "..", link))[1:]))
-                        continue
-                    fault = "it is stored sparse; pack the tar without --sparse" if sparse else None
-                    found.pop(name, None)
-                    path = f"tar://{name}{shown}"
-                    found[name] = Entry(path, location, size, name, method, offset, size, None, fault)
-                    if keeps_all or (method != TAR and self._keeps(size)):
-                        found[name] = found[name]._replace(data=stream.read(size))
-                while method != TAR and stream.read(1 << 20):  # the checksum comes last
+            with open(archive.location, "rb") if is_local else open_tar(file) as stream:
+                index.read(stream)
+                while is_compressed and stream.read(1 << 20):  # the checksum comes last
                     pass
         except Exception as error:
-            if method != TAR:
+            if is_compressed:
                 # Damage may lie in any member. After a cut, a sound header vouches for all but the last.
-                fault = f"its archive is damaged or cut short ({describe(error)})"
-                for name in list(found)[-1 if isinstance(error, EOFError) else 0 :]:
-                    found[name] = found[name]._replace(fault=fault, data=None)
+                fault = f"its archive is damaged or cut short ({as_bad_file(error)})"
+                index.distrust(fault, last_only=isinstance(error, EOFError))
             raise
         finally:
-            for name, target in links:
-                lost = Entry("", location, fault=f"it is a link to {target}, which is not in the archive")
-                if target in found or "." in name[-5:]:  # else most likely a link to a folder
-                    found[name] = found.get(target, lost)._replace(path=f"tar://{name}{shown}", member=name)
-            entries += found.values()
+            entries += index.entries()
 
     def _keeps(self, size: int) -> bool:
         if size > min(self._keep_bytes, self._max_bytes):
@@ -148,51 +195,4 @@ class Indexer:
 
 
 class _Downloaded(File):
-    """An archive fetched whole, whose members' bytes the entries must therefore carry."""
-
-
-def compression(head: bytes) -> str | None:
-    kinds = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
-    return next((kind for magic, kind in kinds.items() if head.startswith(magic)), None)
-
-
-def open_tar(archive: File) -> Any:
-    """The tar's plain bytes, as a stream that is cheap to move forward in."""
-    kind = compression(archive.head)
-    if kind is None:
-        return archive.open()
-    stream: IO[bytes] = io.BufferedReader(archive.open(), _STREAM_BUFFER)  # type: ignore[type-var]
-    return __import__(kind).open(stream)
-
-
-def zip_data_start(header: bytes) -> int:
-    """How far a member's data lies past its local header, whose name and extras vary in length."""
-    return (
-        ZIP_HEADER_BYTES + int.from_bytes(header[26:28], "little") + int.from_bytes(header[28:30], "little")
-    )
-
-
-def _last_of_each_name(members: list[ZipInfo], location: str) -> dict[str, ZipInfo]:
-    """As when unpacking. A row's path could not tell two of one name apart."""
-    named = [(_zip_name(member), member) for member in members]
-    last = dict(named)
-    if hidden := [name for name, member in named if member.CRC != last[name].CRC]:
-        warn(
-            f"{redact(location)} holds different files under one name, such as {hidden[0]!r}. Only the last "
-            f"of each is read, which leaves out {len(hidden):,}. Pack them again under names of their own."
-        )
-    return last
-
-
-def _zip_name(member: ZipInfo) -> str:
-    name = member.filename
-    if not name.isascii() and not member.flag_bits & 0x800:
-        with suppress(UnicodeError):  # a Mac writes UTF-8 without saying so
-            name = name.encode("cp437").decode()
-    return _clean(name.replace("\\", "/"))
-
-
-def _clean(name: str) -> str:
-    while name.startswith(("./", "/")):
-        name = name.partition("/")[2]
-    return name
+    """An archive from a server that gives no ranges. Its entries carry their bytes, to save downloads."""

@@ -6,6 +6,8 @@ import io
 import posixpath
 from typing import BinaryIO
 
+import numpy as np
+
 from rayimg.errors import BadFile
 
 HEAD_BYTES = 1 << 16
@@ -18,12 +20,13 @@ class File:
     thousands of headers may be waiting for their turn.
     """
 
-    __slots__ = ("head", "name", "size")
+    __slots__ = ("head", "name", "size", "version")
 
-    def __init__(self, name: str, head: bytes, size: int) -> None:
+    def __init__(self, name: str, head: bytes, size: int, version: int = 0) -> None:
         self.name = name  # ends in the file's own name, even in an archive or a URL with a query
         self.head = head
         self.size = size
+        self.version = version  # of the stored file that `head` came from; later reads must find the same
 
     def read(self) -> bytes:
         """The whole file."""
@@ -54,6 +57,8 @@ class File:
             return self._sibling(name)
         except FileNotFoundError:
             raise BadFile(f"its data file {relative!r} is missing; put it beside the header") from None
+        except BadFile as fault:
+            raise BadFile(f"its data file {relative!r} is bad: {fault}") from None
 
     def release(self) -> None:
         """Forget whatever was kept beyond `head`."""
@@ -63,6 +68,25 @@ class File:
 
     def _sibling(self, name: str) -> File:
         raise FileNotFoundError(name)
+
+
+class CellFile(File):
+    """The bytes of a table's cell. Unlike a file that is met in a folder, it was meant to be a picture."""
+
+    __slots__ = ()
+
+
+class PixelFile(File):
+    """A table's cell of decoded pixels."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.name, self.head, self.size, self.version, self.array = "", b"", array.nbytes, 0, array
+        array.flags.writeable = False  # it is a view of the user's table
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        raise BadFile('it is decoded pixels, so it has no bytes for pixels="encoded" or sha256; drop that')
 
 
 class _Stream(io.RawIOBase):

@@ -1,6 +1,6 @@
 """Labels from folder names, and the ids of labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 from rayimg.errors import Error, warn
@@ -27,6 +27,18 @@ def folder_label(
 
 def _as_folder(folder: str) -> str:
     return folder.rstrip("/") + "/"
+
+
+def warn_of_shared_label(homes: Mapping[str, Collection[object]], source: str) -> None:
+    """`homes` has each class's folders. In CLASS/images/*, the last folder is not the class."""
+    for label, folders in homes.items():
+        if len(folders) > 1 and (len(homes) == 1 or label.lower() == "images"):
+            warn(
+                f"{source} has several folders named {label!r}, whose files all get that one label. If the "
+                "classes are the folders above, pass label_levels=1 (the outermost) or -2 (the last two); "
+                "for no labels, label_levels=0."
+            )
+            return
 
 
 def class_ids(labels: Iterable[str], classes: Sequence[str] | None, source: str) -> dict[str, int]:

@@ -2,11 +2,19 @@
 
 import os
 import re
+from collections.abc import Callable
+from itertools import count
 from urllib.parse import unquote
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
+IMAGE_SUFFIX = (
+    r"\.(?i:jpe?g|jfif|png|tiff?|svs|webp|bmp|gif|avif|hei[cf]|jxl|jp2|j2k|p[bgpn]m|exr|tga"
+    r"|dcm|nii|nii\.gz|nrrd|mha)"
+)
 GLOB = re.compile(r"[*?\[]")
 
+_RAW_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a name that is not UTF-8
+_ESCAPE = re.compile(r"\\x0*(5c|[89a-f][0-9a-f])")
 _URL = re.compile(r"((?:\w+::)*[a-zA-Z][\w+.-]+://)([^/]*@)?([^/?]*)(.*)", re.DOTALL)
 _MEMBER = re.compile(r"(?:zip|tar)://(.*?)::((?:/|[A-Za-z]:\\|[\w+.-]+://).*|(?!.*::).*)", re.DOTALL)
 # Such files are still opened, since content decides, but they do not make their folder a class.
@@ -16,10 +24,9 @@ _OTHER_SUFFIXES = """
     npy npz pt pth pkl ckpt safetensors onnx h5 hdf5 mat parquet arrow cls xmp aae svg eps psd ai 7z rar
     mp3 wav mp4 mov avi mkv webm
 """
-_OTHER = re.compile(
-    rf"(?:\.(?:{'|'.join(_OTHER_SUFFIXES.split())})|(?:^|/)(?:readme|license|dicomdir|_success))\Z",
-    re.IGNORECASE,
-)
+_OTHER_NAME = rf"\.(?:{'|'.join(_OTHER_SUFFIXES.split())})|(?:^|/)(?:readme|license|dicomdir|_success)"
+_OTHER = re.compile(rf"(?i:{_OTHER_NAME})\Z")
+NOT_IMAGE_NAME = rf"(?i:{_OTHER_NAME}|{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})$"
 
 
 def is_url(name: str) -> bool:
@@ -49,9 +56,30 @@ def plain_name(location: str) -> str:
     return unquote(location.partition("?")[0].partition("#")[0]) if is_http(location) else location
 
 
+def has_raw_bytes(name: str) -> bool:
+    return not name.isascii() and _RAW_BYTE.search(name) is not None
+
+
+def escaped(name: str, zeros: int = 0) -> str:
+    """A name that is not UTF-8, with escapes such as \\xe9. With one leading zero that is \\x0e9."""
+    name = _ESCAPE.sub(lambda literal: "\\x5c" + literal[0][1:], name)
+    return _RAW_BYTE.sub(lambda raw: f"\\x{'0' * zeros}{ord(raw[0]) & 0xFF:x}", name)
+
+
+def escaped_apart(name: str, is_taken: Callable[[str], bool]) -> str:
+    """`escaped`, with as many zeros as tell it from a name that really holds such backslashes."""
+    return next(spelt for zeros in count() if not is_taken(spelt := escaped(name, zeros)))
+
+
 def unescaped(name: str) -> str:
-    """The local path that a table shows as `name`, with escapes such as \\xe9."""
-    return re.sub(r"\\x([89a-f][0-9a-f])", lambda escape: os.fsdecode(bytes.fromhex(escape[1])), name)
+    """The local path that a table shows as `name`."""
+    return _ESCAPE.sub(lambda escape: os.fsdecode(bytes.fromhex(escape[1])), name)
+
+
+def member_name(stored: str) -> str:
+    while stored.startswith(("./", "/")):
+        stored = stored.partition("/")[2]
+    return stored
 
 
 def folders_of(location: str) -> list[str]:

@@ -7,25 +7,28 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
-from rayimg.errors import describe
-from rayimg.options import Options
-from rayimg.sources import names
+from rayimg.errors import Error, as_bad_file, check_machine, redact
+from rayimg.sources import braces, names
 from rayimg.sources.archives import Indexer
-from rayimg.sources.listing import Entry
+from rayimg.sources.archives import Map as Map
+from rayimg.sources.entries import Entry, entry_at
+from rayimg.sources.request import UnlistedPage
 from rayimg.sources.storage import Storage
 from rayimg.sources.walk import Group, Walker
+from rayimg.sources.zip_index import SPLIT
 
 _KEPT_TAR_BYTES = 128 << 20
-_FILE_SUFFIX = re.compile(r"\.(?:jpe?g|png|tiff?|dcm|webp|bmp|gif|nii|nii\.gz)\Z", re.IGNORECASE)
+_FILE_SUFFIX = re.compile(names.IMAGE_SUFFIX + r"\Z")
+_SPLIT_SUFFIX = re.compile(r"\.(?:z01|zip\.001)\Z", re.IGNORECASE)
 _NO_MATCH = "nothing has this name or matches it as a pattern; check the path and `root`"
 
 
 class Found(NamedTuple):
     location: str  # of the file, or of the folder that the groups' folders start from
-    kind: str  # "file", "folder" (or archive), "glob" or "missing"
+    kind: Literal["file", "folder", "glob", "missing"]  # an archive is a folder
     groups: Iterable[Group]
 
 
@@ -33,8 +36,17 @@ def _file(location: str, entry: str | Entry) -> Found:
     return Found(location, "file", [Group((), [entry])])
 
 
-def _missing(location: str, cause: str) -> Found:
+def missing(location: str, cause: str) -> Found:
     return Found(location, "missing", [Group((), [Entry(names.public(location), fault=cause)])])
+
+
+def is_special(path: str) -> bool:
+    """Whether it is a pipe, socket or device."""
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
 def _other_spellings(name: str) -> list[str]:
@@ -45,19 +57,40 @@ def _other_spellings(name: str) -> list[str]:
 
 
 class Resolver:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self.storage = Storage(options.storage_options)
-        self._indexer = Indexer(self.storage, options.max_image_bytes, _KEPT_TAR_BYTES)
-        self.walker = Walker(options, self._indexer)
+    def __init__(self, storage: Storage, max_bytes: int, recurse: bool, archives: bool) -> None:
+        self._storage, self._recurse = storage, recurse
+        self.indexer = Indexer(storage, max_bytes, _KEPT_TAR_BYTES)
+        self.walker = Walker(storage, self.indexer, recurse, archives)
+        self.map: Map = self.indexer.map
+        self.indexer.map = lambda function, locations: self.map(function, locations)
+
+    @property
+    def sidecars(self) -> tuple[str, ...]:
+        """The suffixes of the sidecars that will be asked for, which archives' indexes then keep."""
+        return self.indexer.suffixes
+
+    @sidecars.setter
+    def sidecars(self, suffixes: tuple[str, ...]) -> None:
+        self.indexer.suffixes = suffixes
+
+    def prefetch(self, given: Iterable[str | None], root: str | None) -> None:
+        """Index side by side the tars that these names, which are about to be resolved, are or lie in."""
+        outer = ((names.split_member(name) or ("", name))[1] for name in given if name and ".tar" in name)
+        tars = [names.absolute(name, root) for name in dict.fromkeys(outer) if not braces.has_braces(name)]
+        self.indexer.prefetch([tar for tar in tars if "*" not in tar.partition("?")[0]])
 
     def resolve(self, name: str, root: str | None, ask_server: bool = True) -> Found:
         """Without `ask_server`, a URL is a file unless its name says otherwise."""
+        if "{" in name and (ask_server or names.is_archive(name)) and self._is_pattern(name, root):
+            return self._expanded(name, root)
         if member := names.split_member(name):
             return self._in_archive(name[:3], member[0], names.absolute(member[1], root))
         location = names.absolute(name, root)
         if names.is_url(location):
-            return self._remote(location, ask_server)
+            try:
+                return self._remote(location, ask_server)
+            except UnlistedPage as error:  # one line of a scraped list must not end the job
+                return _file(location, Entry(names.public(location), location, fault=error.args[1]))
         try:
             mode = os.stat(location).st_mode
         except (OSError, ValueError) as error:
@@ -66,17 +99,53 @@ class Resolver:
             for meant in _other_spellings(name):
                 if os.path.exists(names.absolute(meant, root)):
                     return self.resolve(meant, root)
-            return _missing(location, describe(error))
+            return missing(location, str(as_bad_file(error)))
         if stat.S_ISDIR(mode):
             return Found(location, "folder", self.walker.local(location))
         if not stat.S_ISREG(mode):
-            return _missing(location, "it is a pipe or device; save the image as a file")
+            return missing(location, "it is a pipe or device; save the image as a file")
         return self._file_or_archive(location, location)
+
+    def _is_pattern(self, name: str, root: str | None) -> bool:
+        """Whether it has braces to expand, and no file has that very name."""
+        if not braces.has_braces(name):
+            return False
+        member, outer = names.split_member(name) or ("", name)
+        location = names.absolute(outer, root)
+        if not (self._exists(location) if names.is_url(location) else os.path.lexists(location)):
+            is_in_bucket = names.is_url(location) and not names.is_http(location)
+            return not (is_in_bucket and self._storage.list(location, 1))
+        return braces.has_braces(member) and self._in_archive(name[:3], member, location).kind == "missing"
+
+    def _expanded(self, pattern: str, root: str | None) -> Found:
+        """The files are labelled as a glob's would be."""
+        expanded = braces.expand(pattern)
+        places = [names.absolute(name, root) for name in expanded if not names.split_member(name)]
+        shards = [place for place in places if names.is_archive(names.plain_name(place))]
+        shards = [shard for shard in shards if not names.GLOB.search(names.plain_name(shard))]
+        for shard, is_absent in zip(shards, self._storage.lacks(shards), strict=True):
+            if is_absent:
+                raise Error(f"{redact(shard)} is missing, and {redact(pattern)} names it. Check the range.")
+        self.prefetch(expanded, root)
+        parts = []
+        for name in expanded:
+            if (found := self.resolve(name, root)).kind == "missing":
+                return found
+            above = names.folders_of(found.location + "/" * (found.kind == "glob"))
+            own = names.folders_of(names.plain_name(found.location).rstrip("/") + "/")[-1:]
+            parts.append((above, [*map(names.folder_name, own)] if found.kind == "folder" else [], found))
+        base = os.path.commonprefix([above for above, _, _ in parts])  # noqa: RUF071 - it is given lists
+        groups = (
+            Group((*above[len(base) :], *own, *folders), entries)
+            for above, own, found in parts
+            for folders, entries in found.groups
+        )
+        return Found(os.path.join(os.sep, *base), "glob", groups)
 
     def _file_or_archive(self, location: str, entry: str | Entry) -> Found:
         if names.is_archive(names.plain_name(location)):
             return Found(location, "folder", self.walker.archive(location))
-        return _file(location, entry)
+        return missing(location, SPLIT) if _SPLIT_SUFFIX.search(location) else _file(location, entry)
 
     def _local_glob(self, pattern: str) -> Found:
         parts = pattern.split(os.sep)
@@ -86,18 +155,24 @@ class Resolver:
         base = os.sep.join(parts[:fixed]) or os.sep
         rest = "/".join(parts[fixed:])
         if "**" in rest:  # our own walk, since glob goes round linked loops
-            walker = Walker(Options(archives=False), self._indexer)
+            walker = Walker(self._storage, self.indexer, recurse=True, archives=False)
+            walker.repeated_links = self.walker.repeated_links
             paths = (entry for group in walker.local(base) for entry in group.entries)
-            entries = (Entry(entry) if isinstance(entry, str) else entry for entry in paths)
-            files = [(os.path.relpath(entry.path, base).replace(os.sep, "/"), entry) for entry in entries]
+            entries = (entry_at(entry) if isinstance(entry, str) else entry for entry in paths)
+            files = [
+                (os.path.relpath(entry.location or entry.path, base).replace(os.sep, "/"), entry)
+                for entry in entries
+            ]
             return self._matching(base, rest, files, pattern)
         matches = [name for name in glob.glob(rest, root_dir=base) if not names.is_hidden(name)]
+        matches = [name for name in matches if not is_special(os.path.join(base, name))]
         if not matches:
-            return _missing(pattern, _NO_MATCH)
+            return missing(pattern, _NO_MATCH)
         return Found(base, "glob", self._local_matches(base, matches))
 
     def _local_matches(self, base: str, matches: list[str]) -> Iterator[Group]:
         is_folder = {name: os.path.isdir(os.path.join(base, name)) for name in matches}
+        self.indexer.prefetch([os.path.join(base, name) for name in matches if not is_folder[name]])
         for name in sorted(matches, key=lambda name: name + "/" * is_folder[name]):
             path = os.path.join(base, name)
             *folders, last = name.split(os.sep)
@@ -112,16 +187,18 @@ class Resolver:
         """The files that match `pattern`, or lie in a folder that does."""
         from fsspec.utils import glob_translate
 
-        pattern = re.sub(r"\*\*(?=[^/])", "**/*", pattern.rstrip("/"))
-        inside = "(?:/.*)?" if self._options.recurse else "(?:/[^/]*)?"
+        # fsspec takes ** only as a whole name. **.jpg goes to any depth, and a** is a*, as in a shell.
+        pattern = re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern.rstrip("/"))
+        pattern = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in pattern.split("/"))
+        inside = "(?:/.*)?" if self._recurse else "(?:/[^/]*)?"
         matcher = re.compile(glob_translate(pattern).removesuffix(r"\Z") + inside, re.DOTALL)
         chosen = [
             file for file in files if matcher.fullmatch(file[0]) or (file[1].fault and not file[1].member)
         ]
         return (
-            Found(base, "glob", self.walker.tree(chosen, chosen=True))
+            Found(base, "glob", self.walker.stored(chosen, chosen=True))
             if chosen
-            else _missing(shown, _NO_MATCH)
+            else missing(shown, _NO_MATCH)
         )
 
     def _remote(self, url: str, ask_server: bool) -> Found:
@@ -133,32 +210,39 @@ class Resolver:
         else:
             is_named_as_file = bool(_FILE_SUFFIX.search(url)) or names.is_archive(url)
             may_be_folder = is_folder or (ask_server and not is_named_as_file)
-        if may_be_folder and (files := self.walker.remote(url, None if self._options.recurse else 1)):
-            return Found(url, "folder", self.walker.tree(files))
+        if may_be_folder and (files := self.walker.remote(url, None if self._recurse else 1)):
+            return Found(url, "folder", self.walker.stored(files))
         if is_glob and not self._exists(url):
             start = len(names.origin(url))
             cut = url.rindex("/", 0, start + len(names.GLOB.split(url[start:])[0]))
-            return self._matching(url[:cut], url[cut + 1 :], self.walker.remote(url[: cut + 1]), url)
+            files = self.walker.remote(url[: cut + 1])
+            if files or not names.is_http(url):  # else the star may be part of a name that has gone
+                return self._matching(url[:cut], url[cut + 1 :], files, url)
         return self._file_or_archive(url, entry)
 
     def _exists(self, url: str) -> bool:
         try:
-            return bool(self.storage.open(url))
-        except Exception:
+            return bool(self._storage.open(url))
+        except (Error, OSError) as error:
+            check_machine(error)
             return False
 
     def _in_archive(self, scheme: str, member: str, archive: str) -> Found:
-        index = self._indexer.by_name(archive)
+        if "\\x" in archive and not names.is_url(archive) and not os.path.exists(archive):
+            archive = names.unescaped(archive)
+        index = self.indexer.by_name(archive)
         member = member.removeprefix("./").strip("/")
         location = os.path.join(names.folder_name(names.plain_name(archive)), member)  # for labels alone
-        if member in index:
+        if member and member in index:
             return _file(location, index[member])
+        if member.endswith(tuple(f".{suffix}" for suffix in self.indexer.suffixes)):
+            return Found(location, "file", [])  # a sidecar gives no row, and the index may have left it out
         shown = f"{scheme}://{member}::{names.public(archive)}"
-        files = [(name or "", entry) for name, entry in index.items()]
+        files = list(index.items())
         prefix = member and member + "/"
         if inside := [(name[len(prefix) :], entry) for name, entry in files if name.startswith(prefix)]:
             return Found(location, "folder", self.walker.tree(inside))
-        if None not in index and names.GLOB.search(member):
+        if "" not in index and names.GLOB.search(member):
             return self._matching(names.folder_name(names.plain_name(archive)), member, files, shown)
-        cause = index[None].fault if None in index else "the archive has no such member; check the path"
+        cause = index[""].fault if "" in index else "the archive has no such member; check the path"
         return Found(location, "missing", [Group((), [Entry(shown, fault=cause)])])

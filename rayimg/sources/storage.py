@@ -1,96 +1,152 @@
-"""Fetching byte ranges from disks and servers. Everything else in `sources` reads through this."""
+"""Listing and fetching from disks and servers. Their clients are slow to import, so that waits for a URL."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from rayimg.errors import BadFile
-from rayimg.sources import names
+from rayimg.errors import BadFile, Error, redact
+from rayimg.sources import local, names
 from rayimg.sources.file import HEAD_BYTES, File
+from rayimg.sources.request import ANY_VERSION, Reply, Request, changed, checked, is_absent, size_only, unwrap
+from rayimg.sources.retries import GaveUp
+from rayimg.sources.room import Room
 
+if TYPE_CHECKING:
+    from rayimg.sources.http.client import Client
+    from rayimg.sources.stores.hub import Hub
 
-class Request(NamedTuple):
-    location: str
-    start: int
-    length: int
-    size: int | None = None  # of the whole file, if known, which may save asking
-
-
-Reply = tuple[bytes, int] | Exception  # the bytes, fewer at the end of the file, and the file's size
-Fetch = Callable[[Sequence[Request]], list[Reply]]
+Replies = list[Reply]
+Fetch = Callable[[Sequence[Request]], Iterable[Reply]]
 
 
 class Storage:
     """`relay`, if given, fetches in our place: from another machine, for one that cannot see the files.
 
     `usual_size` is a guess for files listed with no size, so that large ones are fetched few at a time.
+    `has_copies` says that this machine reads its own copies of the files that another one listed.
+    `max_bytes` bounds a reply whose length the server does not state.
     """
 
     def __init__(
         self,
-        options: Mapping[str, Any] | None = None,
-        relay: Fetch | None = None,
+        options: Mapping[str, object] | None = None,
+        relay: Callable[[Sequence[Request]], Replies] | None = None,
         usual_size: int | None = None,
+        has_copies: bool = False,
+        max_bytes: int = 2 << 30,
     ) -> None:
-        self.usual_size = usual_size
-        self.options = dict(options or {})
-        self.relay = relay
+        self.options, self.relay, self.usual_size = dict(options or {}), relay, usual_size
+        self.has_copies, self.max_bytes = has_copies, max_bytes
 
-    def fetch(self, requests: Sequence[Request]) -> list[Reply]:
+    def fetch(self, requests: Sequence[Request]) -> Replies:
         """A reply for each request. Remote ones are all in flight at once."""
         if self.relay:
             return self.relay(requests) if requests else []
-        replies: list[Reply] = []
-        for origin, group in groupby(requests, lambda request: names.origin(request.location)):
-            if origin:
-                from rayimg.sources import remote
+        by_kind: dict[Fetch, list[int]] = {}
+        for number, request in enumerate(requests):
+            by_kind.setdefault(self._fetcher(request.location), []).append(number)
+        replies: dict[int, Reply] = {}
+        for kind, numbers in by_kind.items():
+            replies.update(zip(numbers, kind([requests[number] for number in numbers]), strict=True))
+        return [checked(replies[number], request.version) for number, request in enumerate(requests)]
 
-                replies += remote.fetch(list(group), self.options)
-                continue
-            for path, parts in groupby(group, lambda request: request.location):
-                replies += _fetch_local(path, list(parts))
-        return replies
+    def start(self, requests: Sequence[Request], room: Room) -> Future[Replies]:
+        """Begin to fetch the starts of files on the web. With no room left, a reply is only a file's head."""
+        return self._http.start(requests, room)
 
-    def open(self, location: str, size: int | None = None) -> StoredFile:
-        return StoredFile(self, location, *unwrap(self.fetch([Request(location, 0, HEAD_BYTES, size)])[0]))
+    @property
+    def hosts_met(self) -> int:
+        return len(self._http.hosts)
 
+    def _fetcher(self, location: str) -> Fetch:
+        if not names.is_url(location):
+            return local.fetch
+        if location.startswith("hf://"):
+            return self._hub.fetch
+        return self._http.fetch if names.is_http(location) else self._stores
 
-def unwrap(reply: Reply) -> tuple[bytes, int]:
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
+    def _stores(self, requests: Sequence[Request]) -> Replies:
+        from rayimg.sources.stores import reading
 
+        return reading.fetch(requests, self.options)
 
-def _fetch_local(path: str, requests: list[Request]) -> list[Reply]:
-    try:
-        with open(path, "rb") as stream:
-            size = os.fstat(stream.fileno()).st_size
-            replies: list[Reply] = []
-            for request in requests:
-                stream.seek(min(request.start, size))
-                replies.append((stream.read(max(0, min(request.length, size - request.start))), size))
-            return replies
-    except (OSError, ValueError) as error:
-        return [error] * len(requests)
+    @cached_property
+    def _http(self) -> Client:
+        from rayimg.sources.http.client import Client
+
+        return Client(self.options, self.max_bytes)
+
+    @cached_property
+    def _hub(self) -> Hub:
+        from rayimg.sources.stores.hub import Hub
+
+        return Hub(self.options, self.max_bytes)
+
+    def open(self, location: str, size: int | None = None, version: int | None = None) -> StoredFile:
+        request = Request(location, 0, HEAD_BYTES, size, ANY_VERSION if version is None else version)
+        return StoredFile(self, location, *unwrap(self.fetch([request])[0]))
+
+    def lacks(self, locations: Sequence[str]) -> Sequence[bool]:
+        """For each, whether there is no such file. One that fails in another way may be there."""
+        return [is_absent(reply) for reply in self.fetch([Request(one, 0, 1) for one in locations])]
+
+    def expect(self, listed: int | None) -> int | None:
+        """What to ask of a file that was listed as this version. A true copy shares only its size."""
+        return size_only(listed) if self.has_copies and listed is not None else listed
+
+    def serves_ranges(self, url: str) -> bool:
+        """Whether a web server can send a part of this file without all that comes before it."""
+        return self._http.serves_ranges(url)
+
+    def locate(self, location: str) -> local.Location:
+        """A file or folder that is read whole, by libraries that need a path."""
+        if "://" not in location:
+            return local.Location(location)
+        if names.is_http(location):
+            from rayimg.sources.http import folders
+
+            return folders.Location(self._http, location)
+        from rayimg.sources.stores import reading
+
+        return reading.Location(location, self.options)
+
+    def list(self, url: str, depth: int | None = None) -> Sequence[tuple[str, str, int | None]]:
+        """(relative name, URL, size if known) of each file below a remote folder, in order of name."""
+        if names.is_http(url):
+            from rayimg.sources.http import folders
+
+            return folders.list_files(self._http, url, depth)
+        from rayimg.sources.stores import listing
+
+        try:
+            if url.startswith("hf://") and not url.startswith("hf://buckets/"):
+                return self._hub.list_files(url, depth)
+            return listing.list_files(url, depth, self.options)
+        except BadFile as error:
+            # A name with no final slash may be one object, which takes no right to list.
+            may_be_object = not url.endswith("/") and not isinstance(error, GaveUp)
+            if may_be_object and not isinstance(self.fetch([Request(url, 0, 1)])[0], Exception):
+                return []
+            raise Error(f"{redact(url)}: it cannot be listed: {error}.") from None
 
 
 class StoredFile(File):
     __slots__ = ("_location", "_storage")
 
-    def __init__(self, storage: Storage, location: str, head: bytes, size: int) -> None:
-        super().__init__(names.plain_name(location), head, size)
-        self._storage = storage
-        self._location = location
+    def __init__(self, storage: Storage, location: str, head: bytes, size: int, version: int) -> None:
+        super().__init__(names.plain_name(location), head, size, version)
+        self._storage, self._location = storage, location
 
     def _fetch(self, start: int, stop: int) -> bytes:
         known = self.head[start:stop]
-        request = Request(self._location, start + len(known), stop - start - len(known), self.size)
-        data, _ = unwrap(self._storage.fetch([request])[0])
+        start += len(known)
+        request = Request(self._location, start, stop - start, self.size, self.version)
+        data = unwrap(self._storage.fetch([request])[0]).data
         if len(data) != request.length:
-            raise BadFile("it shrank while it was being read")
+            raise changed()
         return known + data
 
     def _sibling(self, name: str) -> File:

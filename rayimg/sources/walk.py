@@ -6,43 +6,100 @@ import os
 import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rayimg.errors import Error, describe, log, redact
-from rayimg.options import Options
+import numpy as np
+import pyarrow.compute as pc
+
+from rayimg.errors import as_bad_file, log
 from rayimg.sources import names
 from rayimg.sources.archives import Indexer
-from rayimg.sources.listing import Entry
+from rayimg.sources.entries import Entries, Entry, as_mask, entry_at
+from rayimg.sources.storage import Storage
 
 _MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
+_PACKED_MASK = (
+    r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."  # as `save` names them; they are no pictures of their own
+)
 
 
 class Group(NamedTuple):
     """Files that follow each other in one folder."""
 
     folders: tuple[str, ...]  # from below the source down to them
-    entries: Sequence[str | Entry]
+    entries: Sequence[str | Entry] | Entries
+
+
+class _Folder(NamedTuple):
+    path: str
+    names: tuple[str, ...]  # from below the source down to it
+    real: str
+    links: tuple[str, ...]  # the real folders that hold the links followed to get here
+
+
+@dataclass
+class _Links:
+    """Which links one walk follows. Each route through folders that link to each other would be a row."""
+
+    top: str
+    repeated: list[str]
+    followed: set[str] = field(default_factory=set)
+
+    def follow(self, link: str, place: str, above: _Folder) -> str | None:
+        """Where `link` really leads, or None if it is not entered. `place` is its own real path."""
+        target = os.path.realpath(link)
+        if any(_is_within(folder, target) for folder in (*above.links, above.real)):
+            log.debug("%s links back to %s, so it is not entered", link, target)
+            return None
+        if above.links and (place in self.followed or (self._is_walked(place) and self._is_walked(target))):
+            self.repeated.append(link)
+            return None
+        self.followed.add(place)
+        return target
+
+    def _is_walked(self, real: str) -> bool:
+        return _is_within(real, self.top) and not names.is_hidden(os.path.relpath(real, self.top))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}{os.sep}".startswith(os.path.join(folder, ""))
 
 
 class Walker:
-    def __init__(self, options: Options, indexer: Indexer) -> None:
-        self._options, self._indexer = options, indexer
+    def __init__(self, storage: Storage, indexer: Indexer, recurse: bool, archives: bool) -> None:
+        self._storage, self._indexer, self._recurse, self._archives = storage, indexer, recurse, archives
         self.nested_archives: list[str] = []
+        self.repeated_links: list[str] = []
 
-    def local(self, path: str, folders: tuple[str, ...] = (), above: tuple[str, ...] = ()) -> Iterator[Group]:
-        """`above` holds the real paths of the folders being walked, this one last."""
-        above = above or (os.path.realpath(path),)
+    def local(self, path: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
+        top = _Folder(path, folders, os.path.realpath(path), ())
+        links = _Links(top.real, self.repeated_links)
+        stack = [self._contents(top, links)]  # not recursion, since folders may be thousands deep
+        while stack:
+            if (item := next(stack[-1], None)) is None:
+                stack.pop()
+            elif isinstance(item, _Folder):
+                stack.append(self._contents(item, links))
+            else:
+                yield item
+
+    def _contents(self, here: _Folder, links: _Links) -> Iterator[Group | _Folder]:
+        path, folders = here.path, here.names
         try:
             files, subfolders = _scan(path)
         except OSError as error:
-            yield Group(folders, [Entry(path, fault=f"the folder cannot be listed: {describe(error)}")])
+            yield Group(
+                folders, [entry_at(path)._replace(fault=f"the folder cannot be listed: {as_bad_file(error)}")]
+            )
             return
         prefix = os.path.join(path, "")
-        inside: dict[str, os.DirEntry[str] | None] = dict(subfolders) if self._options.recurse else {}
-        if self._options.archives and _MAY_BE_ARCHIVE.search("/".join(files).lower()):
+        inside: dict[str, os.DirEntry[str] | None] = dict(subfolders) if self._recurse else {}
+        if self._archives and _MAY_BE_ARCHIVE.search("/".join(files).lower()):
             inside |= dict.fromkeys(filter(names.is_archive, files))
             files = [name for name in files if name not in inside]
+            self._indexer.prefetch([prefix + name for name, folder in inside.items() if folder is None])
         done = 0
         for name in sorted(inside, key=lambda name: name + "/"):
             stop = bisect(files, name + "/")
@@ -52,42 +109,42 @@ class Walker:
             if (folder := inside[name]) is None:
                 yield from self.archive(prefix + name, (*folders, names.folder_name(name)))
                 continue
-            real = os.path.realpath(folder) if folder.is_symlink() else os.path.join(above[-1], name)
-            if folder.is_symlink() and any(
-                f"{seen}{os.sep}".startswith(os.path.join(real, "")) for seen in above
-            ):
-                log.debug("%s links back to %s, so it is not entered", folder.path, real)
-            else:
-                yield from self.local(folder.path, (*folders, name), (*above, real))
+            place = os.path.join(here.real, name)
+            if not folder.is_symlink():
+                yield _Folder(folder.path, (*folders, name), place, here.links)
+            elif target := links.follow(folder.path, place, here):
+                yield _Folder(folder.path, (*folders, name), target, (*here.links, here.real))
         if done < len(files):
             yield Group(folders, [prefix + file for file in files[done:]])
 
     def archive(self, location: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
         index = self._indexer.index(location)
-        return self.tree(((entry.member or "", entry) for entry in index), folders)
+        if not (index.is_flat and isinstance(index.entries, Entries)):
+            entries = (one for one in index.entries if not _is_packed_mask(one.member))
+            return self.tree(((entry.member, entry) for entry in entries), folders)
+        is_mask = as_mask(pc.match_substring_regex(index.entries.column("member"), _PACKED_MASK))
+        pictures = index.entries.take(np.flatnonzero(~is_mask)) if is_mask.any() else index.entries
+        return iter([Group(folders, pictures)])
 
     def remote(self, url: str, depth: int | None = None) -> list[tuple[str, Entry]]:
         """Every file below a URL, with its name from there, in order."""
-        from rayimg.sources import remote
+        files = self._storage.list(url, depth)
+        crawled = int(names.is_http(url))
+        return [(name, Entry(names.public(link), link, size, crawled=crawled)) for name, link, size in files]
 
-        options = self._options.storage_options or {}
-        fs = remote.filesystem(url, options)
-        try:
-            found = _web_pages(fs, url, depth) if names.is_http(url) else _objects(fs, url, depth)
-            files = {name: (names.join(url, link), size) for name, link, size in found}
-        except FileNotFoundError:
-            return []
-        except Exception as error:
-            cause = remote.conceal(error, options)
-            raise Error(f"{redact(url)}: it cannot be listed ({cause}). Check storage_options.") from None
-        return [(name, Entry(names.public(link), link, size)) for name, (link, size) in sorted(files.items())]
+    def stored(self, files: Sequence[tuple[str, Entry]], chosen: bool = False) -> Iterator[Group]:
+        """`tree`, with the archives among the files indexed side by side."""
+        if self._archives or chosen:
+            archives = [file for file in files if names.is_archive(file[0]) and not names.is_hidden(file[0])]
+            self._indexer.prefetch([one.location or one.path for _, one in archives if not one.member])
+        return self.tree(files, chosen=chosen)
 
     def tree(
         self, files: Iterable[tuple[str, Entry]], folders: tuple[str, ...] = (), chosen: bool = False
     ) -> Iterator[Group]:
         """Group a sorted, flat list of files. `chosen` ones were picked by a glob, at whatever depth."""
         for folder, members in groupby(files, lambda file: file[0].rpartition("/")[0]):
-            if folder and (names.is_hidden(folder) or not (self._options.recurse or chosen)):
+            if folder and (names.is_hidden(folder) or not (self._recurse or chosen)):
                 continue
             here = (*folders, *filter(None, folder.split("/")))
             entries: list[Entry] = []
@@ -95,9 +152,9 @@ class Walker:
             for name, entry in members:
                 if name.startswith(".", start):
                     continue
-                if not (names.is_archive(name) and (self._options.archives or chosen)):
+                if not (names.is_archive(name) and (self._archives or chosen)):
                     entries.append(entry)
-                elif entry.member is not None:
+                elif entry.member:
                     self.nested_archives.append(entry.path)
                 else:
                     yield Group(here, entries)
@@ -106,6 +163,10 @@ class Walker:
                         entry.location or entry.path, (*here, names.folder_name(name[start:]))
                     )
             yield Group(here, entries)
+
+
+def _is_packed_mask(member: str) -> bool:
+    return ".mask." in member and re.match(_PACKED_MASK, member) is not None
 
 
 def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
@@ -126,30 +187,3 @@ def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
     files.sort()
     del files[bisect(files, ".") : bisect(files, "/")]  # the hidden ones
     return files, folders
-
-
-def _objects(fs: Any, url: str, depth: int | None) -> Iterator[tuple[str, str, int | None]]:
-    from rayimg.sources.remote import inner_path
-
-    base = inner_path(fs, url).rstrip("/") + "/"
-    found = fs.find(base, maxdepth=depth, detail=True)
-    for path, info in found.items():
-        is_marker = path.endswith(("/", "_$folder$")) or info.get("type") == "directory"
-        name = path.lstrip("/").removeprefix(base.lstrip("/"))
-        if not is_marker and (name != path.lstrip("/") or base == "/"):
-            yield name, name, info.get("size")
-
-
-def _web_pages(fs: Any, url: str, depth: int | None, prefix: str = "") -> Iterator[tuple[str, str, None]]:
-    """The files that a server's index pages link to."""
-    from rayimg.sources.http import escape
-
-    page = escape(names.join(url, prefix))
-    for link in sorted(set(fs.ls(page, detail=False))):
-        name = link.removeprefix(page)
-        if name in (link, "", "./", "../") or "?" in name or "#" in name or "/" in name[:-1]:
-            continue
-        if not name.endswith("/"):
-            yield names.plain_name("http://" + prefix + name)[7:], prefix + name, None
-        elif depth != 1 and prefix.count("/") < 32:  # a server may follow links without end
-            yield from _web_pages(fs, url, depth and depth - 1, prefix + name)

@@ -1,4 +1,7 @@
+import inspect
+import itertools
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -6,6 +9,8 @@ import fsspec
 import pytest
 
 import rayimg
+from rayimg.errors import BadFile
+from rayimg.sources.lister import Lister, ListSpec
 from tests.pictures import PETS, assert_holds, sample_files, write
 
 
@@ -92,6 +97,13 @@ def test_globs_root_and_recurse(pets, monkeypatch):
     assert rayimg.scan("../cats/")["path"][0].as_py() == str(pets / "cats/1.jpg")
 
 
+def test_two_stars_within_a_name(pets):
+    everything = names(rayimg.scan(f"{pets}/**/*.jpg"), pets)
+    for pattern in ("**.jpg", "***.jpg", "**.j**"):
+        assert names(rayimg.scan(f"{pets}/{pattern}"), pets) == everything
+    assert rayimg.scan(f"{pets}/ca**").equals(rayimg.scan(f"{pets}/ca*"))
+
+
 def test_links_are_followed_and_loops_end(pets, tmp_path):
     write(tmp_path, sample_files(["elsewhere/4.jpg", "beside.jpg"]))
     (pets / "linked").symlink_to(tmp_path / "elsewhere")
@@ -142,6 +154,57 @@ def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
     def found():
         return [type(file) if isinstance(file, Exception) else file.read() for file in open_all(paths)]
 
-    assert found() == [FileNotFoundError, IsADirectoryError, ValueError, *files.values()]
+    assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
     monkeypatch.setattr("rayimg.sources.local.read_heads", None)
-    assert found() == [FileNotFoundError, IsADirectoryError, ValueError, *files.values()]
+    assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
+
+
+@pytest.mark.parametrize("pattern", ["*", "*.jpg", "**/*.jpg"])
+def test_a_glob_passes_over_pipes(tmp_path, pattern):
+    write(tmp_path, sample_files(["a.jpg"]))
+    os.mkfifo(tmp_path / "pipe.jpg")
+    assert names(rayimg.read(tmp_path / pattern), tmp_path) == ["a.jpg"]
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.jpg"])
+def test_folders_that_link_to_each_other_give_a_row_for_each_link(tmp_path, pattern):
+    write(tmp_path, sample_files([f"{name}/1.jpg" for name in "abcd"]))
+    links = [f"{here}/{there}" for here, there in itertools.permutations("abcd", 2)]
+    for link in links:
+        (tmp_path / link).symlink_to(tmp_path / link[-1])
+    with pytest.warns(UserWarning, match="links inside linked folders"):
+        found = names(rayimg.scan(tmp_path / pattern, label_levels=0), tmp_path)
+    assert found == sorted(f"{folder}/1.jpg" for folder in [*"abcd", *links])
+
+
+def test_links_outside_the_source_that_fork_and_join_do_not_multiply(tmp_path):
+    write(tmp_path, sample_files([f"{level}/1.jpg" for level in range(25)]))
+    for level, name in itertools.product(range(24), "ab"):
+        (tmp_path / f"{level}/{name}").symlink_to(tmp_path / str(level + 1))
+    with pytest.warns(UserWarning, match="links inside linked folders"):
+        paths = rayimg.scan(tmp_path / "0")["path"].to_pylist()
+    assert len(paths) == 49 and len(set(map(os.path.realpath, paths))) == 25
+
+
+def test_very_deep_folders(tmp_path):
+    (data,) = sample_files(["1.jpg"]).values()
+    folders = [f"{tmp_path}{'/a' * depth}" for depth in range(1, 400)]
+    write(Path(folders[-1]), {"1.jpg": data})
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 200)  # some systems allow no path of a thousand folders
+    try:
+        listing = Lister(ListSpec()).list(tmp_path)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert listing.files.paths.to_pylist() == [folders[-1] + "/1.jpg"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_label_for_many_folders_names_label_levels(tmp_path):
+    files = sample_files(["ant/images/1.jpg", "bee/images/1.jpg"])
+    write(tmp_path, files)
+    for source in (tmp_path, f"{tmp_path}/*/images/*", [tmp_path / name for name in files] * 40):
+        with pytest.warns(UserWarning, match="named 'images'.*label_levels"):
+            rayimg.scan(source)
+    assert rayimg.scan(tmp_path, label_levels=1)["label"].to_pylist() == ["ant", "bee"]
+    assert len(rayimg.scan([tmp_path / "ant", tmp_path / "ant/images", tmp_path / "ant/images/1.jpg"])) == 3

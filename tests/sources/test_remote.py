@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.sources import opening, remote
+from rayimg.sources import opening, retries
+from rayimg.sources.storage import Storage
 from tests.pictures import PETS, assert_holds, encode, sample_files, write
 
 FILES = sample_files()
@@ -20,7 +21,7 @@ LARGE = encode(np.random.default_rng(0).integers(0, 256, (1000, 1000, 3), np.uin
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(remote, "BACKOFF_SECONDS", (0.01,) * 3)
+    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
 
 
 def test_urls_and_index_pages(http):
@@ -68,7 +69,7 @@ def test_passing_failures_are_retried_and_lasting_ones_cost_one_row(http, fault)
     assert len(http.faults["cats/2.png"]) == 6
 
 
-@pytest.mark.parametrize("options", [None, {"allow_redirects": True}], ids=["libcurl", "aiohttp"])
+@pytest.mark.parametrize("options", [None, {"read_bufsize": 1 << 16}], ids=["libcurl", "aiohttp"])
 def test_redirects_and_replies_that_are_gzipped_or_unsized(http, tmp_path, options):
     data = FILES["cats/1.jpg"]
     write(http.folder, {"real.jpg": data})
@@ -94,7 +95,7 @@ def test_https_trusts_what_python_trusts(http, tmp_path):
         rayimg.read(url)
     command = [sys.executable, "-c", f"import rayimg; rayimg.read({url!r})"]
     subprocess.run(command, env=os.environ | {"SSL_CERT_FILE": str(tmp_path / "cert")}, check=True)
-    assert http.requests[-1].headers["User-Agent"] == "rayimg"  # so libcurl did not need to hand it on
+    assert http.requests[-1].headers["User-Agent"] == "rayimg"
 
 
 def test_headers_do_not_pass_to_a_later_job(http):
@@ -171,7 +172,7 @@ def test_a_listing_of_many_pages(s3):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(rayimg.Error, match=r"pip install 'rayimg\[gcs\]'"):
+    with pytest.raises(rayimg.Error, match=r"pip install '\.\[gcs\]'"):
         rayimg.read("gs://bucket/photos")
 
 
@@ -182,3 +183,34 @@ def test_the_libraries_retries_do_not_multiply(http):
     table = rayimg.read(pa.table({"path": ["s3://bucket/a.jpg"]}), storage_options=options, on_error="record")
     assert "4 tries" in table["error"][0].as_py()
     assert len(http.requests) <= 12
+
+
+def test_a_shortage_of_descriptors_is_not_blamed_on_a_file(http):
+    write(http.folder, FILES)
+    code = """if True:
+        import os, sys
+        from rayimg.errors import MachineError
+        from rayimg.sources import local, retries
+        from rayimg.sources.storage import Request, Storage
+        import resource
+        retries.BACKOFF_SECONDS = (0.01,) * 3
+        path, url = sys.argv[1:]
+        Storage().open(url.replace("127.0.0.1", "localhost"))  # so that all is imported
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        for read, what in ((local.open_all, [path]), (Storage().open, path), (Storage().open, url)):
+            try:
+                read(what)
+            except MachineError as error:
+                print(error)
+    """
+    command = [sys.executable, "-c", code, str(http.folder / "cats/1.jpg"), f"{http.url}/cats/1.jpg"]
+    assert subprocess.check_output(command, text=True, timeout=60).count("out of file descriptors") == 3
+
+
+def test_listing_a_site_and_a_bucket(http, s3):
+    write(http.folder, FILES)
+    s3.upload(http.folder)
+    assert Storage().list(f"{http.url}/") == [(name, f"{http.url}/{name}", None) for name in sorted(FILES)]
+    assert Storage(s3.options).list(f"{s3.url}/dogs", depth=1) == [
+        ("1.jpg", f"{s3.url}/dogs/1.jpg", len(FILES["dogs/1.jpg"]))
+    ]

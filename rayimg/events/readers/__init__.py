@@ -2,7 +2,7 @@
 
 A reader is a generator that yields `(stream, records)` chunks of modest size, in the file's own order and
 its own microseconds; `("size", (width, height))` where the file declares its sensor; and `("note", text)`
-for a warning. It raises `BadFile` with the cause; `Source` adds the path.
+for a warning. It raises `BadFile` with the cause; `RecordingFile` adds the path.
 """
 
 from collections.abc import Iterator

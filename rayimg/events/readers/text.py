@@ -11,12 +11,12 @@ from typing import IO, Any
 import numpy as np
 
 from rayimg.errors import BadFile, NotAnImage, check_size
-from rayimg.events.location import Location
 from rayimg.events.readers import Chunks
 from rayimg.events.readers.columns import ColumnReader, Layout, fields, microseconds, open_text, refuse_line
 from rayimg.events.streams import make_events, make_records
 from rayimg.options import Options
 from rayimg.sources.file import File
+from rayimg.sources.local import Location
 
 FILES = {"images": "images.txt", "imu": "imu.txt", "poses": "groundtruth.txt", "events": "events.txt"}
 _EVENTS = Layout("t x y p", "float32")  # not integers: NumPy and spreadsheets write 30 as 3.0e+01
@@ -68,7 +68,7 @@ def read_zip(path: str, topics: Mapping[str, Any]) -> Chunks:
         yield from _read_layout(present, open_member, read_member, topics)
 
 
-def folder_version(folder: Location) -> Any:
+def folder_version(folder: Location) -> object:
     """Something that changes when any file of the recording does."""
     versions = {name: folder.version(name) for name in FILES.values()}
     if versions["images.txt"] is None:
@@ -147,7 +147,8 @@ def _list_frames(stream: IO[bytes]) -> Iterator[tuple[str, str]]:
 
 def _frames(stream: IO[bytes], read_member: Callable[[str], bytes]) -> Chunks:
     from rayimg import columns
-    from rayimg.formats.signatures import identify
+    from rayimg.formats.codec import CodecSpec
+    from rayimg.formats.signatures import Codecs
 
     listed = list(_list_frames(stream))
     if not listed:
@@ -156,15 +157,15 @@ def _frames(stream: IO[bytes], read_member: Callable[[str], bytes]) -> Chunks:
         times = microseconds(columns.strings([time for time, _ in listed]))
     except ValueError:
         raise BadFile("images.txt holds a time that is not a number of seconds; mend it") from None
-    options = Options()
+    codecs = Codecs(CodecSpec())
     for row, (_, name) in enumerate(listed):
         try:
             data = read_member(name)
             file = File(name, data, len(data))
-            format = identify(file)
-            header = format.read_header(file, options)
-            check_size(header.nbytes, options.max_image_bytes, "it")
-            pixels = format.decode(file, header, options)
+            codec = codecs.identify(file)
+            header = codec.read_header(file)
+            check_size(header.nbytes, codec.spec.max_bytes, "it")
+            pixels = codec.decode(file, header)
         except (FileNotFoundError, BadFile, NotAnImage) as error:
             cause = "it is missing" if isinstance(error, FileNotFoundError) else error
             raise BadFile(

@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from rayimg.errors import BadFile, Error, redact
-from rayimg.events.location import Location, absolute, locate
+from rayimg.errors import BadFile, Error, as_bad_file, redact
 from rayimg.events.readers import Chunks, aedat, bag, prophesee, text
 from rayimg.events.streams import STREAMS, WIDEST_SENSOR
 from rayimg.options import whole_number
+from rayimg.sources import names
+from rayimg.sources.local import Location
+from rayimg.sources.retries import blame
+from rayimg.sources.storage import Storage
 
 SensorSize = tuple[int, int, int]
 
+_SUFFIXES = (".txt", ".zip", ".bag", ".aedat4", ".raw", ".dat")
 _OPTIONAL_COLUMNS = ("rotQ", "mag")  # formats keep room for these, and fill it with zeros
 
 
@@ -53,12 +57,12 @@ class Survey:
             width, height = int(records["x"].max()) + 1, int(records["y"].max()) + 1
             self.extent = max(self.extent[0], width), max(self.extent[1], height)
         elif stream == "imu":
-            names = set(dtype.names or ()).intersection(_OPTIONAL_COLUMNS) - self.filled
-            self.filled.update(name for name in names if records[name].any())
+            unseen = set(dtype.names or ()).intersection(_OPTIONAL_COLUMNS) - self.filled
+            self.filled.update(name for name in unseen if records[name].any())
 
     def columns(self, stream: str) -> list[str]:
-        names = self.dtypes[stream].names or ()
-        return [name for name in names if name in self.filled or name not in _OPTIONAL_COLUMNS]
+        fields = self.dtypes[stream].names or ()
+        return [name for name in fields if name in self.filled or name not in _OPTIONAL_COLUMNS]
 
     @property
     def sensor_size(self) -> SensorSize:
@@ -78,14 +82,14 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Source:
-    path: str
+class RecordingFile:
+    path: str = field(repr=False)  # it may hold a password
     sensor_size: SensorSize | None
     topics: Mapping[str, Any]
     storage_options: Mapping[str, Any] | None = field(repr=False)
 
     @classmethod
-    def checked(cls, path: Any, sensor_size: Any, topics: Any, storage_options: Any) -> Source:
+    def checked(cls, path: Any, sensor_size: Any, topics: Any, storage_options: Any) -> RecordingFile:
         if not isinstance(path, str | os.PathLike):
             raise Error(f"a recording's path must be a string or a Path, not {type(path).__name__}")
         if topics is not None and not (isinstance(topics, Mapping) and set(topics) <= set(STREAMS)):
@@ -93,21 +97,19 @@ class Source:
         if storage_options is not None and not isinstance(storage_options, Mapping):
             raise Error("storage_options must be a dict of options for fsspec")
         size = None if sensor_size is None else check_sensor_size(sensor_size)
-        return cls(absolute(path), size, dict(sorted((topics or {}).items())), storage_options)
+        path = names.absolute(os.fspath(path), None)
+        return cls(path, size, dict(sorted((topics or {}).items())), storage_options)
 
     @property
     def name(self) -> str:
         """The path without any password or query, fit to show."""
         return redact(self.path)
 
-    def __repr__(self) -> str:
-        return f"Source({self.name!r})"
-
-    def version(self) -> Any:
+    def version(self) -> object:
         """Something that changes when the recording does, found without reading it."""
         with self._explained():
-            location = locate(self.path, self.storage_options)
-            return text.folder_version(location) if location.is_folder() else _existing_version(location)
+            location = Storage(self.storage_options).locate(self.path)
+            return text.folder_version(location) if self._is_folder(location) else _existing_version(location)
 
     def chunks(self, survey: Survey) -> Generator[tuple[str, np.ndarray], None, None]:
         """Each stream's records, in the file's order and clock. `survey` is complete when they end."""
@@ -124,20 +126,28 @@ class Source:
             survey.check()
 
     def _read(self) -> Chunks:
-        location = locate(self.path, self.storage_options)
-        if location.is_folder():
+        location = Storage(self.storage_options).locate(self.path)
+        if self._is_folder(location):
             yield from text.read_folder(location, self.topics)
             return
         _existing_version(location)
         with location.on_disk() as path:
             try:
-                yield from self._reader(path, location.name.lower())
+                yield from self._reader(path, location.path.lower())
             except (Error, OSError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
                 raise
             except BaseException as error:  # a Rust library's panic is no Exception
+                if isinstance(error, Exception):
+                    as_bad_file(error)  # raises our own bugs
                 raise BadFile(
                     f"it is cut short or damaged ({error or type(error).__name__}); copy it again"
                 ) from None
+
+    def _is_folder(self, location: Location) -> bool:
+        if not names.is_http(self.path):
+            return location.is_folder()
+        is_file = "?" in self.path or self.path.lower().endswith(_SUFFIXES)
+        return not is_file and location.version("events.txt") is not None  # a server need not list folders
 
     def _reader(self, path: str, name: str) -> Chunks:
         with open(path, "rb") as file:
@@ -171,14 +181,12 @@ class Source:
         except Error:
             raise
         except Exception as error:
-            from rayimg.sources.remote import conceal
-
-            cause = conceal(error, self.storage_options or {})
+            cause = blame(error, self.storage_options or {})
             advice = "the address and storage_options" if "://" in self.path else "the file"
             raise Error(f"{self.name}: it cannot be read ({cause}); check {advice}") from None
 
 
-def _existing_version(location: Location) -> Any:
+def _existing_version(location: Location) -> object:
     if (version := location.version()) is None:
         raise BadFile("there is no such file or folder, or it may not be read; check the path")
     return version

@@ -1,0 +1,43 @@
+"""Patterns such as shard-{000..127}.tar and {train,val}, as a shell and WebDataset expand them."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+
+from rayimg.errors import Error, redact
+from rayimg.sources import names
+
+MOST_NAMES = 100_000
+_GROUP = re.compile(r"\{(\d{1,18}\.\.\d{1,18}(?:\.\.[1-9]\d{0,8})?|[^{},]*,[^{}]*)\}")
+
+
+def has_braces(name: str) -> bool:
+    return "{" in name and _GROUP.search(_without_query(name)) is not None
+
+
+def expand(name: str) -> list[str]:
+    """The names, with the last group changing fastest."""
+    pattern = _without_query(name)
+    parts = _GROUP.split(pattern)
+    groups = [_choices(part) if number % 2 else ([part], 0) for number, part in enumerate(parts)]
+    if prod(len(choices) for choices, _ in groups) > MOST_NAMES:
+        raise Error(
+            f"{redact(name)} stands for more than {MOST_NAMES:,} names. Use a glob, or a smaller range."
+        )
+    spelt = [[str(choice).zfill(width) for choice in choices] for choices, width in groups]
+    return ["".join(chosen) + name[len(pattern) :] for chosen in product(*spelt)]
+
+
+def _choices(group: str) -> tuple[Sequence[int | str], int]:
+    """And the width that numbers are padded to."""
+    if "," in group:
+        return group.split(","), 0
+    first, last, step = (*group.split(".."), "1")[:3]
+    is_padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+    sign = 1 if int(first) <= int(last) else -1
+    return range(int(first), int(last) + sign, sign * int(step)), is_padded * max(len(first), len(last))
+
+
+def _without_query(name: str) -> str:
+    return name.partition("?")[0] if names.is_http(name) else name

@@ -1,0 +1,98 @@
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import rayimg
+from tests.pictures import encode, picture, write
+
+NAMES = ["cat/a.jpg", "cat/b.jpg", "dog/c.jpg", "fox/d.jpg"]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    write(tmp_path / "photos", {name: encode(picture(seed=seed)) for seed, name in enumerate(NAMES)})
+    return tmp_path / "photos"
+
+
+def left(source, exclude, **options):
+    return rayimg.read(source, exclude=exclude, **options)["id"].to_pylist()
+
+
+def test_every_form(photos, tmp_path):
+    done = rayimg.read(photos).take([0, 2])
+    paths = done["path"].to_pylist()
+    pq.write_table(done, tmp_path / "done.parquet")
+    frame = done.to_pandas()
+    forms = [paths, set(paths), iter(paths), [photos / NAMES[0], photos / NAMES[2], None], done, done["path"]]
+    forms += [frame, frame["path"], frame["path"].to_numpy(), done.to_reader()]
+    for form in [*forms, tmp_path / "done.parquet", str(tmp_path / "*.parquet")]:
+        rows = rayimg.read(photos, exclude=form)
+        assert rows.select(["id", "label_id"]).to_pydict() == {"id": [1, 3], "label_id": [0, 2]}
+
+
+def test_paths_are_matched_as_a_source_would_take_them(photos, monkeypatch):
+    spellings = ["cat/a.jpg", "./dog/../cat/b.jpg", (photos / "dog/c.jpg").as_uri()]
+    assert left(photos, spellings, root=photos) == [3]
+    assert left(photos, ["cat\\a.jpg"], root=photos) == [1, 2, 3]
+    monkeypatch.chdir(photos.parent)
+    assert left("photos", ["photos/cat/a.jpg", "cat/b.jpg"]) == [1, 2, 3]
+
+
+def test_an_excluded_file_is_not_opened(photos):
+    (photos / NAMES[1]).write_bytes(b"damaged")
+    assert left(photos, [photos / NAMES[1]]) == [0, 2, 3]
+
+
+def test_nothing_left_is_no_error(photos, local_ray):
+    everything = rayimg.read(photos)
+    assert rayimg.read(photos, exclude=everything).equals(everything.slice(0, 0))
+    assert rayimg.scan(photos, exclude=everything, shuffle=1).num_rows == 0
+    assert rayimg.stream(photos, exclude=everything).read_all().num_rows == 0
+    assert list(rayimg.Loader(photos, batch_size=2, size=(8, 8), exclude=everything)) == []
+    assert rayimg.load(photos, exclude=everything).take_all() == []
+
+
+def test_a_folder_as_a_killed_job_leaves_it(photos, tmp_path):
+    done, rows = tmp_path / "done", rayimg.scan(photos)
+    assert left(photos, done) == [0, 1, 2, 3]
+    pq.write_to_dataset(rows.slice(0, 1), done, partition_cols=["label"])
+    pq.write_table(rows.slice(1, 1), done / ".draft.parquet")
+    pq.write_table(pa.table({}), done / "empty.parquet")
+    pq.write_table(rows.slice(2, 1), done / "cut.parquet")
+    os.truncate(done / "cut.parquet", 300)
+    (done / "_SUCCESS").touch()
+    with pytest.warns(UserWarning, match="half written.*cut.parquet"):
+        assert left(photos, done) == [1, 2, 3]
+
+
+def test_a_pack_resumes(photos, tmp_path):
+    packed = tmp_path / "packed"
+    rayimg.save(rayimg.read(photos).slice(1, 2), packed, pack="parquet")
+    assert left(photos, packed) == [0, 3]
+    read_back = pa.table({"path": [f"{packed}/shard.parquet#0"], "source_path": [str(photos / NAMES[3])]})
+    assert left(photos, read_back) == [0, 1, 2]
+
+
+def test_a_folder_in_a_bucket(photos, s3):
+    done = f"{s3.url}/done"
+    assert left(photos, done, storage_options=s3.options) == [0, 1, 2, 3]
+    rayimg.save(rayimg.read(photos).slice(0, 3), done, pack="parquet", storage_options=s3.options)
+    assert left(photos, done, storage_options=s3.options) == [3]
+
+
+def test_mistakes_are_named(photos, tmp_path):
+    pq.write_table(pa.table({"file": ["a"]}), tmp_path / "other.parquet")
+    for wrong, message in [
+        (tmp_path / "other.parquet", "no column named 'path', only file"),
+        (pa.table({"file": ["a"]}), "no column named 'path', only file"),
+        (photos / NAMES[0], "pass a list"),
+        ([1, 2], "not a list of int"),
+        (pa.table({"path": [1]}), "must be text"),
+        (3, "not a int"),
+    ]:
+        with pytest.raises(rayimg.Error, match=message):
+            left(photos, wrong)
+    with pytest.warns(UserWarning, match="no Parquet"):
+        assert len(left(photos, photos)) == 4
