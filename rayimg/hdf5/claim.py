@@ -6,8 +6,10 @@ import stat
 import sys
 from contextlib import suppress
 
-from rayimg.errors import Error, redact
+from rayimg.errors import Error, check_machine, redact
 from rayimg.hdf5 import journal
+
+_LOCKING = "HDF5_USE_FILE_LOCKING"
 
 
 def local_path(path: object) -> str:
@@ -25,6 +27,21 @@ def in_use(path: str) -> Error:
     )
 
 
+def go_on_without_lock(path: str, error: OSError) -> None:
+    """Raise, unless a failure to lock means only that the file system has no locks.
+
+    File systems say that with ENOSYS, ENOLCK, ENOTSUP, 524 and more, so the other cases are listed.
+    """
+    if error.errno in (errno.EAGAIN, errno.EACCES):
+        raise in_use(path) from None
+    check_machine(error)
+    if os.environ.get(_LOCKING, "").upper() in ("TRUE", "1"):
+        raise Error(
+            f"{path} cannot be locked, since its file system has no locks, and {_LOCKING} demands them. "
+            "Unset that, or set it to FALSE."
+        ) from error
+
+
 def recover(path: str) -> None:
     """Before reading, undo the commit that a killed writer left half made."""
     if not journal.was_interrupted(path):
@@ -32,6 +49,7 @@ def recover(path: str) -> None:
     try:
         fd = _open_locked(path, os.O_RDWR)
     except OSError as error:
+        check_machine(error)
         raise Error(
             f"{path}: its last append was interrupted, and it cannot be repaired ({error.strerror}). "
             "Open it, or a copy, once with permission to write."
@@ -101,10 +119,10 @@ def _open_locked(path: str, flags: int, shown: str | None = None) -> int:
     fd = os.open(path, flags, 0o666)
     try:
         try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.environ.get(_LOCKING, "").upper() not in ("FALSE", "0"):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):  # Lustre may have no locks
-                raise in_use(shown or path) from None
+            go_on_without_lock(shown or path, error)
         if not os.path.exists(path) or not os.path.samestat(os.fstat(fd), os.stat(path)):
             raise in_use(shown or path)  # another writer renamed it before we had the lock
     except BaseException:

@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from rayimg.errors import Error
+from rayimg.errors import Error, as_bad_file
+from rayimg.hdf5.axes import AxisOrder
 from rayimg.hdf5.filters import DEFLATE, SHUFFLE, filters_of, read_rows
-from rayimg.hdf5.layout import Layout
 
-VERSION = 1
+VERSIONS = (1, 2)  # 2 has masks or columns, which a program that knows only 1 would leave behind
 VERSION_ATTRIBUTE = "rayimg_patch_store"
 CHUNK_CACHE_BYTES = 32 << 20  # for other programs' stores, where a chunk may hold many patches
 _BLOCK_VALUES = 1 << 22
@@ -35,7 +35,7 @@ def damage_explained(path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        raise unreadable(path, error) from error
+        raise unreadable(path, as_bad_file(error)) from error
 
 
 class Contents:
@@ -53,9 +53,10 @@ class Contents:
         self.path, self.file = path, file
         version = file.attrs.get(VERSION_ATTRIBUTE)
         self.is_ours = version is not None
-        if self.is_ours and not np.array_equal(np.ravel(version), [VERSION]):
+        self.version = next((known for known in VERSIONS if np.array_equal(np.ravel(version), [known])), None)
+        if self.is_ours and self.version is None:
             raise Error(
-                f"{path} has format version {version}, and this rayimg knows {VERSION}. Upgrade rayimg."
+                f"{path} has format version {version}, and this rayimg knows 1 and 2. Upgrade rayimg."
             )
         self.data = self._numbers("data", data, required=True)
         self.labels = self._numbers("labels", labels, required=labels not in ("labels", None))
@@ -82,6 +83,18 @@ class Contents:
                 f"{path} has {self.rows:,} patches, read as {self.layout.axes}, but {self.labelled:,} "
                 "labels. Check layout=, or read it with labels=None."
             )
+
+    def masks(self) -> Contents:
+        """/masks, as a store of its own."""
+        if "masks" not in self.file:
+            raise Error(f"{self.path} has no masks. Write it from images that were read with masks=.")
+        masks = Contents(self.path, self.file, self.layout.axes, "masks", None, None)
+        if (masks.rows, masks.patch_shape[:-1]) != (self.rows, self.patch_shape[:-1]):
+            raise Error(
+                f"{self.path}: /masks has shape {masks.data.shape}, which does not match {self.data.name}, "
+                f"{self.data.shape}. A program that appends patches must append their masks too."
+            )
+        return masks
 
     def read_labels(self) -> np.ndarray:
         """One for each patch, as stored but for whole floats, which become integers. −1 where none."""
@@ -151,16 +164,16 @@ class Contents:
             )
         return node
 
-    def _find_layout(self, given: str | None) -> Layout:
+    def _find_layout(self, given: str | None) -> AxisOrder:
         recorded = self.data.attrs.get("layout") if self.is_ours else None
         if isinstance(recorded, bytes):
-            layout = Layout.for_rank(self.path, recorded.decode(), self.data.ndim)
-            if given and Layout.for_rank(self.path, given, self.data.ndim) != layout:
+            layout = AxisOrder.for_rank(self.path, recorded.decode(), self.data.ndim)
+            if given and AxisOrder.for_rank(self.path, given, self.data.ndim) != layout:
                 raise Error(f"{self.path} was written as {layout.axes}, not {given}. Leave layout= out.")
             return layout
         if given:
-            return Layout.for_rank(self.path, given, self.data.ndim)
-        return Layout.guess(self.path, self.data, None if self.labels is None else self.labels.size)
+            return AxisOrder.for_rank(self.path, given, self.data.ndim)
+        return AxisOrder.guess(self.path, self.data, None if self.labels is None else self.labels.size)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

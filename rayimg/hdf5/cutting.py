@@ -1,46 +1,42 @@
-"""From batches of images to finished chunks, in jobs of a bounded size."""
+"""From batches of images to finished chunks, in tasks of a bounded size."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from rayimg.errors import Error, redact
+from rayimg.errors import Error
+from rayimg.hdf5.annotations import Annotations
 from rayimg.hdf5.encode import Encoder, Packed
+from rayimg.hdf5.pieces import Piece, rows_of
+from rayimg.hdf5.values import Values, to_values
 from rayimg.pixels.patches import Grid
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_MOST_PIECES = 1024  # in a job, however little they hold
+_MOST_PIECES = 1024  # in a task, however little they hold
 
 
-@dataclass
-class Piece:
-    """A run of one image's patches. Every row gives at least one piece, if only an empty one."""
+class _Span(NamedTuple):
+    """Patches `start` to `stop` of one image."""
 
-    path: str
-    label: str
-    label_id: int | None
-    is_first: bool = True
-    problem: str = ""  # why the row gives no patches
-    corners: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int32))  # (t, z, y, x) of each
-
-    @property
-    def name(self) -> str:
-        return redact(self.path) or "an image"
+    piece: Piece
+    grid: Grid
+    mask_grid: Grid | None
+    start: int
+    stop: int
 
 
 @dataclass
-class Job:
-    """Pieces whose patches share a shape and dtype."""
+class CutTask:
+    """Pieces whose patches share a shape and dtype, as do their masks."""
 
+    batch: pa.RecordBatch
     pieces: list[Piece] = field(default_factory=list)
-    runs: list[tuple[Piece, Grid, int, int]] = field(default_factory=list)
+    spans: list[_Span] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,7 @@ class Result:
     pieces: list[Piece]
     packed: Packed | None  # None if no row had pixels
     name: str = ""  # of an image with such patches
+    annotations: Annotations = field(default_factory=Annotations)
 
 
 @dataclass(frozen=True)
@@ -55,59 +52,50 @@ class Cutter:
     patch: tuple[int, ...] | None
     stride: tuple[int, ...] | None
     keep: Callable[[np.ndarray], Any] | None
+    columns: tuple[str, ...]
     encoder: Encoder
 
-    def plan(self, batch: pa.RecordBatch, job_bytes: int) -> Iterator[Job]:
-        """Share a large image among jobs, and gather small ones into one."""
-        job, room = Job(), job_bytes
-        for piece, image in _rows(batch):
-            if len(job.pieces) >= _MOST_PIECES:
-                yield job
-                job, room = Job(), job_bytes
+    def plan(self, batch: pa.RecordBatch, task_bytes: int) -> Iterator[CutTask]:
+        """Share a large image among tasks, and gather small ones into one."""
+        task, room, kind = CutTask(batch), task_bytes, None
+        for piece, image, mask in rows_of(batch):
+            if len(task.pieces) >= _MOST_PIECES:
+                yield task
+                task, room = CutTask(batch), task_bytes
             if image is None:
-                piece.problem = "no pixels"
-                job.pieces.append(piece)
+                task.pieces.append(piece)
                 continue
             grid = self._grid(image, piece)
+            mask_grid = None if mask is None else self._grid(mask, piece)
             count, dtype = len(grid), self.encoder.dtype or grid.dtype
             size = max(64, math.prod(grid.patch_shape) * dtype.itemsize)
             piece.problem = "" if count else "too small"
-            start = 0
+            start, earlier_kind, kind = 0, kind, (_kind(grid), _kind(mask_grid))
             while piece.is_first or start < count:
-                if job.runs and (room < size or _kind(job.runs[0][1]) != _kind(grid)):
-                    yield job
-                    job, room = Job(), job_bytes
+                if task.spans and (room < size or (piece.is_first and kind != earlier_kind)):
+                    yield task
+                    task, room = CutTask(batch), task_bytes
                 stop = min(count, start + max(1, room // size))
-                job.pieces.append(piece)
-                job.runs.append((piece, grid, start, stop))
-                room, start = room - (stop - start) * size, stop
-                piece = Piece(piece.path, piece.label, piece.label_id, is_first=False)
-        if job.pieces:
-            yield job
+                task.pieces.append(piece)
+                task.spans.append(_Span(piece, grid, mask_grid, start, stop))
+                room, start, piece = room - (stop - start) * size, stop, piece.following()
+        if task.pieces:
+            yield task
 
-    def run(self, job: Job) -> Result:
-        if not job.runs:
-            return Result(job.pieces, None)
-        parts = [(piece.name, self._cut(piece, grid, start, stop)) for piece, grid, start, stop in job.runs]
-        parts = [part for part in parts if len(part[1])] or parts[:1]
-        name, patches = parts[0]
-        if not len(patches):  # an image that gives nothing cannot disagree with the store
-            dtype = self.encoder.dtype or patches.dtype.newbyteorder("=")
-            return Result(job.pieces, Packed(patches.shape[1:], dtype, [], None), name)
-        try:
-            together = np.concatenate([part for _, part in parts]) if len(parts) > 1 else patches
-            return Result(job.pieces, self.encoder.pack(together, name), name)
-        except Error:
-            for name, patches in parts:  # to name the image at fault
-                self.encoder.pack(patches, name)
-            raise
+    def run(self, task: CutTask) -> Result:
+        if not task.spans:
+            return Result(task.pieces, None)
+        cuts = [(span.piece.name, *self._cut(span)) for span in task.spans]
+        cuts = [cut for cut in cuts if len(cut[1])] or cuts[:1]
+        packed = _pack(self.encoder, [(name, patches) for name, patches, _ in cuts])
+        masks = [(f"the mask of {name}", mask) for name, _, mask in cuts if mask is not None]
+        packed_masks = _pack(self.encoder.for_masks(), masks) if masks else None
+        return Result(task.pieces, packed, cuts[0][0], Annotations(packed_masks, self._values(task)))
 
-    def run_all(self, batches: Iterable[pa.RecordBatch], job_bytes: int) -> Iterator[Result]:
-        return (self.run(job) for batch in batches for job in self.plan(batch, job_bytes))
+    def run_all(self, batches: Iterable[pa.RecordBatch], task_bytes: int) -> Iterator[Result]:
+        return (self.run(task) for batch in batches for task in self.plan(batch, task_bytes))
 
     def _grid(self, image: np.ndarray, piece: Piece) -> Grid:
-        if image.ndim == 2:  # a transform or a map may have dropped the channel axis
-            image = image[..., None]
         if not 3 <= image.ndim <= 5 or (self.patch and len(self.patch) >= image.ndim):
             raise Error(
                 f"{self.encoder.path}: {piece.name} has shape {image.shape}, which patch={self.patch} cannot "
@@ -115,18 +103,16 @@ class Cutter:
             )
         return Grid(image, self.patch, self.stride)
 
-    def _cut(self, piece: Piece, grid: Grid, start: int, stop: int) -> np.ndarray:
-        if start == stop:
-            return np.zeros((0, *grid.patch_shape), grid.dtype)
+    def _cut(self, span: _Span) -> tuple[np.ndarray, np.ndarray | None]:
+        piece, grid, mask_grid, start, stop = span
         corners = grid.corners(start, stop)
         patches = grid.cut(corners)
         if self.keep is not None:
             patches.flags.writeable = False
-            kept = np.array([self._keeps(patch, piece) for patch in patches])
+            kept = np.array([self._keeps(patch, piece) for patch in patches], bool)
             corners, patches = corners[kept], patches[kept]
-        piece.corners = np.zeros((len(corners), 4), np.int32)
-        piece.corners[:, 4 - corners.shape[1] :] = corners
-        return patches
+        piece.place(corners, grid.image_shape, grid.patch_shape[-2])
+        return patches, None if mask_grid is None else mask_grid.cut(corners)
 
     def _keeps(self, patch: np.ndarray, piece: Piece) -> bool:
         assert self.keep is not None
@@ -137,25 +123,33 @@ class Cutter:
             )
         return bool(verdict)
 
+    def _values(self, task: CutTask) -> dict[str, Values]:
+        if not self.columns:
+            return {}
+        rows = np.array([piece.row for piece in task.pieces])
+        counts = np.bincount(rows - rows[0], [len(piece.corners) for piece in task.pieces]).astype(np.int64)
+        values, part = {}, task.batch.slice(rows[0], len(counts))
+        for name in self.columns:
+            what = f"{self.encoder.path}: the column {name!r}"
+            if name not in part.schema.names:  # a frame's column that Arrow cannot hold
+                raise Error(
+                    f"{what} is absent from some rows, or has values of mixed types. Give it one type."
+                )
+            values[name] = to_values(part[name], counts, what)
+        return values
 
-def _kind(grid: Grid) -> tuple[Any, ...]:
-    return grid.patch_shape, grid.dtype
+
+def _kind(grid: Grid | None) -> tuple[tuple[int, ...], np.dtype] | None:
+    return None if grid is None else (grid.patch_shape, grid.dtype)
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None]]:
-    from rayimg.table.image import arrays
-
-    paths, labels, label_ids = (
-        batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch)
-        for name in ("path", "label", "label_id")
-    )
-    for image, path, label, number in zip(arrays(batch["image"]), paths, labels, label_ids, strict=True):
-        if not isinstance(label, str):  # a user's own numbers, or a null, which pandas turns into NaN
-            label, number = "", number if label is None or label != label else label
-        if isinstance(number, float) and number != number:
-            number = None
-        if number is not None and not (
-            isinstance(number, int | float) and number % 1 == 0 and abs(number) < 2**31
-        ):
-            raise Error(f"{redact(str(path))}: a label must be a name or a 32-bit integer, not {number!r}.")
-        yield Piece(str(path or ""), label, None if number is None else int(number)), image
+def _pack(encoder: Encoder, parts: list[tuple[str, np.ndarray]]) -> Packed:
+    name, patches = parts[0]
+    if not len(patches):  # an image that gives nothing cannot disagree with the store
+        return Packed(patches.shape[1:], encoder.dtype or patches.dtype.newbyteorder("="), [], None)
+    try:
+        return encoder.pack(np.concatenate([part for _, part in parts]) if len(parts) > 1 else patches, name)
+    except Error:
+        for name, patches in parts:  # to name the image at fault
+            encoder.pack(patches, name)
+        raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import operator
 import os
 import zlib
@@ -12,11 +11,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from rayimg.errors import Error, warn
+from rayimg.errors import Error, check_machine, warn
 from rayimg.hdf5 import claim
-from rayimg.hdf5.contents import CHUNK_CACHE_BYTES, Contents, damage_explained, unreadable
+from rayimg.hdf5.axes import check_layout
+from rayimg.hdf5.contents import CHUNK_CACHE_BYTES, Contents, damage_explained
 from rayimg.hdf5.decode import PatchReader
-from rayimg.hdf5.layout import check_layout
 
 
 class PatchDataset:
@@ -28,6 +27,7 @@ class PatchDataset:
         zero_center: True subtracts this store's mean, and an array, such as another store's
             `.mean`, subtracts that. Patches are then float32.
         transform: Called last, on each patch.
+        masks: Give `(patch, mask)`, with an (H, W) or (D, H, W) mask, which `transform` does not see.
         layout: The axes as h5py sees them: "CWHN" for MATLAB's N×H×W×C. Found if not given.
         data, labels, mean: The nodes' names. `labels=None` gives −1 for every patch, and
             `mean=None` works the mean out from the patches.
@@ -39,6 +39,7 @@ class PatchDataset:
         zero_center: bool | np.ndarray = False,
         transform: Callable[[np.ndarray], Any] | None = None,
         *,
+        masks: bool = False,
         layout: str | None = None,
         data: str = "data",
         labels: str | None = "labels",
@@ -46,17 +47,23 @@ class PatchDataset:
     ) -> None:
         if transform is not None and not callable(transform):
             raise Error(f"transform must be a function of one patch, not {transform!r}.")
+        if not isinstance(masks, bool | np.bool_):
+            raise Error(f"masks must be True or False, not {masks!r}.")
         self._path = claim.local_path(path)
         self._nodes = (data, labels, mean)
         self._layout = check_layout(layout)
         self._transform = transform
         self._reader: PatchReader | None = None
+        self._has_masks = masks
+        self._mask_reader: PatchReader | None = None
         self._pid = 0
         self._mean: np.ndarray | None = None
         # Closed again at once, so that no handle is forked and a writer is not kept out for nothing.
         with _open_file(self._path) as file, damage_explained(self._path):
             contents = Contents(self._path, file, self._layout, *self._nodes)
-            _warn_of_doubts(contents, guessed=layout is None, wants_labels=labels is not None)
+            _warn_of_doubts(contents, guessed=layout is None, wants_labels=labels is not None and not masks)
+            if masks:
+                contents.masks()  # to refuse a store without them now, rather than in a worker
             self._layout = contents.layout.axes
             self._labels = contents.read_labels()
             self.classes = contents.read_classes()
@@ -83,16 +90,23 @@ class PatchDataset:
         if not -count <= index < count:
             raise IndexError(f"{self._path} has {count:,} patches, so there is no patch {index}.")
         if self._reader is None or self._pid != os.getpid():
-            self._reader = None  # a forked child lets go of its parent's handle first
-            self._reader, self._pid = self._open(), os.getpid()
+            self._reader = self._mask_reader = None  # a forked child lets go of its parent's handle first
+            reader = self._open()
+            self._mask_reader = PatchReader(reader.contents.masks()) if self._has_masks else None
+            self._reader, self._pid = reader, os.getpid()
         patch = self._reader.read(index % count)
         if self._center is not None:
             patch = (patch - self._center).astype(np.float32, copy=False)
-        return self._transform(patch) if self._transform else patch, self._labels.item(index)
+        if self._mask_reader is None:
+            target = self._labels.item(index)
+        else:
+            mask = self._mask_reader.read(index % count)
+            target = mask[0] if len(mask) == 1 else mask
+        return self._transform(patch) if self._transform else patch, target
 
     def close(self) -> None:
         """Let go of the file, so that it can be written to. The next read opens it again."""
-        reader, self._reader = self._reader, None
+        reader, self._reader, self._mask_reader = self._reader, None, None
         if reader is not None:
             reader.contents.file.close()
 
@@ -103,7 +117,7 @@ class PatchDataset:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_reader": None}
+        return {**self.__dict__, "_reader": None, "_mask_reader": None}
 
     def __repr__(self) -> str:
         return f"PatchDataset({self._path!r}, {len(self):,} patches)"
@@ -145,13 +159,19 @@ def _open_file(path: str) -> h5py.File:
     try:
         claim.recover(path)
     except OSError as error:
+        check_machine(error)
         raise Error(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
-    try:
-        return h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES)
-    except OSError as error:
-        if error.errno == errno.EAGAIN or "already open" in str(error):
-            raise claim.in_use(path) from error
-        raise unreadable(path, error) from error
+    with damage_explained(path):
+        try:
+            return h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES)
+        except OSError as error:
+            if "already open" in str(error):
+                raise claim.in_use(path) from error
+            # The second is what HDF5 says when this process already has the file open without a lock.
+            if not any(words in str(error) for words in ("unable to lock", "locking flag")):
+                raise
+            claim.go_on_without_lock(path, error)
+        return h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, locking=False)
 
 
 def _warn_of_doubts(contents: Contents, guessed: bool, wants_labels: bool) -> None:

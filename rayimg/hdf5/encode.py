@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import imagecodecs
 import numpy as np
 
 from rayimg.errors import Error
-from rayimg.hdf5.layout import Layout
+from rayimg.hdf5.axes import AxisOrder
 
-JOB_BYTES = 1 << 20  # of patches at a time: few enough to stay in cache, many enough to repay a thread
+TASK_BYTES = 1 << 20  # of patches at a time: few enough to stay in cache, many enough to repay a thread
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Packed:
     shape: tuple[int, ...]  # of one patch, channels last
     dtype: np.dtype
     chunks: list[Any]  # bytes for each patch, in stored order
-    total: np.ndarray | None  # their sum, likewise; None if there are none
+    total: np.ndarray | None  # their sum, likewise; None if there are none, and for masks
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Encoder:
     deflate: bool
     shape: tuple[int, ...] | None = None  # of the patches already stored, if any are
     stored_dtype: np.dtype | None = None
+    sums: bool = True
+
+    def for_masks(self) -> Encoder:
+        """Masks share the patches' axes and deflate. They keep their own type, and have no mean."""
+        return replace(self, dtype=None, shuffle=False, shape=None, stored_dtype=None, sums=False)
 
     def check(self, shape: tuple[int, ...], dtype: np.dtype, what: str) -> None:
         """Refuse patches that this store cannot hold."""
@@ -61,14 +66,14 @@ class Encoder:
                 f"{self.path}: {what} gives {patches.dtype} patches. Pass integers or floats, or dtype=."
             )
         self.check(shape, dtype, what)
-        layout = Layout.for_rank(self.path, self.layout, patches.ndim - ("C" not in (self.layout or "C")))
+        layout = AxisOrder.for_rank(self.path, self.layout, patches.ndim - ("C" not in (self.layout or "C")))
         if "C" not in layout.axes and shape[-1] != 1:
             raise Error(f"{self.path}: layout={self.layout!r} has no C, but {what} has {shape[-1]} channels.")
         if not len(patches):
             return Packed(shape, dtype, [], None)
         stored = np.ascontiguousarray(layout.to_stored(cast(patches, dtype, f"{self.path}: {what}")))
         with np.errstate(invalid="ignore", over="ignore"):
-            total = stored[0] if len(stored) == 1 else stored.sum(0, np.float64)
+            total = (stored[0] if len(stored) == 1 else stored.sum(0, np.float64)) if self.sums else None
         rows: Any = stored.reshape(len(stored), -1).view(np.uint8)
         if self.shuffle and dtype.itemsize > 1:
             rows = rows.reshape(len(stored), -1, dtype.itemsize).transpose(0, 2, 1).copy()

@@ -11,7 +11,7 @@ import h5py
 import imagecodecs
 import numpy as np
 
-from rayimg.errors import Error, require
+from rayimg.errors import Error, check_machine, require
 
 DEFLATE, SHUFFLE, FLETCHER32, BZIP2, BLOSC = 1, 2, 3, 307, 32001
 
@@ -34,7 +34,7 @@ def load_plugins(path: str, node: h5py.Dataset) -> None:
 
 
 def read_rows(path: str, node: h5py.Dataset, axis: int = 0, rows: range | None = None) -> np.ndarray:
-    """The whole node, or a run of `rows` along `axis`."""
+    """The whole node, or a range of `rows` along `axis`."""
     box = [range(size) for size in node.shape]
     if rows is not None:
         box[axis] = rows
@@ -46,6 +46,7 @@ def read_rows(path: str, node: h5py.Dataset, axis: int = 0, rows: range | None =
             load_plugins(path, node)
         return np.asarray(node[tuple(slice(span.start, span.stop) for span in box)])
     except (OSError, RuntimeError, ValueError) as error:
+        check_machine(error)
         where = f" at row {rows.start}" if rows else ""
         raise Error(f"{path}: {node.name} is damaged{where} ({error}). Write the store again.") from error
 

@@ -14,14 +14,16 @@ from numpy.typing import DTypeLike
 
 from rayimg.engines.threads import Pool
 from rayimg.errors import Error, warn
-from rayimg.hdf5.cutting import Cutter, Piece, Result
-from rayimg.hdf5.encode import JOB_BYTES
+from rayimg.hdf5.cutting import Cutter, Result
+from rayimg.hdf5.encode import TASK_BYTES
 from rayimg.hdf5.labels import LABEL_DTYPE
+from rayimg.hdf5.pieces import Piece
 from rayimg.hdf5.store import Store
+from rayimg.hdf5.values import check_names
 from rayimg.options import whole_number
 from rayimg.progress import progress_bar
 
-_CLUSTER_JOB_BYTES = 16 << 20  # each job sends a float64 sum over the network, so these are longer
+_CLUSTER_TASK_BYTES = 16 << 20  # each task sends a float64 sum over the network, so these are longer
 _ROWS_HELD = 1 << 14  # of origins, between writes
 
 
@@ -36,29 +38,35 @@ def write(
     append: bool = False,
     overwrite: bool = False,
     *,
+    columns: Sequence[str] | None = None,
     layout: str | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> int:
     """Cut the result of `load`, `read` or `stream` into patches, store them all or none, and count them.
 
+    A `mask` column is cut with the images, and kept as /masks.
+
     Args:
         patch: (height, width), (depth, height, width) for volumes, or None for whole images.
         stride: The step between patches; by default their size. Partial patches are dropped.
         keep: Given each (H, W, C) patch before any cast; those for which it is false are dropped.
+        columns: Other columns to keep under /columns, with a value for each patch.
         dtype, level, append, overwrite, layout, threads: As for `Writer`.
     """
     from rayimg.table import results
 
     sizes, steps = _check_grid(patch, stride)
+    names = check_names(columns)
     if keep is not None and not callable(keep):
         raise Error(f"keep must be a function from a patch to True or False, not {keep!r}.")
     threads = None if threads is None else whole_number("threads", threads)
     with closing(Store(path, dtype, level, layout, append, overwrite)) as store:
-        results.require_columns(images, ["image"], "rayimg.hdf5.write")
+        results.require_columns(images, ["image", *names], "rayimg.hdf5.write")
         with store.transaction(), progress_bar(progress, results.known_rows(images), "images") as advance:
             intake = _Intake(store)
-            with closing(_cut(images, Cutter(sizes, steps, keep, store.encoder), threads)) as finished:
+            cutter = Cutter(sizes, steps, keep, names, store.encoder)
+            with closing(_cut(images, cutter, threads)) as finished:
                 for result in finished:
                     intake.take(result)
                     advance(sum(piece.is_first for piece in result.pieces))
@@ -93,11 +101,13 @@ def _cut(images: Any, cutter: Cutter, threads: int | None) -> Generator[Result, 
     if is_dataset(images):
         from rayimg.engines.ray import map_blocks
 
-        yield from map_blocks(images, lambda block: cutter.run_all(record_batches(block), _CLUSTER_JOB_BYTES))
+        yield from map_blocks(
+            images, lambda block: cutter.run_all(record_batches(block), _CLUSTER_TASK_BYTES)
+        )
         return
     with Pool(threads) as pool:
-        jobs = (job for batch in record_batches(images) for job in cutter.plan(batch, JOB_BYTES))
-        yield from pool.map(cutter.run, jobs)
+        tasks = (task for batch in record_batches(images) for task in cutter.plan(batch, TASK_BYTES))
+        yield from pool.map(cutter.run, tasks)
 
 
 class _Intake:
@@ -110,14 +120,16 @@ class _Intake:
         self._examples: dict[str, str] = {}
         self._keys: dict[tuple[str, int | None], int] = {}  # each distinct (label, label_id), numbered
         self._key_of_row = array("i")
-        self._path_count, self._path_is_noted = 0, False
+        self._path_count = 0
+        self._index_of_row: int | None = None  # of the current row's path, once that has given a patch
+        self._tiled: dict[str, int] = {}  # the index of each path whose rows are regions
         self._paths: list[str] = []
         self._path_index = array("i")
         self._corners: list[np.ndarray] = []
 
     def take(self, result: Result) -> None:
         if result.packed and result.packed.chunks:
-            self._store.add(result.packed, result.name)
+            self._store.add(result.packed, result.annotations, result.name)
         elif result.packed:
             self._empty = self._empty or result
         for piece in result.pieces:
@@ -129,10 +141,11 @@ class _Intake:
         store = self._store
         if store.is_new and not store.is_growing:
             if self._empty is None or self._empty.packed is None:
+                lack = "both pixels and a mask" if self.problems["no mask"] else "pixels"
                 raise Error(
-                    f"{store.path} was not written: none of the rows has pixels. Check the `error` column."
+                    f"{store.path} was not written: none of the rows has {lack}. Check the `error` column."
                 )
-            store.add(self._empty.packed, self._empty.name)
+            store.add(self._empty.packed, self._empty.annotations, self._empty.name)
         if store.is_growing:
             self._write_origins()
             labels = self._number_keys()[np.asarray(self._key_of_row)]
@@ -141,7 +154,11 @@ class _Intake:
         return store.rows - self._first_row
 
     def describe_problems(self, patch: tuple[int, ...] | None) -> str:
-        wording = {"too small": f"smaller than the patch {patch}", "no pixels": "with no pixels"}
+        wording = {
+            "too small": f"smaller than the patch {patch}",
+            "no pixels": "with no pixels",
+            "no mask": "with no mask",
+        }
         parts = [
             f"{count:,} image{'s' * (count > 1)} {wording[problem]}, such as {self._examples[problem]}"
             for problem, count in self.problems.items()
@@ -153,13 +170,15 @@ class _Intake:
             self.problems[piece.problem] += 1
             self._examples.setdefault(piece.problem, piece.name)
         key = self._keys.setdefault((piece.label, piece.label_id), len(self._keys))
-        self._path_is_noted &= not piece.is_first
+        if piece.is_first:
+            self._index_of_row = self._tiled.get(piece.path) if piece.path else -1
         if count := len(piece.corners):
-            if piece.path and not self._path_is_noted:
+            if self._index_of_row is None:
                 self._paths.append(piece.path)
-                self._path_count, self._path_is_noted = self._path_count + 1, True
-            index = self._path_count - 1 if piece.path else -1
-            self._path_index.extend([index] * count)
+                self._index_of_row, self._path_count = self._path_count, self._path_count + 1
+                if piece.region is not None:
+                    self._tiled[piece.path] = self._index_of_row
+            self._path_index.extend([self._index_of_row] * count)
             self._key_of_row.extend([key] * count)
             self._corners.append(piece.corners)
 

@@ -13,15 +13,23 @@ from typing import Any
 import h5py
 import numpy as np
 
-from rayimg.errors import Error
+from rayimg.errors import Error, MachineError, check_machine
 from rayimg.hdf5 import journal
+from rayimg.hdf5.annotations import AnnotationNodes, Annotations
+from rayimg.hdf5.axes import check_layout
 from rayimg.hdf5.claim import Claim, local_path
-from rayimg.hdf5.contents import CHUNK_CACHE_BYTES, Contents, damage_explained, not_a_store, unreadable
+from rayimg.hdf5.contents import (
+    CHUNK_CACHE_BYTES,
+    VERSION_ATTRIBUTE,
+    Contents,
+    damage_explained,
+    not_a_store,
+    unreadable,
+)
 from rayimg.hdf5.encode import Encoder, Packed, check_dtype
 from rayimg.hdf5.filters import DEFLATE, SHUFFLE
 from rayimg.hdf5.labels import Classes
-from rayimg.hdf5.layout import check_layout
-from rayimg.hdf5.nodes import Nodes, check_appendable, create_data
+from rayimg.hdf5.nodes import Nodes, check_appendable, create_patches
 from rayimg.hdf5.signals import signals_deferred
 from rayimg.options import whole_number
 
@@ -41,6 +49,7 @@ class Store:
         self._io: journal.JournaledFile | None = None
         self._contents: Contents | None = None
         self._nodes: Nodes | None = None
+        self._annotations: AnnotationNodes | None = None
         self._closed = True
         try:
             with self._guarded():
@@ -81,22 +90,26 @@ class Store:
                 self._unload()
                 raise
 
-    def add(self, packed: Packed, what: str) -> None:
+    def add(self, packed: Packed, annotations: Annotations, what: str) -> None:
         """Store the patches. Their labels must follow in the same transaction."""
         if self._contents is None:
             self.encoder.check(packed.shape, packed.dtype, what)
             with self._guarded():
-                create_data(self._file, self.encoder, packed)
-                self._survey()
-        assert self._contents is not None
+                assert self._file is not None
+                create_patches(self._file, "data", self.encoder, packed)
+                self._file.attrs[VERSION_ATTRIBUTE] = np.int32(2 if annotations else 1)
+                self._annotations = AnnotationNodes(self._survey(), self.encoder, annotations)
+        assert self._contents is not None and self._annotations is not None
         self.encoder.check(packed.shape, packed.dtype, what)
+        self._annotations.check(annotations, what)
         if self._nodes is None:
             self._total = self._contents.recall_sum()  # may take long, so it stays open to Ctrl-C
             with self._guarded():
                 self._nodes = Nodes(self._contents)
+        with self.editing() as nodes:
+            nodes.write_patches(self.rows, packed)
+            self._annotations.write(self.rows, annotations, what)
         if packed.total is not None:
-            with self.editing() as nodes:
-                nodes.write_patches(self.rows, packed)
             self.rows += len(packed.chunks)
             with np.errstate(invalid="ignore", over="ignore"):
                 self._total += packed.total
@@ -122,7 +135,7 @@ class Store:
         fd = self._claim.fd
         self.encoder, self.rows = self._asked, 0
         self.classes = Classes(self.path, [], np.zeros(0))
-        self._contents = self._nodes = None
+        self._contents = self._nodes = self._annotations = None
         if self.is_new:
             self._io, self._marks_itself_open = journal.JournaledFile(fd, 0), False
             # The oldest format is the one that every MATLAB, R and PyTables reads.
@@ -141,6 +154,7 @@ class Store:
             self._file = h5py.File(self._io, "r+", rdcc_nbytes=CHUNK_CACHE_BYTES)
             contents = self._survey()
             check_appendable(contents)
+            self._annotations = AnnotationNodes(contents, self.encoder)
             self.classes = Classes(self.path, contents.read_classes(), contents.read_labels())
 
     def _survey(self) -> Contents:
@@ -166,6 +180,8 @@ class Store:
             return
         if classes_changed:
             self._nodes.write_classes(self.classes.names)
+        assert self._annotations is not None
+        self._annotations.finish(self.rows)
         self._nodes.write_mean(self._total / max(1, self.rows), self.rows)
         if self._marks_itself_open:  # the newest format is unreadable until it is closed
             file, self._file = self._file, None
@@ -184,7 +200,7 @@ class Store:
                     self._io.roll_back()
             finally:
                 if file is not None:
-                    with suppress(Exception):  # its last writes go nowhere
+                    with suppress(OSError, RuntimeError, ValueError):  # its last writes go nowhere
                         file.close()
 
     @contextmanager
@@ -194,10 +210,10 @@ class Store:
             try:
                 yield
             except OSError as error:
-                is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-                way_out = (
-                    "Free some space, then append again" if is_full else "Check the path and its permissions"
-                )
-                raise Error(
-                    f"{self.path} cannot be written: {error.strerror or error}. Nothing was added. {way_out}."
-                ) from error
+                failure = f"{self.path} cannot be written: {error.strerror or error}. Nothing was added."
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise MachineError(
+                        f"{failure} It is out of disk space or quota. Free some space, then append again."
+                    ) from error
+                check_machine(error)
+                raise Error(f"{failure} Check the path and its permissions.") from error

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rayimg.engines.threads import Pool, usable_cpus
 from rayimg.errors import Error, warn
-from rayimg.hdf5.encode import JOB_BYTES
+from rayimg.hdf5.annotations import Annotations
+from rayimg.hdf5.encode import TASK_BYTES
 from rayimg.hdf5.store import Store
 from rayimg.options import whole_number
 
@@ -62,15 +63,15 @@ class Writer:
                 f"{store.path}: patches must be (n, H, W, C) or (n, D, H, W, C), not {array.shape}. "
                 "Pass patch[None] for one patch, or patches[..., None] for grey."
             )
-        # Short jobs, so that no thread is left idle for long at the end.
-        step = min(JOB_BYTES // max(1, array[:1].nbytes), math.ceil(len(array) / (8 * self._threads)))
-        step = max(1, step, JOB_BYTES // 16 // max(1, array[:1].nbytes))
-        jobs = [array[first : first + step] for first in range(0, max(1, len(array)), step)]
+        # Short tasks, so that no thread is left idle for long at the end.
+        step = min(TASK_BYTES // max(1, array[:1].nbytes), math.ceil(len(array) / (8 * self._threads)))
+        step = max(1, step, TASK_BYTES // 16 // max(1, array[:1].nbytes))
+        tasks = [array[first : first + step] for first in range(0, max(1, len(array)), step)]
         with store.transaction(), Pool(self._threads) as pool:
             numbers, start, encoder = store.classes.encode(labels, len(array)), store.rows, store.encoder
-            each = pool.map if len(jobs) > 1 else map
-            for packed in each(lambda job: encoder.pack(job, _WHAT), jobs):
-                store.add(packed, _WHAT)
+            each = pool.map if len(tasks) > 1 else map
+            for packed in each(lambda task: encoder.pack(task, _WHAT), tasks):
+                store.add(packed, Annotations(), _WHAT)
             with store.editing() as nodes:
                 nodes.write_labels(start, numbers)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayimg.errors import NotAnImage, check_size, describe, redact
-from rayimg.formats.signatures import identify
-from rayimg.options import Options
+from rayimg.errors import NotAnImage, as_bad_file, check_size, redact
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.signatures import Codecs
 from rayimg.sources import names
 from rayimg.sources.file import File
 from rayimg.table.image import arrays
@@ -43,16 +43,16 @@ def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | Non
 
 
 def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
-    file, options = File(file_name(path), data, len(data)), Options()
+    file = File(file_name(path), data, len(data))
     try:
-        module = identify(file)
-        header = module.read_header(file, options)
-        check_size(header.nbytes, options.max_image_bytes, "the decoded image")
-        return np.ascontiguousarray(module.decode(file, header, options)), None
+        codec = Codecs(CodecSpec()).identify(file)
+        header = codec.read_header(file)
+        check_size(header.nbytes, codec.spec.max_bytes, "the decoded image")
+        return np.ascontiguousarray(codec.decode(file, header)), None
     except NotAnImage as error:
         return None, str(error)
     except Exception as error:
-        return None, describe(error)
+        return None, str(as_bad_file(error))
 
 
 def file_name(path: str | None) -> str:

@@ -1,6 +1,5 @@
 """Arrays to the bytes of a file. What a format cannot hold is refused, never converted."""
 
-import gzip
 import io
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,9 +8,8 @@ import imagecodecs
 import numpy as np
 
 from rayimg.errors import BadFile
-from rayimg.formats.header import Geometry
+from rayimg.outputs.nifti import Placement, encode_nifti
 
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
 _NUMBERS = (*_INTEGERS, "float32", "float64")
 
@@ -19,7 +17,7 @@ _NUMBERS = (*_INTEGERS, "float32", "float64")
 class Encoder(NamedTuple):
     name: str
     suffix: str
-    encode: Callable[[np.ndarray, int | None, Geometry | None], bytes]  # with a quality and a geometry
+    encode: Callable[[np.ndarray, int | None, Placement], bytes]  # with a quality
     dtypes: tuple[str, ...]
     channels: range | tuple[int, ...]
     most_axes: int
@@ -51,11 +49,11 @@ def _picture(array: np.ndarray) -> np.ndarray:
     return picture[..., 0] if array.shape[-1] == 1 else picture
 
 
-def _png(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+def _png(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
     return bytes(imagecodecs.png_encode(_picture(array), level=3))  # 6 is far slower, and barely smaller
 
 
-def _jpeg(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+def _jpeg(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
     import simplejpeg
 
     picture, quality = np.atleast_3d(_picture(array)), quality or 95
@@ -65,7 +63,7 @@ def _jpeg(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> 
     return simplejpeg.encode_jpeg(picture, quality, space, sampling, fastdct=False)
 
 
-def _webp(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+def _webp(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
     from PIL import Image
 
     stream = io.BytesIO()
@@ -76,7 +74,7 @@ def _webp(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> 
     return stream.getvalue()
 
 
-def _tiff(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
+def _tiff(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
     import tifffile
 
     stream, channels = io.BytesIO(), array.shape[-1]
@@ -94,29 +92,8 @@ def _tiff(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> 
     return stream.getvalue()
 
 
-def _nifti(array: np.ndarray, quality: int | None, geometry: Geometry | None) -> bytes:
-    import nibabel
-
-    channels = array.shape[-1]
-    if is_colour := array.dtype == np.uint8 and channels in (3, 4):
-        array = np.ascontiguousarray(array).view([(name, np.uint8) for name in "RGBA"[:channels]])
-    if is_vector := channels > 1 and not is_colour:  # its parts go on the fifth axis, after time
-        voxels = np.moveaxis(array.reshape(*(1, 1, *array.shape)[-5:]), -1, 0).T
-    else:
-        voxels = array[..., 0].T
-    kind = nibabel.Nifti1Image if max(voxels.shape) < 1 << 15 else nibabel.Nifti2Image
-    image = kind(voxels, None, dtype=voxels.dtype)
-    header = image.header
-    header.set_xyzt_units("mm")
-    header.set_intent("vector" if is_vector else "none")
-    header["pixdim"][1:4] = geometry.spacing if geometry else 0  # 1 would be an invented spacing
-    if geometry and geometry.origin and geometry.direction:
-        direction, affine = np.reshape(geometry.direction, (3, 3)), np.eye(4)
-        affine[:3] = np.column_stack([direction * geometry.spacing, geometry.origin])
-        header.set_sform(_LPS_TO_RAS @ affine, "scanner")
-        if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):  # a qform cannot hold gantry tilt
-            header.set_qform(_LPS_TO_RAS @ affine, "scanner")
-    return gzip.compress(image.to_bytes(), 1, mtime=0)
+def _nifti(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
+    return encode_nifti(array, placement)
 
 
 _ANY = range(1, 1 << 15)
@@ -127,3 +104,11 @@ ENCODERS = {
     "tiff": Encoder("TIFF", ".tif", _tiff, _NUMBERS, _ANY, 4, 1 << 31),
     "nifti": Encoder("NIfTI", ".nii.gz", _nifti, _NUMBERS, _ANY, 5, 1 << 31),
 }
+
+
+def mask_encoder(format: str, mask: np.ndarray) -> Encoder:
+    """The format that keeps every value of a mask whose picture is saved as `format`."""
+    if format in ("nifti", "tiff"):
+        return ENCODERS[format]
+    png = ENCODERS["png"]
+    return png if mask.dtype.name in png.dtypes and mask.shape[:-3] in ((), (1,)) else ENCODERS["tiff"]

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rayimg.errors import Error, redact
+from rayimg.errors import Error, MachineError, check_machine, redact
 from rayimg.sources import names
+from rayimg.sources.file import File
+from rayimg.sources.local import temporary_name, written_atomically
+from rayimg.sources.retries import conceal
+from rayimg.sources.storage import Storage
 
 
 class Folder:
     """It pickles, for use on a cluster. Names within it are relative, with `/` between their parts."""
 
-    def __init__(self, location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, location: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise Error(f"The place to write must be a path or URL, not {location!r}.")
         self.location, self._options = names.absolute(os.fsdecode(location), None), dict(options or {})
         self.is_local = not names.is_url(self.location)
-        self._marker = _temporary_name()
+        self._marker = temporary_name()
 
     def path(self, name: str) -> str:
         return names.join(names.public(self.location), name)
@@ -57,6 +60,21 @@ class Folder:
             fs, path = self._locate(name)
             return fs.cat_file(path)
 
+    def open(self, name: str) -> File:
+        """A file of which only the parts that are read are fetched."""
+        with self._reporting(name):
+            return Storage(self._options).open(names.join(self.location, name))
+
+    def files(self) -> list[str]:
+        """The names at the top of the folder, in order."""
+        with self._reporting(""), suppress(FileNotFoundError):
+            if self.is_local:
+                return sorted(os.listdir(self.location))
+            fs, path = self._locate("")
+            fs.invalidate_cache()
+            return sorted(name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, detail=False))
+        return []
+
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:
             stream.write(data)
@@ -65,6 +83,10 @@ class Folder:
     def create(self, name: str) -> Iterator[BinaryIO]:
         """A stream whose file takes `name` only if the block ends well."""
         with self._reporting(name):
+            if self.is_local:
+                with written_atomically(os.path.join(self.location, name), self.location) as stream:
+                    yield stream
+                return
             fs, path = self._locate(name)
             if fs.async_impl:  # an object store, where an upload shows only once it is committed
                 stream = fs.open(path, "wb", autocommit=False)
@@ -77,11 +99,11 @@ class Folder:
                 stream.commit()
                 return
             fs.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
-            partial = self._locate(_temporary_name())[1]
+            partial = self._locate(temporary_name())[1]
             try:
                 with fs.open(partial, "wb") as stream:
                     yield stream
-                (os.replace if self.is_local else fs.mv)(partial, path)
+                fs.mv(partial, path)
             except BaseException:
                 with suppress(OSError):
                     fs.rm_file(partial)
@@ -99,12 +121,12 @@ class Folder:
             fs.rm_file(marker)
 
     def _locate(self, name: str) -> tuple[Any, str]:
-        from rayimg.sources import remote
+        from rayimg.sources.stores import filesystems
 
         if self.is_local:
-            return remote.filesystem("file://", {}), os.path.join(self.location, name)
-        fs = remote.filesystem(self.location, self._options)
-        return fs, remote.inner_path(fs, names.join(self.location, name))
+            return filesystems.filesystem("file://", {}), os.path.join(self.location, name)
+        fs = filesystems.filesystem(self.location, self._options)
+        return fs, filesystems.inner_path(fs, names.join(self.location, name))
 
     @contextmanager
     def _reporting(self, name: str) -> Iterator[None]:
@@ -113,23 +135,25 @@ class Folder:
         except Error:
             raise
         except Exception as error:
-            from rayimg.sources.remote import conceal
-
             if self.is_local and not isinstance(error, OSError):
                 raise
             cause = getattr(error, "strerror", None) if self.is_local else None
             shown = redact(self.path("" if name == self._marker else name))
-            raise Error(
+            raise (MachineError if _is_shortage(error) else Error)(
                 f"{shown} cannot be written: {cause.lower() if cause else conceal(error, self._options)}. "
                 "Check the place, its permissions and its free space."
             ) from None
 
 
-def _temporary_name() -> str:
-    return f".rayimg-{secrets.token_hex(8)}.tmp"
+def _is_shortage(error: Exception) -> bool:
+    try:
+        check_machine(error)
+    except MachineError:
+        return True
+    return False
 
 
-def split(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> tuple[Folder, str]:
+def split(path: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> tuple[Folder, str]:
     """The folder that holds a file, and the file's name."""
     location = names.absolute(os.fsdecode(path), None)
     return Folder(names.parent(location), options), location.rpartition("/")[2]

@@ -7,7 +7,7 @@ import io
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from html import escape
 from pathlib import Path
@@ -19,6 +19,10 @@ from rayimg.errors import Error
 from rayimg.outputs.folder import write_file
 from rayimg.outputs.thumbnail import SIDE
 
+Colour = tuple[int, int, int]
+Legend = list[tuple[str, Colour]]
+
+_NOTE_LINES = 3  # for each note, in a PNG
 _GAP, _LINE, _FONT_SIZE = 12, 16, 12
 _INK, _FAINT, _BEHIND, _RED, _PALE_RED = "#1f2328", "#656d76", "#f0f2f4", "#a40e26", "#ffebe9"
 _STYLE = f"""
@@ -32,6 +36,8 @@ _STYLE = f"""
 .rayimg-sheet figcaption > * {{ display: block; overflow: hidden; white-space: nowrap;
   text-overflow: ellipsis }}
 .rayimg-sheet figcaption > span {{ opacity: 0.7 }}
+.rayimg-sheet figcaption > p {{ margin: 0; max-height: {6 * _LINE}px; overflow: auto; white-space: normal;
+  overflow-wrap: anywhere }}
 """
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -54,6 +60,8 @@ class Tile:
     captions: tuple[str, ...]  # the label, the file's name, the shape and type
     picture: np.ndarray | None
     error: str  # shown in place of a picture
+    notes: tuple[str, ...] = ()  # the columns that the user asked for
+    legend: Legend = field(default_factory=list)
 
 
 class ContactSheet:
@@ -81,14 +89,15 @@ class ContactSheet:
     def _repr_png_(self) -> bytes:
         count = len(self._tiles)
         columns = max(min(count, 6), math.ceil(math.sqrt(count)), 1)
-        across, down = SIDE + _GAP, SIDE + 4 + 3 * _LINE + _GAP
+        lines = max((3 + len(_note_lines(tile)) + bool(tile.legend) for tile in self._tiles), default=3)
+        across, down = SIDE + _GAP, SIDE + 4 + lines * _LINE + _GAP
         sheet = Image.new(
             "RGB", (_GAP + columns * across, _GAP + max(1, -(-count // columns)) * down), "white"
         )
         for index, tile in enumerate(self._tiles):
             _draw(sheet, tile, _GAP + index % columns * across, _GAP + index // columns * down)
         if not count:
-            ImageDraw.Draw(sheet).text((_GAP, _GAP), "No rows.", _INK, _font())
+            ImageDraw.Draw(sheet).text((_GAP, _GAP), "No rows.", _INK, font())
         return _encoded(sheet, "PNG")
 
 
@@ -113,6 +122,10 @@ def _figure(tile: Tile) -> str:
         data = base64.b64encode(_encoded(Image.fromarray(tile.picture), "JPEG", quality=90, subsampling=0))
         content = f'<div><img alt="{details[0]}" src="data:image/jpeg;base64,{data.decode()}"></div>'
     caption = f"<b>{label}</b>" + "".join(f"<span>{detail}</span>" for detail in details)
+    caption += "".join(f"<p>{escape(note)}</p>" for note in tile.notes)
+    if tile.legend:
+        entries = (f'<span style="color: rgb{rgb}">■</span>&nbsp;{escape(name)}' for name, rgb in tile.legend)
+        caption += f"<p>{' '.join(entries)}</p>"
     return f'<figure title="{escape(tile.path)}">{content}<figcaption>{caption}</figcaption></figure>'
 
 
@@ -122,35 +135,54 @@ def _draw(sheet: Image.Image, tile: Tile, left: int, top: int) -> None:
         (left, top, left + SIDE - 1, top + SIDE - 1), _PALE_RED if tile.picture is None else _BEHIND
     )
     if tile.picture is None:
-        lines = _wrapped(_drawable(tile.error), SIDE - 16, SIDE // _LINE - 1)
+        lines = _wrapped(drawable(tile.error), SIDE - 16, SIDE // _LINE - 1)
         for number, line in enumerate(lines):
-            pen.text((left + 8, top + (SIDE - len(lines) * _LINE) // 2 + number * _LINE), line, _RED, _font())
+            pen.text((left + 8, top + (SIDE - len(lines) * _LINE) // 2 + number * _LINE), line, _RED, font())
     else:
         height, width, _ = tile.picture.shape
         sheet.paste(Image.fromarray(tile.picture), (left + (SIDE - width) // 2, top + (SIDE - height) // 2))
-    for number, caption in enumerate(filter(None, tile.captions)):
-        colour = _INK if tile.captions[0] and not number else _FAINT
-        pen.text(
-            (left, top + SIDE + 4 + number * _LINE), _shortened(_drawable(caption), SIDE), colour, _font()
-        )
+    top += SIDE + 4
+    captions = [(text, _FAINT if number else _INK) for number, text in enumerate(tile.captions) if text]
+    for text, colour in (*captions, *((line, _INK) for line in _note_lines(tile))):
+        pen.text((left, top), _shortened(drawable(text), SIDE), colour, font())
+        top += _LINE
+    _draw_legend(pen, tile.legend, left, top)
+
+
+def _note_lines(tile: Tile) -> list[str]:
+    return [line for note in tile.notes for line in _wrapped(drawable(note), SIDE, _NOTE_LINES)]
+
+
+def _draw_legend(pen: ImageDraw.ImageDraw, legend: Legend, left: int, top: int) -> None:
+    """As much as fits on one line."""
+    right = left + SIDE - _LINE
+    for name, colour in legend:
+        text = _shortened(drawable(name), SIDE - 2 * _LINE)
+        end = left + 11 + round(font().getlength(text))
+        if end > right:
+            pen.text((left, top), "…", _FAINT, font())
+            return
+        pen.rectangle((left, top + 3, left + 8, top + 11), colour)
+        pen.text((left + 11, top), text, _INK, font())
+        left = end + 5
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     try:
         return ImageFont.truetype("DejaVuSans.ttf", _FONT_SIZE)
     except OSError:  # Pillow's own has little beyond ASCII
         return ImageFont.load_default(_FONT_SIZE)
 
 
-def _drawable(text: str) -> str:
+def drawable(text: str) -> str:
     """Escapes for the letters that the font lacks, since rows of empty boxes all look alike."""
     return "".join(map(_letter, text[:400]))
 
 
 @cache
 def _letter(letter: str) -> str:
-    glyph: Callable[[str], bytes] = lambda text: bytes(_font().getmask(text))  # noqa: E731
+    glyph: Callable[[str], bytes] = lambda text: bytes(font().getmask(text))  # noqa: E731
     if letter.isascii() or glyph(letter) != glyph("\U0010ffff"):
         return letter
     return "x" if letter == "×" else ascii(letter)[1:-1]
@@ -159,7 +191,7 @@ def _letter(letter: str) -> str:
 def _shortened(text: str, width: int) -> str:
     """Cut in the middle, since names often differ only at the end."""
     shown, kept = text, min(len(text) // 2, 32)
-    while kept and _font().getlength(shown[:200]) > width:
+    while kept and font().getlength(shown[:200]) > width:
         shown, kept = f"{text[:kept]}…{text[-kept:]}", kept - 1
     return shown
 
@@ -167,7 +199,7 @@ def _shortened(text: str, width: int) -> str:
 def _wrapped(text: str, width: int, most: int) -> list[str]:
     lines = [""]
     for word in text.split():
-        if lines[-1] and _font().getlength(f"{lines[-1]} {word}") > width and len(lines) < most:
+        if lines[-1] and font().getlength(f"{lines[-1]} {word}") > width and len(lines) < most:
             lines.append("")
         lines[-1] = f"{lines[-1]} {word}".lstrip()
     return [_shortened(line, width) for line in lines]

@@ -1,67 +1,193 @@
 """Look at the first rows."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.api import stream
+from rayimg.crops import Tiles
 from rayimg.errors import Error, redact
 from rayimg.options import whole_number
-from rayimg.outputs.cells import PIXEL_COLUMNS, file_name, pixels, printable, texts
+from rayimg.outputs.cells import PIXEL_COLUMNS, file_name, pixels, printable, texts, values
+from rayimg.outputs.overlay import annotated_thumbnail
 from rayimg.outputs.sheet import ContactSheet, Tile
-from rayimg.outputs.thumbnail import thumbnail
 from rayimg.table import results
+from rayimg.table.image import arrays, holds_images, image_column
 
 MOST_TILES = 2000
-_COLUMNS = (*PIXEL_COLUMNS, "path", "label", "error")
-_SOURCE_COLUMNS = ("path", "paths", "label")
+_SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
+_LONGEST_NOTE = 2000
+_LONGEST_SIDE = 512  # of a region or a slide that is read
+_SLIDE_PIXELS = 1 << 26
+_KEPT = (
+    "rayimg caption "  # before a column's name, so that reading carries it rather than works it out afresh
+)
 
 
-def show(images: Any, n: int = 24) -> ContactSheet:
+def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None) -> ContactSheet:
     """A contact sheet of the first `n` rows. It displays in a notebook, and saves as PNG or HTML.
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. Rows that hold no
-    pixels are read from their `path`. Read with `shuffle=0` to see a fair sample.
+    pixels are read from their `path`. Read with `shuffle=0` to see a fair sample. Masks and boxes are drawn
+    over their pictures, and `caption` names a column, or several, to write under each.
     """
     n = min(whole_number("n", n), MOST_TILES + 1)
+    captions = [] if caption is None else [caption] if isinstance(caption, str) else caption
+    if not isinstance(captions, list | tuple) or not all(isinstance(name, str) for name in captions):
+        raise Error(f"caption must be a column's name, or a list of them, not {caption!r}.")
+    results.require_columns(images, captions, "rayimg.show, for caption=,")
     present = results.column_names(images)
     if present is None or any(name in present for name in PIXEL_COLUMNS):
-        rows = results.head(images, n, _COLUMNS)
+        head = results.head(images, n)
+        sources, prefix = [] if head is None else [(head, False)], ""
     else:
         results.require_columns(images, ["path"], "rayimg.show, given no pixels,")
-        rows = _read(results.head(images, n, _SOURCE_COLUMNS))
-    tiles = (
-        [tile for some in results.map_batches(rows, _tiles, columns=_COLUMNS) for tile in some]
-        if rows is not None
-        else []
-    )
+        sources, prefix = _read(results.head(images, n), captions), _KEPT
+    tiles: list[Tile] = []
+    for rows, is_shrunk in sources:
+        for part in results.map_batches(rows, partial(_tiles, captions, prefix, is_shrunk)):
+            tiles += part
     if len(tiles) > MOST_TILES:
         raise Error(f"A contact sheet holds at most {MOST_TILES:,} images. Pass a smaller n.")
     return ContactSheet(tiles)
 
 
-def _read(rows: Any) -> pa.RecordBatchReader | None:
-    """Here rather than on a cluster, whose workers may not see the files."""
-    tables = [
-        pa.Table.from_batches([batch])
-        for batch in results.record_batches(rows, _SOURCE_COLUMNS)
-        if len(batch)
-    ]
+def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.RecordBatchReader, bool]]:
+    """Runs of rows, and whether each is shrunk. Read here, since workers may not see the files."""
+    tables: list[pa.Table] = []
+    regions: list[tuple[float, ...] | None] = []
+    flips: list[Any] = []
+    are_slides: list[bool] = []
+    for batch in filter(len, results.record_batches(rows)):
+        columns = {name: batch[name] for name in _SOURCE_COLUMNS if name in batch.schema.names}
+        regions += map(results.region_of, values(batch, "region"))
+        flips += values(batch, "flipped")
+        boxes = _boxes_column(batch)
+        if boxes in batch.schema.names and not any(regions):  # a crop's are in pixels of an unknown size
+            columns["boxes"] = batch[boxes]
+        are_slides += [False] * len(batch) if "boxes" in columns else _are_slides(batch)
+        columns |= {_KEPT + name: pa.array(_notes(batch, name), pa.string()) for name in captions}
+        tables.append(pa.table(columns))
     if not tables:
+        return []
+    table = pa.concat_tables(tables, promote_options="permissive")
+    if any(regions):
+        return [(_cut_regions(table, regions, flips), False)]
+    runs = groupby(range(len(table)), are_slides.__getitem__)
+    return [(_stream(table.take(list(run)), is_slide), is_slide) for is_slide, run in runs]
+
+
+def _are_slides(batch: pa.RecordBatch) -> list[bool]:
+    """Whether each row is a TIFF so large that only a small level of it should be read."""
+    facts = zip(*(values(batch, name) for name in ("format", "depth", "height", "width")), strict=True)
+    return [
+        (format, depth) == ("tiff", 1) and (height or 0) * (width or 0) > _SLIDE_PIXELS
+        for format, depth, height, width in facts
+    ]
+
+
+def _stream(source: pa.Table, shrinks: bool = False) -> pa.RecordBatchReader:
+    if shrinks:
+        size = _LONGEST_SIDE, _LONGEST_SIDE
+        return stream(source, 8, size=size, fit="inside", on_error="record", progress=False)
+    return stream(source, 8, on_error="record", progress=False)
+
+
+def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips: list[Any]) -> pa.Table:
+    """Tiles or crops. Those of one size are read together, so that a picture is opened once for them."""
+    parts: list[tuple[np.ndarray | None, str | None]] = [(None, None)] * len(table)
+    by_size: dict[tuple[int, int], list[int]] = {}
+    whole: list[int] = []
+    for row, region in enumerate(regions):
+        size = _shown_size(region)
+        (whole if size is None else by_size.setdefault(size, [])).append(row)
+    paths = table.select(["path"])
+    for size, rows in by_size.items():
+        source = paths.take(rows).append_column("region", pa.array([regions[row] for row in rows]))
+        unread = set(rows)
+        source = source.append_column("row", pa.array(rows))
+        for batch in stream(source, tiles=Tiles(size), on_error="record", progress=False):
+            for row, part, depth in zip(
+                values(batch, "row"), pixels(batch), values(batch, "depth"), strict=True
+            ):
+                if (depth or 1) == 1:  # the crop of a volume is no tile
+                    parts[row] = part
+                    unread.remove(row)
+        whole += unread
+    for row in whole:
+        for array, error in [part for batch in _stream(paths.slice(row, 1)) for part in pixels(batch)][:1]:
+            if array is not None and (region := regions[row]):
+                left, top, right, bottom = (max(0, round(edge)) for edge in region)
+                array = array[..., top:bottom, left:right, :].copy()
+            parts[row] = array, error
+    images = [
+        np.flip(array, -2) if array is not None and flip is True else array
+        for (array, _), flip in zip(parts, flips, strict=True)
+    ]
+    errors = pa.array([error for _, error in parts], pa.string())
+    return table.append_column("image", image_column(images)).append_column("error", errors)
+
+
+def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
+    if region is None or min(sides := (region[3] - region[1], region[2] - region[0])) < 0.5:
         return None
-    return stream(
-        pa.concat_tables(tables, promote_options="permissive"), 8, on_error="record", progress=False
+    zoom = min(1, _LONGEST_SIDE / max(sides))
+    return max(1, round(sides[0] * zoom)), max(1, round(sides[1] * zoom))
+
+
+def _boxes_column(batch: pa.RecordBatch) -> str:
+    """Ray and pandas may lose the mark on the field, and then only the usual name is known."""
+    marked = (field.name for field in batch.schema if (field.metadata or {}).get(b"rayimg") == b"boxes")
+    return next(marked, "boxes")
+
+
+def _notes(batch: pa.RecordBatch, name: str) -> list[str]:
+    if name not in batch.schema.names:
+        raise Error(f"The column {name!r} has values of mixed types. Make it text, to use it as a caption.")
+    if pa.types.is_floating(batch[name].type):
+        return ["" if value is None else f"{value:g}" for value in values(batch, name)]
+    return ["" if value is None else str(value)[:_LONGEST_NOTE] for value in values(batch, name)]
+
+
+def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.RecordBatch) -> list[Tile]:
+    has_masks = "mask" in batch.schema.names and holds_images(batch["mask"].type)
+    masks = arrays(batch["mask"]) if has_masks else [None] * len(batch)
+    others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
+    overlays = zip(masks, *others, strict=True)
+    notes = {name: _notes(batch, prefix + name) for name in captions}
+    rows = zip(texts(batch, "path"), texts(batch, "label"), pixels(batch), overlays, strict=True)
+    tiles = []
+    for row, (path, label, (array, error), overlay) in enumerate(rows):
+        lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
+        layout = ""
+        if array is not None:
+            shape = array.shape
+            if is_shrunk:
+                shape = (batch["height"][row].as_py(), batch["width"][row].as_py(), shape[-1])
+            layout = f"{'×'.join(map(str, shape))} {array.dtype}"
+        tiles.append(_tile(path or "", label or "", layout, array, error, overlay, list(lines)))
+    return tiles
+
+
+def _tile(
+    path: str,
+    label: str,
+    layout: str,
+    array: np.ndarray | None,
+    error: str | None,
+    overlay: Any,
+    notes: list[str],
+) -> Tile:
+    picture, legend = annotated_thumbnail(array, *overlay) if array is not None and array.size else (None, [])
+    return Tile(
+        printable(redact(path)),
+        (printable(label), printable(file_name(path)), layout),
+        picture,
+        printable(error or "it has no pixels"),
+        tuple(printable(" ".join(redact(note).split())) for note in notes),
+        legend,
     )
-
-
-def _tiles(batch: pa.RecordBatch) -> list[Tile]:
-    rows = zip(texts(batch, "path"), texts(batch, "label"), pixels(batch), strict=True)
-    return [_tile(path or "", label or "", *content) for path, label, content in rows]
-
-
-def _tile(path: str, label: str, array: np.ndarray | None, error: str | None) -> Tile:
-    layout = "" if array is None else f"{'×'.join(map(str, array.shape))} {array.dtype}"
-    picture = thumbnail(array) if array is not None and array.size else None
-    captions = printable(label), printable(file_name(path)), layout
-    return Tile(printable(redact(path)), captions, picture, printable(error or "it has no pixels"))

@@ -18,7 +18,7 @@ from rayimg.table.image import dtype_name
 _NAMES = ("format", "label", "dtype")
 _SIZES = ("width", "height", "depth", "channels")
 _HASHES = ("sha256", "phash")
-_COLUMNS = (*_NAMES, *_SIZES, *_HASHES, *PIXEL_COLUMNS, "file_bytes", "path", "error")
+_COLUMNS = (*_NAMES, *_SIZES, *_HASHES, *PIXEL_COLUMNS, "file_bytes", "path", "error", "region")
 _EXAMPLES = 20
 
 
@@ -50,12 +50,16 @@ class _Totals:
         self.moments: dict[tuple[str, int], Moments] = {}  # a mean over unlike kinds would mean nothing
         self.examples: list[dict[str, str | None]] = []
         self.hashes: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        self.cut_files: dict[
+            str, tuple[int, str | None]
+        ] = {}  # bytes and sha256, which all their tiles repeat
 
     def merge(self, other: _Totals) -> None:
         self.rows += other.rows
         self.errors += other.errors
         self.has_rounded_phash |= other.has_rounded_phash
         self.file_bytes += other.file_bytes
+        self.cut_files |= other.cut_files
         self.examples += other.examples[: _EXAMPLES - len(self.examples)]
         for name, counts in other.counts.items():
             self.counts[name].update(counts)
@@ -69,9 +73,11 @@ class _Totals:
         commonest_first = sorted(self.moments.items(), key=lambda item: (-item[1].images, item[0]))
         kinds = [_pixel_facts(*kind, moments) for kind, moments in commonest_first]
         hashes = {name: np.concatenate(parts) for name, parts in self.hashes.items()}
+        if digests := [digest for _, digest in self.cut_files.values() if digest]:
+            hashes["sha256"] = np.append(hashes["sha256"], np.array(digests, "S32"))
         return {
             "count": self.rows,
-            "file_bytes": self.file_bytes,
+            "file_bytes": self.file_bytes + sum(size for size, _ in self.cut_files.values()),
             "formats": _ranked(counts["format"]),
             "labels": dict(sorted((name, n) for name, n in counts["label"].items() if name is not None)),
             "unlabelled": counts["label"][None],
@@ -93,13 +99,14 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         raise Error("rayimg.summarize found none of rayimg's columns. Pass the result of load, read or scan.")
     totals = _Totals()
     totals.rows = len(batch)
-    totals.file_bytes = sum(_numbers(batch, "file_bytes"))
+    files = _without_cut_files(batch, totals) if "region" in present and "path" in present else batch
+    totals.file_bytes = sum(_numbers(files, "file_bytes"))
     for name in _NAMES:
         totals.counts[name].update(texts(batch, name))
     for name in _SIZES:
         totals.counts[name].update(_numbers(batch, name))
     if "sha256" in present:
-        totals.hashes["sha256"].append(np.array([text for text in texts(batch, "sha256") if text], "S32"))
+        totals.hashes["sha256"].append(np.array([text for text in texts(files, "sha256") if text], "S32"))
     if "phash" in present and pa.types.is_floating(batch["phash"].type):
         totals.has_rounded_phash = True
     elif "phash" in present:
@@ -120,6 +127,18 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
                 _measure(totals, alike)
     _measure(totals, alike)
     return totals
+
+
+def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch:
+    """The rows that are whole files. The files of the others are noted in `totals`, once each."""
+    paths, sizes, digests = texts(batch, "path"), values(batch, "file_bytes"), texts(batch, "sha256")
+    whole = []
+    for row, (path, region) in enumerate(zip(paths, values(batch, "region"), strict=True)):
+        if path and results.region_of(region) and sizes[row] and sizes[row] == sizes[row]:
+            totals.cut_files[path] = int(sizes[row]), digests[row]
+        else:
+            whole.append(row)
+    return batch.take(pa.array(whole, pa.int64()))
 
 
 def _measure(totals: _Totals, alike: dict[tuple[str, int], list[np.ndarray]]) -> None:

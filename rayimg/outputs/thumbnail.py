@@ -1,9 +1,9 @@
 """Any array as a small 8-bit RGB picture that is worth looking at."""
 
 import numpy as np
-from PIL import Image
 
-from rayimg.pixels.resize import place, resize
+from rayimg.pixels.placement import place
+from rayimg.pixels.resize import resize
 
 SIDE = 160
 _MOST_SAMPLES = 1 << 18  # for finding the range of values
@@ -48,10 +48,7 @@ def _visible(array: np.ndarray) -> np.ndarray:
 
 
 def _fitted(picture: np.ndarray, has_alpha: bool) -> np.ndarray:
-    height, width, channels = picture.shape
+    height, width = picture.shape[:2]
     size = place(height, width, (SIDE, SIDE), "pad").size
-    if max(height, width) > SIDE // 2:
-        return resize(picture, size, alpha=has_alpha)
-    # Smoothing would hide that a picture is tiny.
-    tiny = Image.fromarray(picture[..., 0] if channels == 1 else picture)
-    return np.atleast_3d(np.asarray(tiny.resize(size[::-1], Image.Resampling.NEAREST)))
+    is_tiny = max(height, width) <= SIDE // 2  # which smoothing would hide
+    return resize(picture, size, alpha=has_alpha, interpolation="nearest" if is_tiny else None)

@@ -105,7 +105,7 @@ def test_an_unknown_filter_is_named(path, monkeypatch):
         options = {"maxshape": (None, 2, 2, 1), "compression": 511, "allow_unknown_filter": True}
         file.create_dataset("data", (1, 2, 2, 1), "uint8", **options)
     monkeypatch.setitem(sys.modules, "hdf5plugin", None)
-    with pytest.raises(Error, match=r"compression of /data needs hdf5plugin: pip install"):
+    with pytest.raises(Error, match=r"compression of /data needs hdf5plugin: .* pip install"):
         hdf5.PatchDataset(path, labels=None)
 
 

@@ -204,7 +204,7 @@ def without_its_index(path):
 
 def from_the_future(path):
     with h5py.File(make_store(path, patches_of(1)), "r+") as file:
-        file.attrs["rayimg_patch_store"] = 2
+        file.attrs["rayimg_patch_store"] = 3
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def from_the_future(path):
         (lambda path: write_nodes(path, data="text"), "not a patch store"),
         (cut_short, "cut short"),
         (without_its_index, "damaged"),
-        (from_the_future, "version 2.*Upgrade"),
+        (from_the_future, "version 3.*Upgrade"),
     ],
 )
 def test_a_file_that_is_no_store_is_refused_untouched(path, make, message):

@@ -87,4 +87,12 @@ def test_demo_starts_its_own_ray(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "64×64×3 uint8" in done.stdout and "48 rows" in done.stdout
-    assert "starting a local one" in done.stderr and "dashboard at" not in done.stderr
+    assert "starting a local one" in done.stderr
+    assert len(done.stderr.splitlines()) <= 3, done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--window -160,240", "--window=-160,240"])
+def test_a_window_may_start_below_zero(run, pets, flag):
+    run(f"convert pets --mode L {flag} -o windowed.parquet")
+    expected = rayimg.read(pets, mode="L", window=(-160, 240))
+    assert pq.read_table("windowed.parquet")["image"].equals(expected["image"])

@@ -69,3 +69,13 @@ def test_refusals(pets, tmp_path):
         rayimg.show(str(pets))
     with pytest.raises(rayimg.Error, match="PNG or HTML"):
         rayimg.show(rayimg.read(pets)).save(tmp_path / "sheet.pdf")
+
+
+def test_a_shortage_is_not_blamed_on_an_encoded_row(pets, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    rows = rayimg.read(pets, pixels="encoded")
+    monkeypatch.setattr("rayimg.outputs.cells.check_size", fail)
+    with pytest.raises(rayimg.Error, match="out of memory"):
+        rayimg.show(rows)

@@ -22,11 +22,11 @@ def check_layout(layout: object) -> str | None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisOrder:
     axes: str
 
     @classmethod
-    def for_rank(cls, path: str, layout: str | None, rank: int) -> Layout:
+    def for_rank(cls, path: str, layout: str | None, rank: int) -> AxisOrder:
         axes = layout or _USUAL[rank]
         if rank == 5 and axes in ("NHWC", "CWHN"):  # the two usual names serve for volumes too
             axes = "NDHWC" if axes == "NHWC" else "CWHDN"
@@ -35,7 +35,7 @@ class Layout:
         return cls(axes)
 
     @classmethod
-    def guess(cls, path: str, data: Any, label_count: int | None) -> Layout:
+    def guess(cls, path: str, data: Any, label_count: int | None) -> AxisOrder:
         """Patches are counted along the first axis or the last: the unlimited one, or as the labels say."""
         ends = [end for end in (0, -1) if data.maxshape[end] is None]
         if len(ends) != 1:

@@ -1,0 +1,98 @@
+"""What the patch store takes from each row of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.errors import Error, redact
+from rayimg.table.image import arrays, holds_images
+from rayimg.table.results import region_of
+
+
+@dataclass
+class Piece:
+    """Some of one image's patches. Every row gives at least one piece, if only an empty one."""
+
+    path: str
+    label: str
+    label_id: int | None
+    row: int  # in its batch
+    region: tuple[float, ...] | None = None  # of a tile or a crop: left, top, right and bottom
+    is_flipped: bool = False
+    is_first: bool = True
+    problem: str = ""  # why the row gives no patches
+    corners: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int32))  # (t, z, y, x) of each
+
+    @property
+    def name(self) -> str:
+        return redact(self.path) or "an image"
+
+    def following(self) -> Piece:
+        return Piece(self.path, self.label, self.label_id, self.row, self.region, self.is_flipped, False)
+
+    def place(self, corners: np.ndarray, image_shape: tuple[int, ...], patch_width: int) -> None:
+        """Note where the patches lie: in the whole picture at full size, if the image is a region of it."""
+        self.corners = np.zeros((len(corners), 4), np.int32)
+        self.corners[:, 4 - corners.shape[1] :] = corners
+        if self.region is not None:
+            (left, top, right, bottom), (height, width) = self.region, image_shape[-3:-1]
+            y, x = corners[:, -2], corners[:, -1]
+            x = width - patch_width - x if self.is_flipped else x
+            self.corners[:, 2] = np.rint(top + y * (bottom - top) / height)
+            self.corners[:, 3] = np.rint(left + x * (right - left) / width)
+
+
+def has_masks(batch: pa.RecordBatch) -> bool:
+    return "mask" in batch.schema.names and holds_images(batch["mask"].type)
+
+
+def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, np.ndarray | None]]:
+    """Each row's first piece, its image and its mask."""
+    names, count, is_masked = batch.schema.names, len(batch), has_masks(batch)
+    columns = (
+        batch[name].to_pylist() if name in names else [None] * count
+        for name in ("path", "label", "label_id", "region", "flipped")
+    )
+    masks = arrays(batch["mask"]) if is_masked else [None] * count
+    rows = zip(arrays(batch["image"]), masks, *columns, strict=True)
+    for row, (image, mask, path, label, number, region, flipped) in enumerate(rows):
+        label, number = _label(label, number, path)
+        piece = Piece(str(path or ""), label, number, row, region_of(region), flipped is True)
+        if image is None or (is_masked and mask is None):
+            piece.problem = "no pixels" if image is None else "no mask"
+            yield piece, None, None
+            continue
+        if image.ndim == 2:  # a transform or a map may have dropped the channel axis
+            image = image[..., None]
+        yield piece, image, None if mask is None else _fitted(mask, image, piece)
+
+
+def _label(label: Any, number: Any, path: Any) -> tuple[str, int | None]:
+    if not isinstance(label, str):  # a user's own numbers, or a null, which pandas turns into NaN
+        label, number = "", number if label is None or label != label else label
+    if isinstance(number, float) and number != number:
+        number = None
+    if number is not None and not (
+        isinstance(number, int | float) and number % 1 == 0 and abs(number) < 2**31
+    ):
+        raise Error(f"{redact(str(path))}: a label must be a name or a 32-bit integer, not {number!r}.")
+    return label, None if number is None else int(number)
+
+
+def _fitted(mask: np.ndarray, image: np.ndarray, piece: Piece) -> np.ndarray:
+    """The mask with the image's axes."""
+    size = image.shape[:-1]
+    fitted = mask[..., None] if mask.shape == size else mask
+    if fitted.ndim == 4 and image.ndim == 5 and fitted.shape[:-1] == size[1:]:  # one mask for every time
+        fitted = np.broadcast_to(fitted, (len(image), *fitted.shape))
+    if fitted.shape[:-1] != size:
+        raise Error(
+            f"{piece.name} has shape {image.shape}, but its mask has {mask.shape}. Resize or crop the two "
+            "together, or drop the `mask` column."
+        )
+    return fitted.view(np.uint8) if fitted.dtype == bool else fitted

@@ -1,0 +1,73 @@
+"""Writing .nii.gz: nibabel makes the header, and libdeflate packs the voxels where they lie."""
+
+import struct
+from typing import Any, NamedTuple
+
+import imagecodecs
+import numpy as np
+
+from rayimg.formats.header import Geometry
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\x04\xff"  # no name and no date, so equal volumes give equal files
+_MILLIMETRES = 2
+SCANNER, ALIGNED = 1, 2
+
+
+class Frame(NamedTuple):
+    """What a volume's coordinates and times are measured against, in NIfTI's codes."""
+
+    sform_code: int = SCANNER
+    qform_code: int = SCANNER
+    time_step: float = 0.0  # unknown; 1 would be an invented step
+    time_offset: float = 0.0
+    time_unit: int = 0
+
+
+class Placement(NamedTuple):
+    geometry: Geometry | None = None
+    frame: Frame = Frame()
+
+
+def encode_nifti(array: np.ndarray, placement: Placement) -> bytes:
+    channels = array.shape[-1]
+    if is_colour := array.dtype == np.uint8 and channels in (3, 4):
+        array = np.ascontiguousarray(array).view([(name, np.uint8) for name in "RGBA"[:channels]])
+    if is_vector := channels > 1 and not is_colour:  # its parts go on the fifth axis, after time
+        voxels = np.moveaxis(array.reshape(*(1, 1, *array.shape)[-5:]), -1, 0)
+    else:
+        voxels = array[..., 0]
+    voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("="))
+    return _gzipped(_header(voxels, is_vector, placement), voxels.reshape(-1).view(np.uint8))
+
+
+def _header(voxels: np.ndarray, is_vector: bool, placement: Placement) -> bytes:
+    import nibabel
+
+    geometry, frame = placement
+    header = nibabel.Nifti1Header() if max(voxels.shape) < 1 << 15 else nibabel.Nifti2Header()
+    header.set_data_dtype(voxels.dtype)
+    header.set_data_shape(voxels.shape[::-1])
+    header.set_data_offset(header.single_vox_offset)
+    header.set_intent("vector" if is_vector else "none")
+    header["xyzt_units"] = _MILLIMETRES | frame.time_unit
+    header["pixdim"][1:4] = geometry.spacing if geometry else 0  # 1 would be an invented spacing
+    header["pixdim"][4], header["toffset"] = frame.time_step, frame.time_offset
+    if geometry and geometry.origin and geometry.direction:
+        direction, affine = np.reshape(geometry.direction, (3, 3)), np.eye(4)
+        affine[:3] = np.column_stack([direction * geometry.spacing, geometry.origin])
+        header.set_sform(_LPS_TO_RAS @ affine, frame.sform_code)
+        if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):  # a qform cannot hold gantry tilt
+            header.set_qform(_LPS_TO_RAS @ affine, frame.qform_code)
+    return header.binaryblock.ljust(header.single_vox_offset, b"\0")
+
+
+def _gzipped(header: bytes, voxels: Any) -> bytes:
+    """One gzip member, which every reader takes. The header is a stored block, so no voxel is copied."""
+    stored = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
+    # Unlike a bytearray's, only the pages that get used are ever touched.
+    room: Any = np.empty(len(voxels) + len(voxels) // 512 + 1024, np.uint8).data
+    packed = imagecodecs.deflate_encode(voxels, 1, raw=True, out=room)
+    checksum = imagecodecs.deflate_crc32(voxels, imagecodecs.deflate_crc32(header))
+    trailer = struct.pack("<II", checksum, (len(header) + len(voxels)) % (1 << 32))
+    return b"".join([_GZIP_HEADER, stored, packed, trailer])

@@ -1,0 +1,82 @@
+"""Cutting the rows into shards, each of which appears whole or not at all."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain, count
+from typing import BinaryIO, Protocol
+
+import pyarrow as pa
+
+from rayimg import columns
+from rayimg.outputs.packs.parquet import ParquetShards
+from rayimg.outputs.packs.rows import Packer
+from rayimg.outputs.packs.tar import TarShards
+from rayimg.outputs.run import Run
+from rayimg.table import results
+
+
+class Shards(Protocol):
+    def fit(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows as they will be written. Those of another schema start another shard."""
+
+    def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None: ...
+
+
+class _SourceFailed(BaseException):
+    """Carries a failure of the rows past the folder, which would report it as a failure to write."""
+
+
+def save_packs(run: Run, kind: str, most_rows: int) -> pa.Table:
+    pattern = re.compile(rf"shard-(\d+)-[0-9a-f]{{8}}\.{kind}")
+    earlier = {match[0]: int(match[1]) for match in map(pattern.fullmatch, run.folder.files()) if match}
+    shards: Shards = (ParquetShards if kind == "parquet" else TarShards)(run, list(earlier))
+    token = secrets.token_hex(4)  # two runs at once may count to the same number
+    paths, rows = [], []
+    with closing(_fitted(run, shards)) as batches:
+        cutter = _Cutter(batches)
+        try:
+            for number in count(max(earlier.values(), default=-1) + 1):
+                shard = cutter.shard(most_rows)
+                if (first := next(shard, None)) is None:
+                    break
+                stem = f"shard-{number:05}-{token}"
+                with run.folder.create(f"{stem}.{kind}") as stream:
+                    shards.write(stream, stem, chain([first], shard))
+                paths.append(run.folder.path(f"{stem}.{kind}"))
+                rows.append(cutter.rows)
+        except _SourceFailed as failure:
+            (error,) = failure.args
+            raise error from error.__cause__
+    return pa.Table.from_arrays([columns.strings(paths), columns.numbers(rows)], ["path", "rows"])
+
+
+def _fitted(run: Run, shards: Shards) -> Generator[pa.RecordBatch]:
+    # Naming a frame's columns makes one that does not fit Arrow an error, where it would be left out.
+    wanted = None if results.is_dataset(run.images) else results.column_names(run.images)
+    try:
+        yield from map(shards.fit, filter(len, run.map(Packer(run.encoding), wanted)))
+    except Exception as error:
+        raise _SourceFailed(error) from None
+
+
+class _Cutter:
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._left: pa.RecordBatch | None = None
+        self.rows = 0  # of the latest shard
+
+    def shard(self, most_rows: int) -> Iterator[pa.RecordBatch]:
+        """It ends as soon as it is full, without waiting for a further row."""
+        self.rows, schema = 0, None
+        while self.rows < most_rows:
+            batch = self._left = self._left or next(self._batches, None)
+            if batch is None or (schema is not None and batch.schema != schema):
+                return
+            schema, part = batch.schema, batch.slice(0, most_rows - self.rows)
+            self._left = batch.slice(len(part))
+            self.rows += len(part)
+            yield part
