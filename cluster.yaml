@@ -50,11 +50,12 @@ head_setup_commands: []
 worker_setup_commands: []
 
 # `ray dashboard cluster.yaml` reaches the dashboard through SSH.
+# Version 2 of Ray's autoscaler ignores a request for more than max_workers, and so stops growing short of it.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

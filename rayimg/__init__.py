@@ -4,20 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rayimg.api import load, read, scan, stream
+from rayimg.build import VERSION
+from rayimg.crops import CenterCrop, RandomCrop, Tiles
 from rayimg.errors import Error
 from rayimg.table.image import arrays, to_numpy
 
 if TYPE_CHECKING:
     from rayimg import events, hdf5
     from rayimg.outputs.dataset import ImageDataset
+    from rayimg.outputs.duplicates import duplicates
+    from rayimg.outputs.loader import Loader
     from rayimg.outputs.save import save
     from rayimg.outputs.show import show
     from rayimg.outputs.summary import summarize
 
 __all__ = [
+    "CenterCrop",
     "Error",
     "ImageDataset",
+    "Loader",
+    "RandomCrop",
+    "Tiles",
     "arrays",
+    "duplicates",
     "events",
     "hdf5",
     "load",
@@ -29,9 +38,16 @@ __all__ = [
     "summarize",
     "to_numpy",
 ]
-__version__ = "0.1.0"
+__version__ = VERSION
 
-_OUTPUTS = {"ImageDataset": "dataset", "save": "save", "show": "show", "summarize": "summary"}
+_OUTPUTS = {
+    "Loader": "loader",
+    "ImageDataset": "dataset",
+    "duplicates": "duplicates",
+    "save": "save",
+    "show": "show",
+    "summarize": "summary",
+}
 
 if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of these
 

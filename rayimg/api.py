@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import pyarrow as pa
 
 from rayimg.errors import Error
-from rayimg.options import Keywords, one_of, parse, spells_out_options, whole_number
-from rayimg.pipeline.job import even_out, prepare, run_here
+from rayimg.options import Keywords, ReadOn, Source, one_of, parse, spells_out_options, whole_number
+from rayimg.pipeline.job import batch_bytes, prepare
+from rayimg.pipeline.memory import within_memory
+from rayimg.pipeline.streaming import StaysFailed, even_out
+from rayimg.sources.tables import is_ray_dataset
 
 if TYPE_CHECKING:
-    import pandas
     import ray.data
 
-Source: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pa.Table | pandas.DataFrame"
 _READ_BATCH_ROWS = 1024
 
 
@@ -25,20 +24,24 @@ def load(
     source: Source,
     *,
     actors: int | None = None,
-    read_on: Literal["workers", "driver"] | None = None,
+    read_on: ReadOn | None = None,
     **options: Unpack[Keywords],
 ) -> ray.data.Dataset:
     """The images of `source` as a lazy Ray Dataset, in the listing's order.
 
     Joins the Ray that is connected or running, else starts a local one. `actors` fixes the size of the
     pool. `read_on="driver"` reads files on this node for workers that cannot see them; the default finds
-    out which applies. The other options are those of `read`.
+    out which applies. `source` may also be a Ray Dataset of paths, bytes or pixels.
     """
     checked = parse(options)
     if actors is not None:
         actors = whole_number("actors", actors)
     if read_on is not None:
         one_of("workers", "driver")("read_on", read_on)
+    if is_ray_dataset(source):
+        from rayimg.pipeline.on_dataset import load_dataset
+
+        return load_dataset(source, checked, actors, read_on)
     from rayimg.pipeline.distribute import load_on_ray
 
     return load_on_ray(source, checked, actors, read_on)
@@ -48,23 +51,24 @@ def load(
 def read(source: Source, **options: Unpack[Keywords]) -> pa.Table:
     """The images of `source` as an Arrow table, decoded by threads in this process.
 
-    `source` is a file, folder, glob, ZIP, tar or URL, a list of those, or a table with a `path` column.
-    The options used most are `size=(height, width)`, `mode="RGB"` and `on_error="record"`;
-    docs/reference.md has them all.
+    `source` is a file, folder, glob, ZIP, tar or URL, a list of those, Parquet files of pictures, or a
+    table of paths, bytes or pixels. The options used most are `size=(height, width)`, `mode="RGB"` and
+    `on_error="record"`. docs/reference.md explains them all.
     """
     job = prepare(source, parse(options))
-    return pa.Table.from_batches(list(run_here(job, _READ_BATCH_ROWS)), job.schema)
+    return pa.Table.from_batches(list(within_memory(job.run(_READ_BATCH_ROWS))), job.spec.schema)
 
 
 @spells_out_options()
 def stream(source: Source, batch_size: int = 256, **options: Unpack[Keywords]) -> pa.RecordBatchReader:
-    """Like `read`, but a batch at a time, in flat memory.
+    """Like `read`, but a batch at a time, in constant memory.
 
     A batch has `batch_size` rows, but for the last and one that grows large in bytes.
     """
     rows = whole_number("batch_size", batch_size)
     job = prepare(source, parse(options))
-    return pa.RecordBatchReader.from_batches(job.schema, even_out(run_here(job, rows), rows))
+    batches = even_out(job.run(rows), rows, batch_bytes(rows))
+    return pa.RecordBatchReader.from_batches(job.spec.schema, StaysFailed(batches))
 
 
 @spells_out_options(pixels="none")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 Built = TypeVar("Built")
+CLASSES_KEY = b"rayimg.classes"  # in a schema's metadata: the name of each label_id, as JSON
 
 
 def shared_when_alike(build: Callable[[Sequence[Any]], Built]) -> Callable[[Sequence[Any]], Built]:
@@ -31,13 +32,13 @@ def validity(present: np.ndarray) -> pa.Buffer | None:
     return None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
 
 
-def offsets(lengths: Any, dtype: type = np.int64) -> np.ndarray:
+def offsets(lengths: np.ndarray | Sequence[int], dtype: type = np.int64) -> np.ndarray:
     result: np.ndarray = np.zeros(len(lengths) + 1, dtype)
     np.cumsum(lengths, out=result[1:])
     return result
 
 
-def numbers(values: np.ndarray | Sequence[int | None], dtype: type = np.int64) -> pa.Array:
+def numbers(values: np.ndarray | Sequence[float | None], dtype: type = np.int64) -> pa.Array:
     """None becomes null."""
     mask = None
     try:
@@ -59,6 +60,16 @@ def strings(values: Sequence[Any], large: bool = False) -> pa.Array:
         return _variable(kind, width, None, values, text.encode())
     encoded = [value and printable(value).encode() for value in values]
     return binaries([b"" if value == "" else value for value in encoded], kind, width)
+
+
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
+    """A copy of some rows. Arrow joins all chunks before it takes, so it is given only those in reach."""
+    first, last = (indices.min(), indices.max()) if len(indices) else (0, 0)
+    return table.slice(first, last + 1 - first).take(numbers(indices - first))
 
 
 def printable(name: str) -> str:

@@ -1,6 +1,7 @@
 """A small labelled set of drawn pictures, for trying rayimg with no data at hand."""
 
 import colorsys
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -46,12 +47,20 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue % 1, saturation, value))
 
 
+def _connect_quietly() -> None:
+    from rayimg.engines.ray import connect
+
+    connect(logging_level=logging.ERROR, log_to_driver=False)
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+
+
 def run(folder: str | None = None) -> None:
     """Write the samples, load them on Ray and print the table. They are kept only if `folder` is given."""
     with tempfile.TemporaryDirectory(prefix="rayimg-") as scratch:
         samples = write_samples(folder or scratch)
         print(f'>>> rayimg.load({os.fspath(samples)!r}, size=(64, 64), mode="RGB").to_pandas()', flush=True)
-        frame = load(samples, size=(64, 64), mode="RGB").to_pandas()
+        _connect_quietly()
+        frame = load(samples, size=(64, 64), mode="RGB", progress=False).to_pandas()
     shown = frame[["id", "path", "label", "label_id", "format", "width", "height", "image"]]
     print(shown.to_string(index=False, max_rows=12))
     print(f"\n{len(frame)} rows. Now try your own images: rayimg summary FOLDER")

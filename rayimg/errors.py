@@ -1,9 +1,11 @@
 """How rayimg refuses and warns."""
 
+import errno
 import importlib
 import logging
 import re
 import sys
+import traceback
 import warnings
 from types import FrameType, ModuleType
 
@@ -11,6 +13,12 @@ log = logging.getLogger("rayimg")
 
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(\b(?!zip:|tar:|file:)[a-z][a-z0-9+]*://[^\s?]*)\?[^\s'\"]*[^\s'\":,.]")
+_SHORTAGES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "disk space. Free some, also in the temporary folder"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "file descriptors. Close some, or raise `ulimit -n`"),
+    errno.ENOMEM: "memory. Use rayimg.stream with a small batch_size, or fewer threads",
+}
+_MISTAKES = (AssertionError, AttributeError, ImportError, NameError, NotImplementedError, TypeError)
 
 
 class Error(Exception):
@@ -23,8 +31,16 @@ class BadFile(Error):
     """One file cannot be read. The message is the cause alone; whoever knows the path adds it."""
 
 
+class MachineError(Error):
+    """This machine is out of disk, memory or descriptors. No file is to blame, so `on_error` has no say."""
+
+
 class NotAnImage(Exception):
     """The file is sound but holds no picture, so it gives no row. The message says what it is."""
+
+
+class WebPage(NotAnImage):
+    """It is HTML, which is also what many servers send in place of a picture that has gone."""
 
 
 def redact(text: str) -> str:
@@ -45,11 +61,37 @@ def describe(error: BaseException) -> str:
     return redact(f"{type(error).__name__}: {error}")
 
 
+def check_machine(error: BaseException) -> None:
+    """Raise a `MachineError` if `error` means that this machine has run short."""
+    if isinstance(error, MachineError):
+        raise error
+    number = errno.ENOMEM if isinstance(error, MemoryError) else isinstance(error, OSError) and error.errno
+    if number in _SHORTAGES:
+        raise MachineError(f"This machine is out of {_SHORTAGES[number]}.") from error
+
+
+def as_bad_file(error: Exception) -> BadFile:
+    """What a decoder or a read raised, as the file's fault. Shortages and our own bugs are raised instead."""
+    if isinstance(error, BadFile):
+        return error
+    check_machine(error)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, _MISTAKES) and (not frames or _is_ours(frames[-1])):
+        raise error
+    fault = BadFile(describe(error))
+    fault.__cause__ = error
+    return fault
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] == "rayimg"
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the user's line rather than ours."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "rayimg":
+    while frame and _is_ours(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
@@ -59,7 +101,9 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise Error(f"{purpose} needs {module}: pip install 'rayimg[{extra}]'") from error
+        raise Error(
+            f"{purpose} needs {module}: in rayimg's checkout, run pip install '.[{extra}]'"
+        ) from error
 
 
 def check_size(size: int, limit: int, what: str) -> None:

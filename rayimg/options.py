@@ -5,20 +5,33 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
+import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral, Real
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
-from rayimg.errors import Error
+from rayimg import checks
+from rayimg.checks import one_of, refuse, whole_number
+from rayimg.crops import CenterCrop, Fit, RandomCrop, Tiles
+from rayimg.errors import Error, warn
+from rayimg.option_help import OPTIONS
 
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow as pa
+    import ray.data
+
+Name: TypeAlias = "str | os.PathLike[str]"
+Source: TypeAlias = "Name | Iterable[Name] | pa.Table | pandas.DataFrame | ray.data.Dataset"
+ReadOn = Literal["workers", "driver"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pixels = Literal["decoded", "encoded", "none"]
-Mode = Literal["RGB", "RGBA", "L"]
-Fit = Literal["stretch", "crop", "pad", "inside"]
+Mode = Literal["RGB", "RGBA", "L", "P"]
+Interpolation = Literal["bicubic", "bilinear", "nearest"]
+Masks = str | os.PathLike[str] | Callable[[str], str | os.PathLike[str] | None]
 OnError = Literal["raise", "record", "skip"]
 Hash = Literal["sha256", "phash"]
 
@@ -26,28 +39,45 @@ Hash = Literal["sha256", "phash"]
 class Keywords(TypedDict, total=False):
     """What callers may pass. docs/reference.md explains each."""
 
+    # Finding the pictures
     root: str | os.PathLike[str] | None
     recurse: bool
     archives: bool
     path_is_list: bool
     storage_options: Mapping[str, Any] | None
+    column: str | None
+    sidecars: str | Sequence[str] | None
+    exclude: Source | None
+    # Labels and order
     label_levels: int
     classes: Sequence[str] | None
     shuffle: int | None
+    # Pixels
     pixels: Pixels
-    verify: bool
     mode: Mode | None
+    window: tuple[float, float] | None
+    background: tuple[int, int, int] | None
     size: tuple[int, int] | None
     fit: Fit
+    interpolation: Interpolation | None
+    tiles: Tiles | None
     transform: Callable[[np.ndarray], np.ndarray] | None
-    hashes: Hash | Sequence[Hash] | None
+    # Annotations
+    masks: Masks | bool | None
+    boxes: str | None
+    # Medical images
     tags: str | Sequence[str] | None
     series: bool
     geometry: bool
     rescale: bool
+    orient: str | None
     resample: tuple[float, float, float] | None
+    # Checks
+    verify: bool
+    hashes: Hash | Sequence[Hash] | None
     on_error: OnError
     max_image_bytes: int
+    # Running
     threads: int | None
     progress: bool | None
 
@@ -60,37 +90,40 @@ class Options:
     recurse: bool = True
     archives: bool = True
     path_is_list: bool = False
-    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    storage_options: Mapping[str, object] | None = field(default=None, repr=False)
+    column: str | None = None
+    sidecars: tuple[str, ...] = ()
+    exclude: Source | None = field(default=None, repr=False)
     label_levels: int = -1
     classes: tuple[str, ...] | None = None
     shuffle: int | None = None
     pixels: Pixels = "decoded"
-    verify: bool = False
     mode: Mode | None = None
+    window: tuple[float, float] | None = None
+    background: tuple[int, int, int] | None = None
     size: tuple[int, int] | None = None
     fit: Fit = "stretch"
+    interpolation: Interpolation | None = None
+    tiles: Tiles | None = None
     transform: Callable[[np.ndarray], np.ndarray] | None = None
-    hashes: tuple[Hash, ...] = ()
+    masks: Masks | Literal[True] | None = None
+    boxes: str | None = None
     tags: tuple[str, ...] = ()
     series: bool = False
     geometry: bool = False
     rescale: bool = True
+    orient: str | None = None
     resample: tuple[float, float, float] | None = None
+    verify: bool = False
+    hashes: tuple[Hash, ...] = ()
     on_error: OnError = "raise"
     max_image_bytes: int = 2 << 30
     threads: int | None = None
     progress: bool | None = None
 
-    @property
-    def decodes(self) -> bool:
-        return self.pixels == "decoded" or self.verify or "phash" in self.hashes
-
-    @property
-    def reads_whole_files(self) -> bool:
-        return self.decodes or self.pixels == "encoded" or bool(self.hashes)
-
 
 DEFAULTS = {option.name: option.default for option in fields(Options)}
+_FOR_DECODED_PIXELS = ("size", "mode", "transform", "resample", "orient", "window", "background")
 
 
 def parse(keywords: Mapping[str, Any]) -> Options:
@@ -102,7 +135,50 @@ def parse(keywords: Mapping[str, Any]) -> Options:
         if value is not None or DEFAULTS[name] not in (None, ()):
             values[name] = _CHECKS[name](name, value)
     options = Options(**values)
+    for clash, message in _clashes(options):
+        if clash:
+            raise Error(message)
+    unused = [name for name in _FOR_DECODED_PIXELS if values.get(name)]
+    if options.pixels == "encoded" and unused:
+        warn(
+            f'pixels="encoded" gives each file\'s own bytes, which `{"`, `".join(unused)}` cannot change. '
+            "To store changed pictures, read them decoded and use rayimg.save."
+        )
+    if options.mode == "P":
+        options = replace(options, interpolation="nearest")
+    if options.orient:
+        options = replace(options, geometry=True)
     return with_series(options) if options.series else options
+
+
+def _clashes(options: Options) -> Iterator[tuple[object, str]]:
+    """Options that make no sense together, each with the message for it."""
+    mode, crop = options.mode, not isinstance(options.fit, str) and type(options.fit).__name__
+    yield crop and not options.size, f"fit={crop}(…) needs `size`, the (height, width) of the result."
+    yield crop and options.tiles, f"fit={crop}(…) and `tiles` each choose the part that is shown. Drop one."
+    yield (
+        options.window and mode in (None, "P"),
+        '`window` maps values to 8 bits, so it needs mode="L" or "RGB".',
+    )
+    yield options.background and mode not in ("RGB", "L"), '`background` needs mode="RGB" or "L".'
+    yield (
+        mode == "P" and options.interpolation not in (None, "nearest"),
+        f'mode="P" gives class numbers, which interpolation="{options.interpolation}" would blend. Drop it.',
+    )
+    yield (
+        options.resample and options.interpolation == "bicubic",
+        '`resample` does not take interpolation="bicubic". Use "bilinear" or "nearest".',
+    )
+    for name in ("series", "orient", "resample"):
+        yield (
+            options.tiles and getattr(options, name),
+            f"`tiles` cuts 2-D pictures, and `{name}` is for volumes.",
+        )
+    for name, is_given in {"fit": crop, "tiles": options.tiles, "masks": options.masks}.items():
+        yield (
+            is_given and options.pixels == "encoded",
+            f'`{name}` needs decoded pixels. Drop pixels="encoded".',
+        )
 
 
 def with_series(options: Options) -> Options:
@@ -117,7 +193,7 @@ def spells_out_options(**defaults: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
         own = [item for item in signature.parameters.values() if item.kind != item.VAR_KEYWORD]
-        shown = DEFAULTS | {"hashes": None, "tags": None} | defaults
+        shown = DEFAULTS | dict.fromkeys(("hashes", "tags", "sidecars")) | defaults
         named = [
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=shown[name], annotation=hint.__forward_arg__
@@ -125,6 +201,7 @@ def spells_out_options(**defaults: Any) -> Callable[[Function], Function]:
             for name, hint in Keywords.__annotations__.items()
         ]
         function.__signature__ = signature.replace(parameters=own + named)  # type: ignore[attr-defined]
+        function.__doc__ = f"{(function.__doc__ or '').rstrip()}\n{OPTIONS}"
         return function
 
     return decorate
@@ -137,103 +214,88 @@ def _suggestion(name: str) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(_CHECKS)}."
 
 
-def _refuse(name: str, value: object, wanted: str) -> Error:
-    return Error(f"{name} must be {wanted}, not {value!r}.")
-
-
-def whole_number(name: str, value: Any, least: float = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise _refuse(name, value, "a whole number" + (f", {least} or more" if least > -math.inf else ""))
-    return int(value)
-
-
-def one_of(*choices: str) -> Callable[[str, Any], Any]:
-    def check(name: str, value: Any) -> Any:
-        if not isinstance(value, str) or value not in choices:
-            raise _refuse(name, value, "one of " + ", ".join(map(repr, choices)))
-        return value
-
-    return check
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise _refuse(name, value, "True or False")
-    return bool(value)
-
-
-def _path(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise _refuse(name, value, "a folder or URL")
-    return os.fsdecode(value)
-
-
-def _mapping(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):  # the value may be a secret, so show only its type
-        raise Error(f"{name} must be a dict, not a {type(value).__name__}.")
-    return dict(value)
-
-
-def _function(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise _refuse(name, value, "a function from array to array")
-    return value
-
-
-def _names(name: str, value: Any) -> tuple[str, ...]:
-    names = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
-    if not all(isinstance(item, str) for item in names):
-        raise _refuse(name, value, "a list of names")
-    return tuple(dict.fromkeys(map(str, names)))
-
-
-def _classes(name: str, value: Any) -> tuple[str, ...]:
+def _classes(name: str, value: object) -> tuple[str, ...]:
     if not isinstance(value, Sequence | np.ndarray) or isinstance(value, str):
-        raise _refuse(name, value, "a list of names, in the order of their ids")
-    names = _names(name, value)
-    if len(names) != len(value):
-        raise _refuse(name, value, "a list of distinct names")
+        raise refuse(name, value, "a list of names, in the order of their ids")
+    if len(names := checks.names(name, value)) != len(value):
+        raise refuse(name, value, "a list of distinct names")
     return names
 
 
-def _hashes(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(one_of("sha256", "phash")(name, item) for item in _names(name, value))
+def _fit(name: str, value: object) -> object:
+    if not isinstance(value, RandomCrop | CenterCrop | str) or (
+        isinstance(value, str) and value not in _FITS
+    ):
+        raise refuse(name, value, f"one of {', '.join(map(repr, _FITS))}, a RandomCrop(…) or a CenterCrop(…)")
+    return value
 
 
-def _positive_numbers(count: int, kind: type, cast: type, wanted: str) -> Callable[[str, Any], Any]:
-    def check(name: str, value: Any) -> Any:
-        items: list[Any] = list(value) if isinstance(value, Sequence | np.ndarray) else []
-        numeric = all(isinstance(item, kind) and not isinstance(item, bool) for item in items)
-        if len(items) != count or not numeric or not all(0 < item < math.inf for item in items):
-            raise _refuse(name, value, wanted)
-        return tuple(map(cast, items))
-
-    return check
+def _tiles(name: str, value: object) -> Tiles:
+    if not isinstance(value, Tiles):
+        raise refuse(name, value, "a rayimg.Tiles(…)")
+    return value
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "root": _path,
-    "recurse": _flag,
-    "archives": _flag,
-    "path_is_list": _flag,
-    "storage_options": _mapping,
+def _masks(name: str, value: object) -> object:
+    if isinstance(value, bool | np.bool_):
+        return bool(value) or None
+    if not (callable(value) or isinstance(value, str | os.PathLike)) or value == "":
+        raise refuse(name, value, "a column, a folder, a function from path to path, or True")
+    return value
+
+
+def _sidecars(name: str, value: object) -> tuple[str, ...]:
+    suffixes = tuple(dict.fromkeys(suffix.removeprefix(".") for suffix in checks.names(name, value)))
+    if not all(suffixes) or any(mark in suffix for suffix in suffixes for mark in "/\\\0"):
+        raise refuse(name, value, 'a list of suffixes, such as ["txt", "json"]')
+    return suffixes
+
+
+def _orient(name: str, value: object) -> str:
+    code = value.upper() if isinstance(value, str) else ""
+    if len(code) != 3 or not all(set(code) & set(sides) for sides in ("LR", "PA", "SI")):
+        raise refuse(name, value, 'a letter each of L or R, P or A and S or I, such as "LPS"')
+    return code
+
+
+_FITS = ("stretch", "crop", "pad", "inside")
+_CHECKS: dict[str, checks.Check] = {
+    "root": checks.folder,
+    "recurse": checks.flag,
+    "archives": checks.flag,
+    "path_is_list": checks.flag,
+    "storage_options": checks.mapping,
+    "column": checks.column_name,
+    "sidecars": _sidecars,
+    "exclude": lambda name, value: value,  # it takes many forms, which its step tells apart
     "label_levels": lambda name, value: whole_number(name, value, -math.inf),
     "classes": _classes,
     "shuffle": lambda name, value: whole_number(f"{name} (a seed)", value, 0),
     "pixels": one_of("decoded", "encoded", "none"),
-    "verify": _flag,
-    "mode": one_of("RGB", "RGBA", "L"),
-    "size": _positive_numbers(2, Integral, int, "(height, width), two positive whole numbers"),
-    "fit": one_of("stretch", "crop", "pad", "inside"),
-    "transform": _function,
-    "hashes": _hashes,
-    "tags": _names,
-    "series": _flag,
-    "geometry": _flag,
-    "rescale": _flag,
-    "resample": _positive_numbers(3, Real, float, "(x, y, z), three positive spacings in millimetres"),
+    "mode": one_of("RGB", "RGBA", "L", "P"),
+    "window": checks.numbers(2, float, "(low, high), two numbers in rising order", operator.lt),
+    "background": checks.numbers(
+        3, int, "(r, g, b), three whole numbers from 0 to 255", lambda *rgb: 0 <= min(rgb) <= max(rgb) <= 255
+    ),
+    "size": checks.height_and_width,
+    "fit": _fit,
+    "interpolation": one_of("bicubic", "bilinear", "nearest"),
+    "tiles": _tiles,
+    "transform": checks.function,
+    "masks": _masks,
+    "boxes": checks.column_name,
+    "tags": checks.names,
+    "series": checks.flag,
+    "geometry": checks.flag,
+    "rescale": checks.flag,
+    "orient": _orient,
+    "resample": checks.numbers(3, float, "(x, y, z), three positive spacings in millimetres"),
+    "verify": checks.flag,
+    "hashes": lambda name, value: tuple(
+        one_of("sha256", "phash")(name, one) for one in checks.names(name, value)
+    ),
     "on_error": one_of("raise", "record", "skip"),
     "max_image_bytes": whole_number,
     "threads": whole_number,
-    "progress": _flag,
+    "progress": checks.flag,
 }

@@ -1,11 +1,28 @@
 import os
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from tests.servers import _s3_endpoint, http, s3  # noqa: F401 - fixtures
+from tests.servers import _s3_endpoint, http, s3, scripted  # noqa: F401 - fixtures
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-c", action="store_true", help="run as if no C module had been compiled")
+
+
+def pytest_configure(config):
+    if config.getoption("--without-c"):
+        assert "rayimg" not in sys.modules
+        sys.modules.update(dict.fromkeys(c_modules()))
+
+
+def c_modules():
+    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
+    return [module["name"] for module in project["tool"]["setuptools"]["ext-modules"]]
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,11 @@ exit codes: 0 done, 1 failed, 2 wrong usage, 130 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        # Otherwise argparse takes the value in `--window -160,240` for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"rayimg: error: {message}. See `{self.prog} --help`.\n")
 
@@ -39,7 +44,7 @@ def _numbers(kind: type, *counts: int) -> Callable[[str], tuple]:
 
 
 def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    return [name.strip() for name in re.split(r",(?![^()]*\))", text)]  # not inside a tag such as (0019,100C)
 
 
 def _json(text: str) -> Any:
@@ -70,23 +75,47 @@ def _choice(choices: str, help: str) -> dict[str, Any]:
 
 
 _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
-    "finding files": {
+    "finding the pictures": {
         "root": _value("FOLDER", str, "where relative paths start"),
         "recurse": _either("enter sub-folders (default: yes)"),
         "archives": _either("open ZIP and tar files met on the way (default: yes)"),
-        "path_is_list": _switch(
-            "SOURCE is a text file of paths, or a CSV or Parquet table with a path column"
-        ),
+        "path_is_list": _switch("SOURCE lists the pictures: text, CSV, JSON Lines, COCO JSON or Parquet"),
         "storage_options": _value("JSON", _json, "passed to fsspec"),
+        "column": _value("NAME", str, "the column of a table that holds the pictures"),
+        "sidecars": _list("suffixes of text files beside each picture, such as txt,json,cls"),
+        "exclude": _value("PARQUET", str, "leave out the paths in this file, or folder of such files"),
+    },
+    "labels and order": {
         "label_levels": _value("N", int, "label by the first N folders, or with -N the last (default: -1)"),
         "classes": _list("the labels, in the order of their ids"),
         "shuffle": _value("SEED", int, "permute the rows"),
     },
     "pixels": {
         "pixels": _choice("decoded encoded none", "what the rows hold (default: decoded)"),
-        "mode": _choice("RGB RGBA L", "convert to 8 bits (default: as stored)"),
+        "mode": _choice(
+            "RGB RGBA L P", "convert to 8 bits, or with P keep palette indices (default: as stored)"
+        ),
+        "window": _value(
+            "LOW,HIGH", _numbers(float, 2), "the values that --mode maps to 0..255: --window=-160,240"
+        ),
+        "background": _value("R,G,B", _numbers(int, 3), "the colour behind transparency and padding"),
         "size": _value("HxW", _numbers(int, 2), "resize to height x width; one number gives a square"),
-        "fit": _choice("stretch crop pad inside", "how to reach --size (default: stretch)"),
+        "fit": _choice("stretch crop pad inside center random", "how to reach --size (default: stretch)"),
+        "interpolation": _choice("bicubic bilinear nearest", "for --size, --tiles and --resample"),
+    },
+    "tiles": {
+        "tiles": _value("HxW", _numbers(int, 2), "a row for each tile of this size"),
+        "tile_stride": _value("HxW", _numbers(int, 2), "the step between tiles (default: their size)"),
+        "tile_mpp": _value("MICRONS", float, "the size of a tile's pixels (default: as stored)"),
+        "tile_tissue": _value("SHARE", float, "keep tiles with at least this much that is not blank glass"),
+        "tile_edge": _choice("drop pad", "what becomes of partial tiles (default: drop)"),
+    },
+    "annotations": {
+        "masks": _value(
+            "WHERE", str, "a column or folder of masks; with --series and no value, SEG or RTSTRUCT"
+        )
+        | {"nargs": "?", "const": True},
+        "boxes": _value("NAME", str, "a column of boxes to move with the pictures"),
     },
     "checks": {
         "verify": _switch("decode every file, even where its pixels are not kept"),
@@ -99,6 +128,9 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "series": _switch("a row for each DICOM volume"),
         "geometry": _switch("add spacing, origin and direction"),
         "rescale": _either("real-world values, such as Hounsfield units (default: yes)"),
+        "orient": _value(
+            "CODE", str, "turn volumes so that x, y and z grow towards these sides, such as LPS"
+        ),
         "resample": _value("X,Y,Z", _numbers(float, 3), "resample volumes to this spacing, in mm"),
     },
     "running": {
@@ -114,12 +146,17 @@ OUTPUT_FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "a folder": {
         "format": _choice("png jpeg webp tiff nifti", "of the files (default: png)"),
         "quality": _value("N", int, "1 to 100 (default: 95 for JPEG, lossless for WebP)"),
+        "name": _value("PATTERN", str, "name the files from columns, such as '{label}/{stem}'"),
+        "mask_name": _value("PATTERN", str, "name the masks' files likewise"),
+        "pack": _choice("parquet tar", "write shards of encoded pictures, with every other column"),
+        "pack_rows": _value("N", int, "in each shard (default: 10,000)"),
     },
     "HDF5": {
         "patch": _value("HxW", _numbers(int, 2, 3), "or DxHxW: cut patches (default: whole images)"),
         "stride": _value("HxW", _numbers(int, 1, 2, 3), "the step between patches (default: their size)"),
         "dtype": _value("TYPE", str, "cast to this, without scaling"),
         "level": _value("N", int, "of compression, 0 to 9 (default: 6)"),
+        "columns": _list("columns to keep, with a value for each patch"),
         "append": _switch("add to an existing file"),
     },
 }
@@ -158,12 +195,14 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     demo = command("demo", "draw some labelled pictures, load them on Ray and print the table", "[FOLDER]")
     demo.add_argument("folder", nargs="?", metavar="FOLDER", help="keep the pictures here")
 
+    command("info", "say which checkout this is, and which C modules were compiled", "")
+
     scan = command("scan", "list images from their headers alone", "SOURCE... [options]")
     where = scan.add_mutually_exclusive_group()
     where.add_argument("-o", "--output", metavar="FILE", help="write a .parquet table instead of printing")
     where.add_argument("--json", **_switch("print every column, as a line of JSON for each row"))
     scan.add_argument("--overwrite", **_switch("replace an existing file"))
-    _add_groups(scan, _GROUPS, without="pixels mode size fit")
+    _add_groups(scan, _GROUPS, without="pixels mode window background size fit interpolation")
 
     summary = command(
         "summary", "count formats, labels and errors, and measure pixels", "SOURCE... [options]"
@@ -174,7 +213,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     show = command("show", "make a contact sheet of the first images", "SOURCE... [-o FILE] [options]")
     show.add_argument("-o", "--output", metavar="FILE", help=".png or .html (default: contact-sheet.html)")
     show.add_argument("-n", type=int, default=24, help="how many images (default: 24)")
-    _add_groups(show, _GROUPS, without="pixels verify hashes tags geometry")
+    show.add_argument("--caption", **_list("columns to write under each picture"))
+    _add_groups(show, _GROUPS, without="pixels verify hashes geometry")
 
     convert = command("convert", "write images to Parquet, HDF5 or a folder", "SOURCE... -o OUTPUT [options]")
     convert.add_argument("-o", "--output", required=True, help="a .parquet file, an .h5 file, or a folder")

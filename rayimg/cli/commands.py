@@ -1,17 +1,16 @@
 """What each command does."""
 
-import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from importlib.util import find_spec
 from typing import Any
 
-import pyarrow as pa
-
 import rayimg
+from rayimg import build
 from rayimg.cli.arguments import FLAGS, OUTPUT_FLAGS
-from rayimg.cli.printing import print_json, print_rows
+from rayimg.cli.printing import print_json, print_rows, to_json
 from rayimg.errors import Error, redact, warn
 from rayimg.outputs.cells import printable
 from rayimg.outputs.folder import split
@@ -22,12 +21,19 @@ _KINDS = {".parquet": "Parquet", ".pq": "Parquet", ".h5": "HDF5", ".hdf5": "HDF5
 _OTHER_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".arrow", ".png", ".jpg", ".html", ".nii")
 
 
-def _given(arguments: Namespace, flags: Any) -> dict[str, Any]:
+def _given(arguments: Namespace, flags: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in flags}
 
 
 def _images(arguments: Namespace, batch_size: int = 256, **fixed: Any) -> Any:
     options = _given(arguments, FLAGS) | fixed
+    tiling = {
+        name.removeprefix("tile_"): options.pop(name) for name in list(options) if name.startswith("tile_")
+    }
+    if tiling or "tiles" in options:
+        options["tiles"] = rayimg.Tiles(options.get("tiles", rayimg.Tiles.size), **tiling)
+    if crop := {"center": rayimg.CenterCrop, "random": rayimg.RandomCrop}.get(options.get("fit", "")):
+        options["fit"] = crop()
     source = arguments.source[0] if len(arguments.source) == 1 else arguments.source
     if options.pop("ray", False) or "actors" in options or "read_on" in options:
         return rayimg.load(source, **options)
@@ -50,6 +56,12 @@ def demo(arguments: Namespace) -> None:
     run(arguments.folder)
 
 
+def info(arguments: Namespace) -> None:
+    print(f"rayimg {build.checkout()}")
+    for name, purpose in build.C_MODULES.items():
+        print(f"C module for {purpose}: {'compiled' if find_spec(name) else 'missing, so this is slower'}")
+
+
 def scan(arguments: Namespace) -> None:
     if arguments.output is None:
         # A bar would cut through the rows on the same terminal.
@@ -66,7 +78,7 @@ def scan(arguments: Namespace) -> None:
 
 def summary(arguments: Namespace) -> None:
     found = rayimg.summarize(_images(arguments), **_given(arguments, ["threads"]))
-    print(json.dumps(found.to_dict(), indent=2) if arguments.json else found)
+    print(to_json(found.to_dict(), indent=2) if arguments.json else found)
 
 
 def show(arguments: Namespace) -> None:
@@ -74,7 +86,11 @@ def show(arguments: Namespace) -> None:
 
     output = arguments.output or "contact-sheet.html"
     check_sheet_name(output)
-    sheet = rayimg.show(_images(arguments, min(max(arguments.n, 1), 32), progress=False), arguments.n)
+    sheet = rayimg.show(
+        _images(arguments, min(max(arguments.n, 1), 32), progress=False),
+        arguments.n,
+        caption=arguments.caption,
+    )
     sheet.save(output)
     _report(f"Wrote a sheet of {_count(len(sheet), 'image')} to {redact(output)}.")
 
@@ -85,7 +101,8 @@ def convert(arguments: Namespace) -> None:
     kind = _kind(arguments.output)
     for other, flags in OUTPUT_FLAGS.items():
         if other != kind and (stray := _given(arguments, flags)):
-            raise Error(f"--{next(iter(stray))} is for {other}, but {redact(arguments.output)} is {kind}.")
+            flag = next(iter(stray)).replace("_", "-")
+            raise Error(f"--{flag} is for {other}, but {redact(arguments.output)} is {kind}.")
     {"Parquet": _to_parquet, "HDF5": _to_hdf5, "a folder": _to_folder}[kind](arguments)
 
 
@@ -94,28 +111,18 @@ def _kind(output: str) -> str:
 
 
 def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
+    from rayimg.outputs.parquet import write_parquet
+
     folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
     if folder.has(name) and not arguments.overwrite:
         raise Error(f"{redact(arguments.output)} exists. Pass --overwrite, or choose another name.")
-    rows = bad = 0
     images = _images(arguments, **fixed)
     schema = images.schema().base_schema if results.is_dataset(images) else images.schema
-    with folder.create(name) as stream, _parquet_writer(stream, schema) as writer:
-        for batch in results.record_batches(images):
-            writer.write_batch(batch)
-            rows, bad = rows + len(batch), bad + len(batch) - batch["error"].null_count
+    with folder.create(name) as stream:
+        rows, bad = write_parquet(stream, schema, results.record_batches(images))
     if bad:
         warn(f"{_count(bad, 'row has', 'rows have')} a reason in the column `error`.")
     _report(f"Wrote {_count(rows, 'row')} to {redact(arguments.output)}.")
-
-
-def _parquet_writer(stream: Any, schema: pa.Schema) -> Any:
-    import pyarrow.parquet
-
-    # Dictionaries and statistics of pixels cost time and save nothing.
-    small = [name for name in schema.names if name not in ("image", "bytes")]
-    settings = {"compression": "zstd", "use_dictionary": small, "write_statistics": small}
-    return pyarrow.parquet.ParquetWriter(stream, schema, **settings)
 
 
 def _to_hdf5(arguments: Namespace) -> None:
@@ -141,11 +148,15 @@ def _to_folder(arguments: Namespace) -> None:
     options = _given(arguments, [*OUTPUT_FLAGS["a folder"], "storage_options", "threads"])
     needs: dict[str, Any] = {"geometry": True} if options.get("format") == "nifti" else {}
     saved = rayimg.save(_images(arguments, **needs), arguments.output, **options)
+    if "pack" in options:
+        rows = _count(sum(saved["rows"].to_pylist()), "row")
+        _report(f"Wrote {rows} in {_count(len(saved), 'shard')} to {redact(arguments.output)}.")
+        return
     written = saved["written"].to_pylist().count(True)
     there = f"; {len(saved) - written:,} were there already" if written < len(saved) else ""
     _report(f"Wrote {_count(written, 'file')} to {redact(arguments.output)}{there}.")
 
 
 COMMANDS: dict[str, Callable[[Namespace], None]] = {
-    command.__name__: command for command in (demo, scan, summary, show, convert)
+    command.__name__: command for command in (demo, info, scan, summary, show, convert)
 }

@@ -1,6 +1,7 @@
 """Rows on standard output, as they come."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,23 @@ def print_json(batches: Iterable[pa.RecordBatch]) -> None:
         for row in batch.to_pylist():
             if row.get("phash") is not None:  # many readers of JSON would round it to 53 bits
                 row["phash"] = f"{row['phash']:016x}"
-            print(json.dumps(row, default=str))
+            print(to_json(row))
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so those become null."""
+    try:
+        return json.dumps(value, default=str, indent=indent, allow_nan=False)
+    except ValueError:  # rare, so most rows are spared the walk
+        return json.dumps(_finite(value), default=str, indent=indent)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(part) for part in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_rows(batches: Iterable[pa.RecordBatch]) -> None:
@@ -40,6 +57,10 @@ def _cell(name: str, value: Any) -> str:
         return "" if name == "error" else "-"
     if isinstance(value, list):
         return ",".join(_cell(name, part) for part in value)
-    if name == "phash":
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{printable(key)}: {_cell(key, part)}" for key, part in value.items()) + "}"
+    if isinstance(value, bytes):
+        return f"<{len(value):,} bytes>"
+    if name == "phash" and isinstance(value, int):
         return f"{value:016x}"
     return f"{value:g}" if isinstance(value, float) else printable(str(value))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +10,32 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from ray import ObjectRef
 from ray.data import ActorPoolStrategy, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
-from rayimg.engines.ray_cluster import Crew, block_bytes, choose_crew, connect, node_cpus
-from rayimg.engines.ray_desk import shared_desk
-from rayimg.engines.ray_worker import entry_point
+from rayimg.engines.ray_cluster import WorkerPlan, block_bytes, connect, node_cpus, plan_workers
+from rayimg.engines.ray_retries import Runs
+from rayimg.engines.ray_start import wait_until_warm
+from rayimg.engines.ray_worker import entry_point, failure_watch
 from rayimg.errors import Error, describe
 
-__all__ = ["Dataset", "Shard", "block_bytes", "blocks", "connect", "dataset", "map_blocks", "stow"]
+__all__ = [
+    "Dataset",
+    "ObjectRef",
+    "Shard",
+    "block_bytes",
+    "blocks",
+    "connect",
+    "dataset",
+    "each_block",
+    "known_schema",
+    "map_blocks",
+    "map_items",
+    "put",
+]
+
+_RESULTS = pa.schema({"result": pa.large_binary()})
 
 
 @dataclass(frozen=True)
@@ -30,11 +46,15 @@ class Shard:
     rows: int | None = None  # only if exact: Ray trusts it
     nbytes: int | None = None  # an estimate of what it yields
     name: str = ""  # for messages
-    inputs: tuple[ray.ObjectRef, ...] = ()  # from `stow`: the arguments of `run` and `one_by_one`
+    inputs: tuple[ObjectRef, ...] = ()  # from `put`: the arguments of `run` and `one_by_one`
     one_by_one: Callable[..., Iterable[str]] | None = None  # yields each item's name, then tries it alone
+    replays: bool = False  # `run` also takes the `Outcomes` of earlier tries, and adds to them
 
 
-def stow(value: object) -> ray.ObjectRef:
+Shards = Sequence[Shard] | Callable[[pa.Schema], Sequence[Shard]]
+
+
+def put(value: object) -> ObjectRef:
     """Put `value` in the object store, where workers fetch it from and where it may spill to disk."""
     try:
         return ray.put(value)
@@ -46,25 +66,29 @@ def stow(value: object) -> ray.ObjectRef:
 
 
 def dataset(
-    shards: Sequence[Shard] | Callable[[pa.Schema], Sequence[Shard]],
+    shards: Shards,
     schema: pa.Schema,
     name: str,
     actors: int | None = None,
-    crew: Crew | None = None,
+    workers: WorkerPlan | None = None,
     progress: bool | None = None,
 ) -> Dataset:
     """The shards' rows, in order. Given as a function, `shards` learns which columns are wanted."""
     source = _Shards(shards, schema, name)
-    crew = crew or choose_crew(node_cpus(), actors, 1, repays_actors=False)
+    workers = workers or plan_workers(node_cpus(), actors, 1, repays_actors=False)
     count = len(source.packed)
     compute: Any = TaskPoolStrategy()
-    if crew.actors and crew.grows:
-        compute = ActorPoolStrategy(min_size=1, max_size=count, initial_size=min(crew.actors, count))
-    elif crew.actors:
-        compute = ActorPoolStrategy(size=crew.actors)
-    result = ray.data.read_datasource(source, num_cpus=crew.cpus, compute=compute, override_num_blocks=count)
+    if workers.actors and workers.grows:
+        compute = ActorPoolStrategy(min_size=1, max_size=count, initial_size=min(workers.actors, count))
+    elif workers.actors:
+        compute = ActorPoolStrategy(size=workers.actors)
+    result = ray.data.read_datasource(
+        source, num_cpus=workers.cpus, compute=compute, override_num_blocks=count
+    )
     result.context.execution_options.preserve_order = True
     result.context.target_max_block_size = block_bytes()
+    callbacks = result.context.custom_execution_callback_classes
+    result.context.custom_execution_callback_classes = [*callbacks, failure_watch(source.runs.failure_key)]
     if progress is not None:
         result.context.enable_progress_bars = progress
     return result
@@ -87,29 +111,87 @@ def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -
     """Whatever `function` yields for each block, worked out on the cluster and brought here in order."""
 
     def pack(block: pa.Table) -> Iterator[pa.Table]:
-        for result in function(block):
-            yield pa.table({"result": pa.array([ray.cloudpickle.dumps(result)], pa.large_binary())})
+        yield from map(_packed, function(block))
 
-    results = images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True)
+    return _unpacked(images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True))
+
+
+def each_block(
+    rows: Dataset,
+    function: Callable[[pa.Table], Iterable[pa.Table]],
+    name: str,
+    actors: int | None,
+    cpus: int,
+) -> Dataset:
+    """A lazy step that puts what `function` yields in each block's place, in order."""
+
+    def step(block: pa.Table) -> Iterator[pa.Table]:
+        yield from function(block)
+
+    class Step:
+        __call__ = staticmethod(step)
+
+    step.__name__ = Step.__name__ = name
+    result = rows.map_batches(
+        Step if actors else step,
+        compute=ActorPoolStrategy(size=actors) if actors else None,
+        num_cpus=cpus if cpus > 1 else None,  # any setting of ours would stop Ray from fusing it with a read
+        batch_size=None,
+        batch_format="pyarrow",
+        zero_copy_batch=True,
+    )
+    result.context.execution_options.preserve_order = True
+    return result
+
+
+def known_schema(rows: Dataset) -> pa.Schema | None:
+    """None if only running the Dataset would tell."""
+    schema = rows.schema(fetch_if_missing=False)
+    return schema.base_schema if schema and isinstance(schema.base_schema, pa.Schema) else None
+
+
+def map_items(
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    name: str,
+    workers: WorkerPlan,
+    progress: bool | None,
+) -> Iterator[Any]:
+    """`function` of each item, as a task of its own, brought here in order."""
+
+    def run(item: Any) -> list[pa.Table]:
+        return [_packed(function(item))]
+
+    shards = [Shard(run, rows=1, inputs=(put(item),)) for item in items]
+    return _unpacked(dataset(shards, _RESULTS, name, workers=workers, progress=progress))
+
+
+def _packed(result: object) -> pa.Table:
+    return pa.table([[ray.cloudpickle.dumps(result)]], schema=_RESULTS)
+
+
+def _unpacked(results: Dataset) -> Iterator[Any]:
     for block in blocks(results):
         for result in block["result"]:
-            yield ray.cloudpickle.loads(result.as_buffer())  # made by `pack`, never read from a file
+            yield ray.cloudpickle.loads(result.as_buffer())  # made by `_packed`, never read from a file
 
 
 class _Shards(Datasource):
-    def __init__(self, shards: Any, schema: pa.Schema, name: str) -> None:
+    def __init__(self, shards: Shards, schema: pa.Schema, name: str) -> None:
         super().__init__()
         self._shards, self._schema, self._name = shards, schema, name
         self._is_projected = False
+        self.runs = Runs()
 
     @cached_property
-    def packed(self) -> list[tuple[Shard, list[ray.ObjectRef]]]:
-        """Each shard with its parcels. A function that shards share is stowed once."""
+    def packed(self) -> list[tuple[Shard, list[ObjectRef]]]:
+        """Each shard with its object references. A function that shards share is put once."""
         shards = self._shards(self._schema) if callable(self._shards) else self._shards
-        common = stow((shared_desk(), self._schema))
-        functions = {id(shard.run): (shard.run, shard.one_by_one) for shard in shards}
-        stowed = {key: stow(pair) for key, pair in functions.items()}
-        return [(shard, [common, stowed[id(shard.run)], *shard.inputs]) for shard in shards]
+        shards = shards or [Shard(tuple, rows=0)]  # Ray learns the schema from a task
+        common = put(self._schema)
+        functions = {id(shard.run): (shard.run, shard.one_by_one, shard.replays) for shard in shards}
+        shared = {key: put(pair) for key, pair in functions.items()}
+        return [(shard, [common, shared[id(shard.run)], *shard.inputs]) for shard in shards]
 
     def get_name(self) -> str:
         return self._name
@@ -120,17 +202,24 @@ class _Shards(Datasource):
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
-        execution = uuid.uuid4().hex
+        if data_context is not None:  # Ray is about to run the tasks, and not only to count them
+            wait_until_warm()
+        run = self.runs.new()
         return [
             _Task(
-                entry_point((execution, index), shard.name or f"Shard {index} of {self._name}", parcels),
+                entry_point(
+                    f"{run}/{index}",
+                    self.runs.failure_key,
+                    shard.name or f"Shard {index} of {self._name}",
+                    refs,
+                ),
                 BlockMetadata(
                     num_rows=shard.rows, size_bytes=shard.nbytes, input_files=None, exec_stats=None
                 ),
                 self._schema,
                 per_task_row_limit,
             )
-            for index, (shard, parcels) in enumerate(self.packed)
+            for index, (shard, refs) in enumerate(self.packed)
         ]
 
     def supports_projection_pushdown(self) -> bool:

@@ -11,16 +11,23 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 
 from rayimg.errors import Error, warn
 
-_MOST_THREADS = 8  # in one process; past that the GIL begins to tell
+NAMESPACE = "rayimg"  # in the key-value store
+MOST_THREADS = 8  # in one process; more would mostly wait for the GIL
 _ACTOR_CPUS = (3, 4, 5, 2, 7)  # what an actor may reserve, best first
 _SMALLEST_BLOCK = 4 << 20
+_UNKNOWN_NODE_BLOCK = 64 << 20
+# Ray does not tell how far its autoscaler may go, so a job is planned for a cluster this much larger.
+_GROWTH = 4
+_GROWN_CPUS = 16  # at least
+_GROWN_CPUS_IF_EMPTY = 64
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerPlan:
     """Who runs the shards: a pool of actors, or plain tasks if `actors` is None."""
 
     actors: int | None
@@ -28,21 +35,22 @@ class Crew:
     threads: int
     cpus: float = 1  # that each reserves
     grows: bool = False  # whether Ray may resize the pool
+    future_slots: int = 0  # how many shards may run at once, when more nodes have joined
 
 
-def connect() -> None:
-    """Join the Ray that is connected or running, else start one here."""
+def connect(**settings: Any) -> None:
+    """Join the Ray that is connected or running, else start one here. `settings` are for `ray.init`."""
     address = os.environ.get("RAY_ADDRESS", "")
     if ray.util.client.ray.is_connected() or (address.startswith("ray://") and not ray.is_initialized()):
         raise Error("Ray Data does not work over ray://. Run on the head node, or submit a job.")
     if ray.is_initialized():
         return
     if address := address or _running_address():
-        ray.init(address=address)
+        ray.init(address=address, **settings)
         return
     print("rayimg: no Ray is running, so starting a local one.", file=sys.stderr)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    ray.init(address="local", include_dashboard=False)
+    ray.init(address="local", include_dashboard=False, **settings)
 
 
 def _running_address() -> str:
@@ -57,14 +65,34 @@ def _running_address() -> str:
     return address
 
 
+def remember(key: str, value: bytes) -> None:
+    """Keep a small value in the head's key-value store, which outlives any worker and needs no process."""
+    _internal_kv_put(key, value, namespace=NAMESPACE)
+
+
+def recall(key: str) -> bytes | None:
+    return _internal_kv_get(key, namespace=NAMESPACE)
+
+
+def forget(prefix: str) -> None:
+    if ray.is_initialized():
+        _internal_kv_del(prefix, del_by_prefix=True, namespace=NAMESPACE)
+
+
 def _working_nodes() -> list[dict[str, Any]]:
     offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
     return [offer for offer in offers if offer.get("CPU", 0) >= 1]
 
 
 def node_cpus() -> list[int]:
-    """The CPUs of each living node that offers any. A cluster that has yet to grow counts as one CPU."""
-    return [int(offer["CPU"]) for offer in _working_nodes()] or [1]
+    """The CPUs of each living node that offers any. A cluster that has yet to grow has none."""
+    return [int(offer["CPU"]) for offer in _working_nodes()]
+
+
+def may_grow() -> bool:
+    """Whether nodes are likely to join, which they are not where this process started Ray for itself."""
+    node = ray._private.worker._global_node
+    return not (node and node.is_head() and node_cpus())
 
 
 def block_bytes() -> int:
@@ -72,26 +100,36 @@ def block_bytes() -> int:
     # Ray Data uses half of a store, and each CPU has a few blocks on their way.
     room = (offer.get("object_store_memory", math.inf) / (8 * offer["CPU"]) for offer in _working_nodes())
     target = ray.data.DataContext.get_current().target_max_block_size or 128 << 20
-    return int(min(target, max(_SMALLEST_BLOCK, min(room, default=target))))
+    return int(min(target, max(_SMALLEST_BLOCK, min(room, default=_UNKNOWN_NODE_BLOCK))))
 
 
-def choose_crew(nodes: list[int], actors: int | None, threads: int | None, repays_actors: bool) -> Crew:
+def plan_workers(
+    nodes: list[int], actors: int | None, threads: int | None, repays_actors: bool, may_grow: bool = False
+) -> WorkerPlan:
     """`nodes` gives the CPUs of each."""
     total = sum(nodes)
+    if not nodes:  # tasks and actors of one CPU fit whatever joins, and waiting ones call the autoscaler
+        return WorkerPlan(
+            actors, actors or 1, threads or 2, future_slots=0 if actors else _GROWN_CPUS_IF_EMPTY
+        )
+    future_cpus = max(_GROWTH * total, _GROWN_CPUS) if may_grow else 0
     if actors is not None:
         if actors >= total:
             warn(
                 f"actors={actors} leaves none of the cluster's {total} CPUs for a following map or write, "
                 "which would hang. Use fewer actors, or leave the option out."
             )
-        share = max(1, min(total // actors, min(nodes), _MOST_THREADS))
-        return Crew(actors, actors, threads or share, 1 / math.ceil(actors / total))
+        share = max(1, min(total // actors, min(nodes), MOST_THREADS))
+        return WorkerPlan(actors, actors, threads or share, 1 / math.ceil(actors / total))
     # An actor holds its CPUs even when idle. So it reserves a number that leaves some node a remainder,
     # however far the pool grows, and runs enough threads to use that remainder too.
     cpus = next((n for n in _ACTOR_CPUS if n <= min(nodes) and any(node % n for node in nodes)), None)
     if repays_actors and cpus:
         count = sum(node // cpus for node in nodes)
-        return Crew(count, count, threads or min(math.ceil(total / count), _MOST_THREADS), cpus, grows=True)
+        threads = threads or min(math.ceil(total / count), MOST_THREADS)
+        return WorkerPlan(count, count, threads, cpus, grows=True, future_slots=future_cpus // cpus)
     # A second thread takes up the CPU that a neighbour leaves idle between its shards.
     threads = threads or min(2, *nodes)
-    return Crew(2, 2, threads, 0.5) if repays_actors and nodes == [2] else Crew(None, total, threads)
+    if repays_actors and nodes == [2] and not may_grow:
+        return WorkerPlan(2, 2, threads, 0.5)
+    return WorkerPlan(None, total, threads, future_slots=future_cpus)

@@ -2,87 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import ray
 from ray.exceptions import RaySystemError, UserCodeException
+from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get, _internal_kv_put
+from ray.util import get_node_ip_address
 
-from rayimg.engines.ray_desk import Desk
-from rayimg.errors import Error
-
-# Ray itself would try without end. A machine may fail once or twice by chance, so those tries are plain.
-_PLAIN_TRIES = 2
-_MOST_TRIES = 5
+from rayimg.build import checkout
+from rayimg.engines.ray_cluster import NAMESPACE
+from rayimg.engines.ray_retries import Tries
+from rayimg.errors import Error, MachineError
 
 
 class WorkerError(Error, UserCodeException):
     """Ray takes any other kind of exception for a bug of its own, and tells the user to report it."""
 
 
-def entry_point(key: Hashable, name: str, parcels: list[ray.ObjectRef]) -> Callable[[], Iterator[pa.Table]]:
-    """A function that unpickles even where rayimg is missing: Ray retries for ever what does not."""
-    from rayimg import __version__ as wanted
+def entry_point(
+    key: str, failure_key: str, name: str, refs: list[ray.ObjectRef]
+) -> Callable[[], Iterator[pa.Table]]:
+    """A function that unpickles even where rayimg is missing: Ray retries for ever what does not.
+
+    It names no package such as `ray`, for which each pickling would search all imported modules.
+    """
+    wanted = checkout()
 
     def read_shard() -> Iterator[pa.Table]:
+        is_retry = _internal_kv_exists(key, namespace=NAMESPACE)
         try:
-            import rayimg
+            yield from start()
+        except Exception as error:
+            if is_retry:  # for `failure_watch`
+                cause = str(error) if isinstance(error, UserCodeException) else f"{name}: {error!r}"
+                _internal_kv_put(failure_key, f"{uuid.uuid4().hex} {cause}", namespace=NAMESPACE)
+            raise
+
+    def start() -> Iterator[pa.Table]:
+        try:
+            from rayimg.build import checkout
             from rayimg.engines.ray_worker import work
 
-            problem = rayimg.__version__ != wanted and f"it has version {rayimg.__version__}"
+            problem = checkout() != wanted and f"it has {checkout()}, and the driver has {wanted}"
         except ImportError as error:
             problem = str(error)
         if problem:
             raise type("MissingPackage", (ImportError, UserCodeException), {})(
-                f"The worker at {ray.util.get_node_ip_address()} cannot run rayimg ({problem}). "
-                f"Install rayimg {wanted} on every node: run `pip install .` in a copy of its checkout."
+                f"The worker at {get_node_ip_address()} cannot run rayimg ({problem}). "
+                "Install the driver's rayimg on every node: run `pip install .` in a copy of its checkout."
             )
-        return work(key, name, parcels)
+        return work(key, name, refs)
 
     return read_shard
 
 
-def work(key: Hashable, name: str, parcels: list[ray.ObjectRef]) -> Iterator[pa.Table]:
+def failure_watch(failure_key: str) -> type:
+    """An execution callback for Ray Data that ends the job when a retried shard has failed.
+
+    Ray drops what a retried task yields up to the place that it had reached, an exception too, and then takes
+    the task for complete. The class is local since it travels to the workers, which may lack rayimg.
+    """
+
+    class FailureWatch:
+        def before_execution_starts(self, executor: object) -> None:
+            self._old = _internal_kv_get(failure_key, namespace=NAMESPACE)
+
+        def on_execution_step(self, executor: object) -> None:
+            if (failure := _internal_kv_get(failure_key, namespace=NAMESPACE)) not in (None, self._old):
+                from rayimg.engines.ray_worker import WorkerError
+
+                raise WorkerError(failure.decode().partition(" ")[2])
+
+        def after_execution_succeeds(self, executor: object) -> None:
+            pass
+
+        def after_execution_fails(self, executor: object, error: Exception) -> None:
+            pass
+
+    return FailureWatch
+
+
+def work(key: str, name: str, refs: list[ray.ObjectRef]) -> Iterator[pa.Table]:
     try:
-        (desk, schema), (run, one_by_one), *inputs = _unpack(parcels)
+        schema, (run, one_by_one, replays), *inputs = _unpack(refs)
+        tries = Tries.of(key, name)
+        tries.begin(lambda: one_by_one(*inputs) if one_by_one else ())
         try:
-            _check_tries(desk, key, name, one_by_one and (lambda: one_by_one(*inputs)))
-            is_empty = True
-            for block in run(*inputs):
-                is_empty = False
-                yield block if isinstance(block, pa.Table) else pa.Table.from_batches([block])
+            count = 0
+            for block in run(*inputs, tries.outcomes) if replays else run(*inputs):
+                if len(block):
+                    tries.note_block(count, len(block))
+                    count += 1
+                    yield block if isinstance(block, pa.Table) else pa.Table.from_batches([block])
                 del block
-            if is_empty:
+            tries.note_block(count, 0)
+            if not count:
                 yield pa.Table.from_batches([], schema)
         finally:
-            desk.end(key)
+            tries.end()
+    except MachineError as error:
+        raise WorkerError(f"On the node at {get_node_ip_address()}: {error}") from error.__cause__
     except Error as error:
         raise WorkerError(str(error)) from error.__cause__
 
 
-def _unpack(parcels: list[ray.ObjectRef]) -> list[Any]:
+def _unpack(refs: list[ray.ObjectRef]) -> list[Any]:
     try:
-        return ray.get(parcels)
+        return ray.get(refs)
     except RaySystemError as error:
         raise Error(
-            f"The worker at {ray.util.get_node_ip_address()} cannot unpickle its work "
+            f"The worker at {get_node_ip_address()} cannot unpickle its work "
             f"({error.client_exc}). Install on every node whatever `transform` imports, "
             "or send it along with ray.init(runtime_env=...)."
         ) from None
-
-
-def _check_tries(
-    desk: Desk, key: Hashable, name: str, one_by_one: Callable[[], Iterable[str]] | None
-) -> None:
-    """Refuse a shard whose earlier tries all ended in the death of their process."""
-    record = desk.begin(key)
-    if record.suspect or record.tries > _MOST_TRIES:
-        raise Error(
-            f"{record.suspect or name}: the worker's process died each of the {record.tries - 1} times that "
-            "this was read, by a crash or for lack of memory. Leave it out, or give the nodes more memory."
-        )
-    if record.tries == _PLAIN_TRIES + 1 and one_by_one:
-        for item in one_by_one():
-            desk.suspect(key, item)
-        desk.suspect(key, None)

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from rayimg.errors import MachineError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+LEAST_THREADS = 3  # that work under the GIL can use: it still has files to wait for
+_MOST_THREADS = 32  # by default: more would wait for the GIL, however large the pictures
+_IDLE_SECONDS = 0.2
 
 
 def usable_cpus() -> int:
@@ -25,23 +33,77 @@ def usable_cpus() -> int:
 
 
 class Pool:
-    """Threads for one job, used in a `with`. None outlives the job, so a later fork is safe."""
+    """Threads for one job, used in a `with`.
+
+    None outlives the job, so a later fork is safe. They also end when idle, because a `RecordBatchReader`
+    does not tell its source that it was closed.
+    """
 
     def __init__(self, threads: int | None = None) -> None:
-        self.threads = threads or usable_cpus()
+        self.threads = threads or min(usable_cpus(), _MOST_THREADS)
+        self.width = self.threads  # how many run at once
+        self._is_automatic = threads is None
         self.stopped = False  # long tasks poll this
-        self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="rayimg")
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = SimpleQueue()
+        self._workers: set[threading.Thread] = set()
+        self._hiring = threading.Lock()
 
     def __enter__(self) -> Pool:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         self.stopped = True
+        workers = list(self._workers)
+        for _ in workers:
+            self._tasks.put(None)
         # Waiting after a failure would hold up Ctrl-C, and the collector may close a job from its own thread.
-        self._executor.shutdown(wait=failure is None, cancel_futures=True)
+        for worker in workers if failure is None else ():
+            worker.join()
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        return self._executor.submit(function, *arguments)
+    def aim_for(self, useful: int) -> None:
+        """Unless the user chose the number, run no more threads than the work at hand can keep busy."""
+        if self._is_automatic:
+            self.width = min(self.threads, useful)
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        future: Future[Result] = Future()
+        if self.stopped:
+            future.cancel()
+            return future
+        self._tasks.put((future, partial(function, *arguments)))
+        with self._hiring:
+            if len(self._workers) < self.width:
+                worker = threading.Thread(target=self._work, name="rayimg")
+                try:
+                    worker.start()
+                    self._workers.add(worker)
+                except RuntimeError as error:  # no room for its stack, so make do with those that run
+                    if not self._workers:
+                        raise MachineError("This machine is out of memory or threads. Free some.") from error
+        return future
+
+    def _work(self) -> None:
+        while True:
+            task = None
+            with suppress(Empty):
+                task = self._tasks.get(timeout=_IDLE_SECONDS)
+            if task:
+                self._run(*task)
+                if len(self._workers) <= self.width:
+                    continue
+            with self._hiring:
+                if len(self._workers) > self.width or (not task and (self.stopped or self._tasks.empty())):
+                    self._workers.remove(threading.current_thread())
+                    return
+
+    def _run(self, future: Future[Any], call: Callable[[], object]) -> None:
+        if self.stopped:
+            future.cancel()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
 
     def map(
         self,

@@ -1,129 +1,215 @@
-"""Running a job on Ray: the driver lists and cuts shards, and workers call the shard function."""
+"""Running a job on Ray: the driver lists and cuts shards, and each worker reads its shards."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rayimg.engines import ray as engine
-from rayimg.engines.ray_cluster import Crew, choose_crew, node_cpus
-from rayimg.errors import log, redact
-from rayimg.options import Options
+from rayimg.engines.ray_cluster import WorkerPlan, may_grow, node_cpus, plan_workers
+from rayimg.engines.ray_retries import Outcomes
+from rayimg.engines.ray_start import warm_up, warm_up_nodes
+from rayimg.engines.threads import Pool
+from rayimg.errors import Error, log, redact
+from rayimg.options import Options, ReadOn, Source
 from rayimg.pipeline.access import Access
-from rayimg.pipeline.costs import Costs, estimate, even_cuts, header_costs
-from rayimg.pipeline.job import facts_here, prepare
-from rayimg.pipeline.shard import read_shard
-from rayimg.pipeline.tally import Tally
-from rayimg.sources.listing import Listing
-from rayimg.sources.opening import has_urls
-from rayimg.sources.packed import between_archives, with_members
+from rayimg.pipeline.costs import ROW_BYTES, Costs, estimate, header_costs
+from rayimg.pipeline.cuts import even_cuts
+from rayimg.pipeline.job import LocalEngine, local_storage, prepare, record_batches
+from rayimg.pipeline.policy import ErrorPolicy
+from rayimg.pipeline.replay import ReplayPolicy, failing_again
+from rayimg.pipeline.samples import SampleTable
+from rayimg.pipeline.spec import Spec
+from rayimg.pipeline.steps import Result
+from rayimg.sources.entries import Entries, Entry
+from rayimg.sources.packed import MemberLoader, between_archives
+from rayimg.sources.row_order import RowPlaces
 from rayimg.sources.storage import Storage
-from rayimg.table.schema import GEOMETRY
+from rayimg.table.image import pixel_bytes
 
 _WORTH_AN_ACTOR = 24 << 30  # of work for each CPU: half a minute, against some seconds to start one
-_WORTH_A_HEADER_PASS = 1000  # files, on a single machine
+_WORTH_THE_CLUSTER = 1000  # headers, on a single machine
+_WORTH_THE_NODES = 32  # files to map, where there are several nodes
+_WAITING_THREADS = 16
 _BATCH_ROWS = 4096
 _BLOCK_MARGIN = 1.25  # Ray joins blocks that are under its target, and cuts those past 1.5 times it
 
 
-def load_on_ray(source: Any, options: Options, actors: int | None, read_on: str | None) -> engine.Dataset:
-    job = prepare(source, options, partial(_facts, read_on))
-    costs = estimate(job.listing, job.options)
+def load_on_ray(
+    source: Source, options: Options, actors: int | None, read_on: ReadOn | None
+) -> engine.Dataset:
+    warm_up(__name__)
+    job = prepare(source, options, _RayEngine(options, read_on))
+    costs = estimate(job.samples, job.spec, local_storage(options))
     engine.connect()
-    access, nodes = Access(job.listing, options, read_on, costs.large_file), node_cpus()
+    warm_up(__name__)
+    access, nodes = Access(job.samples.files(), options, read_on, costs.large_file), node_cpus()
     # Headers are parsed under the GIL, so they want a process a CPU, not threads.
-    repays_actors = options.reads_whole_files and costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes)
-    threads = options.threads or (None if options.reads_whole_files else 1)
-    crew = choose_crew(nodes, actors, threads, repays_actors)
-    parts = _parts(job.listing, costs, crew, options)
+    repays_actors = bool(job.spec.products) and costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes)
+    threads = options.threads or (None if job.spec.products else 1)
+    workers = plan_workers(nodes, actors, threads, repays_actors, may_grow())
+    parts = _parts(job.samples, job.spec, costs, workers, options)
     # Fewer shards than CPUs, such as one large volume, may use those that would idle.
-    spare = min(sum(nodes) // len(parts), min(nodes), 8)
-    options = replace(job.options, threads=options.threads or max(crew.threads, spare))
-    block_bytes = int(engine.block_bytes() * _BLOCK_MARGIN)
+    spare = min(sum(nodes) // max(1, len(parts)), *nodes, 8)
+    spec = replace(job.spec, threads=options.threads or max(workers.threads, spare))
 
     def shards(schema: pa.Schema) -> list[engine.Shard]:
-        reader = _Reader(_only_for(schema, options), schema, access, block_bytes)
-        has_pixels = reader.pixel_column is not None
-        return [
-            engine.Shard(reader, None, nbytes if has_pixels else 200 * rows, name, (part,), reader.one_by_one)
-            for part, name, rows, nbytes in parts
-        ]
+        return _shards(parts, _ShardReader(spec.only(schema.names), access, _block_bytes()))
 
-    return engine.dataset(shards, job.schema, "Images", crew=crew, progress=options.progress)
+    return engine.dataset(shards, spec.schema, "Images", workers=workers, progress=options.progress)
 
 
-def _parts(listing: Listing, costs: Costs, crew: Crew, options: Options) -> list[tuple[Any, str, int, int]]:
-    """For each shard: its stowed listing, a name, and its rows and likely bytes."""
-    block_bytes = int(engine.block_bytes() * _BLOCK_MARGIN)
-    cuts = even_cuts(costs, crew.slots, block_bytes, options.transform is not None, has_urls(listing.files()))
-    whole_archives = between_archives(listing, cuts, least=2 * crew.slots)
-    spans = list(pairwise(whole_archives or cuts))
-    parts: Iterable[Listing] = (listing.cut(start, stop) for start, stop in spans)
-    if not whole_archives:
-        parts = with_members(listing, parts, Storage(options.storage_options), options.max_image_bytes)
-    return [
-        (engine.stow(part), _name(part), len(part), int(costs.nbytes[start:stop].sum()))
-        for part, (start, stop) in zip(parts, spans, strict=True)
-    ]
+class _RayEngine(LocalEngine):
+    def __init__(self, options: Options, read_on: ReadOn | None) -> None:
+        super().__init__(options)
+        self._read_on = read_on
+
+    def read(self, table: SampleTable, spec: Spec) -> pa.Table:
+        options, read_on = self.options, self._read_on
+        engine.connect()
+        nodes = node_cpus()
+        if len(nodes) <= 1 and len(table) < _WORTH_THE_CLUSTER:
+            return super().read(table, spec)
+        workers = plan_workers(nodes, None, options.threads or 1, repays_actors=False, may_grow=may_grow())
+        access = Access(table.files(), options, read_on)
+        reader = _ShardReader(replace(spec, threads=workers.threads), access, _block_bytes(), warns=False)
+        shards = _shards(_parts(table, spec, header_costs(len(table)), workers, options), reader)
+        if len(shards) < len(nodes):
+            warm_up_nodes(__name__)
+        rows = engine.dataset(shards, spec.schema, "Headers", workers=workers, progress=options.progress)
+        return pa.concat_tables([spec.schema.empty_table(), *engine.blocks(rows)])
+
+    def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
+        if len(locations) >= _WORTH_THE_NODES:
+            engine.connect()
+            nodes = node_cpus()
+            if len(nodes) > 1 or len(locations) >= _WORTH_THE_CLUSTER:
+                return self._map_on_workers(function, locations, nodes)
+        return super().map(function, locations)
+
+    def _map_on_workers(
+        self, function: Callable[[Storage, str], Result], locations: Sequence[str], nodes: list[int]
+    ) -> Iterator[Result]:
+        workers = plan_workers(nodes, None, None, repays_actors=False, may_grow=may_grow())
+        access = Access(_entries(locations), self.options, self._read_on)
+        step = -(-len(locations) // max(4 * workers.slots, workers.future_slots))
+        runs = [list(locations[start : start + step]) for start in range(0, len(locations), step)]
+        each = partial(_map_locations, function, access, workers.threads)
+        for results in engine.map_items(each, runs, "Files", workers, self.options.progress):
+            for result in results:
+                if isinstance(result, _Refusal):
+                    raise result.error
+                yield result
 
 
-def _name(part: Listing) -> str:
-    first, last = (redact(part.rows["path"][index].as_py()) for index in (0, len(part) - 1))
+class _Refusal(NamedTuple):
+    """Travels as a result, so that the caller gets the very error, at its place in the order."""
+
+    error: Error | OSError
+
+
+def _entries(locations: Sequence[str]) -> Entries:
+    return Entries.of([Entry(location, location) for location in locations])
+
+
+def _map_locations(
+    function: Callable[[Storage, str], Result], access: Access, threads: int, locations: list[str]
+) -> list[Result | _Refusal]:
+    files = _entries(locations)
+    storage = access.storage(files)
+
+    def attempt(location: str) -> Result | _Refusal:
+        try:
+            return function(storage, location)
+        except (Error, OSError) as error:
+            return _Refusal(error)
+
+    with Pool(_WAITING_THREADS if files.has_urls else threads) as pool:
+        return list(pool.map(attempt, locations))
+
+
+def _block_bytes() -> int:
+    return int(engine.block_bytes() * _BLOCK_MARGIN)
+
+
+class _Part(NamedTuple):
+    samples: engine.ObjectRef
+    name: str
+    rows: int
+    nbytes: int  # an estimate
+
+
+def _parts(
+    table: SampleTable, spec: Spec, costs: Costs, workers: WorkerPlan, options: Options
+) -> list[_Part]:
+    if not len(table):
+        return []
+    files, is_uncertain = table.files(), any(product.is_unbounded for product in spec.products)
+    cuts = even_cuts(costs, workers.slots, _block_bytes(), is_uncertain, files.has_urls, workers.future_slots)
+    if len(images := table.inputs["image"].files) == len(table) and images.has_cells:
+        cuts = RowPlaces(images).aligned(cuts)
+    whole_archives = between_archives(files, cuts, 2 * workers.slots) if len(files) == len(table) else None
+    members = MemberLoader(files, local_storage(options), options.max_image_bytes)
+    parts = []
+    for start, stop in pairwise(whole_archives or cuts):
+        part = table.take(np.arange(start, stop))
+        if not whole_archives:  # or every worker would inflate a compressed tar from its start
+            part = part.map_files(members.loaded)
+        parts.append(_Part(engine.put(part), _name(part), len(part), int(costs.nbytes[start:stop].sum())))
+    return parts
+
+
+def _name(part: SampleTable) -> str:
+    first, last = (redact(part.name_of(index)) for index in (0, len(part) - 1))
     return first if len(part) == 1 else f"The {len(part):,} files from {first} to {last}"
 
 
-def _only_for(schema: pa.Schema, options: Options) -> Options:
-    """The options less any work that neither the columns in `schema` nor the choice of rows depends on."""
-    needs_faults = options.on_error == "skip" or (options.on_error == "record" and "error" in schema.names)
-    needs_shapes = options.transform and {*GEOMETRY, "positions"} & set(schema.names)
-    if needs_faults or needs_shapes:
-        return options
-    is_kept = {"decoded": "image", "encoded": "bytes", "none": None}[options.pixels] in schema.names
-    hashes = tuple(name for name in options.hashes if name in schema.names)
-    return replace(options, pixels=options.pixels if is_kept else "none", hashes=hashes)
-
-
 @dataclass(frozen=True)
-class _Reader:
-    """What a worker does with its part of the listing."""
+class _ShardReader:
+    """What a worker does with its samples."""
 
-    options: Options
-    schema: pa.Schema
+    spec: Spec
     access: Access
     block_bytes: int
+    warns: bool = True
 
-    @property
-    def pixel_column(self) -> str | None:
-        name = {"decoded": "image", "encoded": "bytes"}.get(self.options.pixels)
-        return name if name in self.schema.names else None
+    def __call__(self, part: SampleTable, earlier: Outcomes) -> Iterator[pa.Table]:
+        policy = ReplayPolicy(part, self.spec.on_error, earlier)
+        batches = self._batches(failing_again(part, earlier), self.access.storage(part.files()), policy)
+        yield from steady_blocks(batches, pixel_bytes, self.block_bytes)
+        if self.warns:
+            policy.report(log.warning)
 
-    def __call__(self, part: Listing) -> Iterator[pa.Table]:
-        tally = Tally(part, self.options.on_error)
-        batches = self._batches(part, self.access.storage(part), tally)
-        yield from steady_blocks(batches, self._row_bytes, self.block_bytes)
-        tally.report(log.warning)
-
-    def one_by_one(self, part: Listing) -> Iterator[str]:
-        storage = self.access.storage(part)
-        singles = (part.cut(index, index + 1) for index in range(len(part)))
-        for single in with_members(part, singles, storage, self.options.max_image_bytes):
+    def one_by_one(self, part: SampleTable) -> Iterator[str]:
+        storage = self.access.storage(part.files())
+        members = MemberLoader(part.files(), storage, self.spec.codec.max_bytes)
+        for index in range(len(part)):
+            single = part.take(np.array([index])).map_files(members.loaded)
             yield _name(single)
-            list(self._batches(single, storage, Tally(single, "record")))
+            list(self._batches(single, storage, ErrorPolicy(single, "record")))
 
-    def _batches(self, part: Listing, storage: Storage, tally: Tally) -> Iterator[pa.RecordBatch]:
-        return read_shard(part, self.options, self.schema, storage, tally, _BATCH_ROWS, self.block_bytes)
+    def _batches(self, part: SampleTable, storage: Storage, policy: ErrorPolicy) -> Iterator[pa.RecordBatch]:
+        return record_batches(part, self.spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes)
 
-    def _row_bytes(self, batch: pa.RecordBatch) -> np.ndarray:
-        if self.pixel_column is None:
-            return np.zeros(len(batch), np.int64)
-        column = batch[self.pixel_column]
-        data = column.storage.field("data") if self.pixel_column == "image" else column
-        return pc.binary_length(data).fill_null(0).to_numpy()
+
+def _shards(parts: list[_Part], reader: _ShardReader) -> list[engine.Shard]:
+    has_pixels = any(column.needs for column in reader.spec.columns)
+    return [
+        engine.Shard(
+            reader,
+            None,
+            nbytes if has_pixels else ROW_BYTES * rows,
+            name,
+            (part,),
+            reader.one_by_one,
+            replays=True,
+        )
+        for part, name, rows, nbytes in parts
+    ]
 
 
 def steady_blocks(
@@ -149,26 +235,3 @@ def steady_blocks(
         del batch
     if held:
         yield pa.Table.from_batches(held)
-
-
-def _facts(read_on: str | None, listing: Listing, options: Options) -> Iterable[pa.RecordBatch]:
-    """The header pass that finds the series."""
-    from rayimg.pipeline.series import FACTS
-
-    engine.connect()
-    nodes = node_cpus()
-    if len(nodes) == 1 and len(listing) < _WORTH_A_HEADER_PASS:
-        return facts_here(listing, options)
-    crew = choose_crew(nodes, None, options.threads or 1, repays_actors=False)
-    options = replace(options, threads=crew.threads, transform=None)
-    run = partial(_read_facts, options, Access(listing, options, read_on))
-    parts = _parts(replace(listing, carried=None), header_costs(listing), crew, options)
-    shards = [engine.Shard(run, rows, nbytes, name, (part,)) for part, name, rows, nbytes in parts]
-    facts = engine.dataset(shards, FACTS, "Headers", crew=crew, progress=options.progress)
-    return [batch for block in engine.blocks(facts) for batch in block.to_batches()]
-
-
-def _read_facts(options: Options, access: Access, part: Listing) -> Iterator[pa.Table]:
-    from rayimg.pipeline.series import FACTS, read_facts
-
-    yield pa.Table.from_batches(read_facts(part, options, access.storage(part)), FACTS)

@@ -1,88 +1,134 @@
-"""A job's preparation, and running it on threads in this process."""
+"""A job is samples and what to make of them. This prepares one, and runs it on threads in this process."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 
+from rayimg.engines.threads import Pool
 from rayimg.errors import warn
-from rayimg.options import Options, with_series
+from rayimg.formats.signatures import is_image
+from rayimg.options import Options, Source
+from rayimg.pipeline import series
+from rayimg.pipeline.carried import carry
+from rayimg.pipeline.policy import ErrorPolicy
+from rayimg.pipeline.reshaping import reshaping_steps
+from rayimg.pipeline.samples import Files, SampleTable
 from rayimg.pipeline.shard import read_shard
-from rayimg.pipeline.tally import Tally
+from rayimg.pipeline.spec import Spec, compile_spec
+from rayimg.pipeline.steps import Context, Engine, Result
 from rayimg.progress import progress_bar
-from rayimg.sources.lister import list_source, no_images
-from rayimg.sources.listing import Listing
+from rayimg.sources.lister import Lister, ListSpec, no_images
+from rayimg.sources.names import is_url
 from rayimg.sources.storage import Storage
-from rayimg.table.schema import is_carried, table_schema
 
-HeaderPass = Callable[[Listing, Options], Iterable[pa.RecordBatch]]
+_WAITING_THREADS = 16
 _BATCH_BYTES = 96 << 20
 _ROW_BYTES = 384 << 10  # so that a larger batch_size may also hold more
 
 
 @dataclass(frozen=True)
 class Job:
-    listing: Listing
+    samples: SampleTable
+    spec: Spec
     options: Options
-    schema: pa.Schema
+
+    def storage(self) -> Storage:
+        return local_storage(self.options)
+
+    def run(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        storage, policy = self.storage(), ErrorPolicy(self.samples, self.spec.on_error)
+        unit = "tiles" if self.options.tiles else "files"
+        with progress_bar(self.options.progress, len(self.samples), unit) as advance:
+            yield from record_batches(self.samples, self.spec, storage, policy, batch_rows, advance)
+        if policy.saw_only_other_files:
+            raise no_images(self.samples.source)
+        policy.report(warn)
 
 
-def facts_here(listing: Listing, options: Options) -> Iterator[pa.RecordBatch]:
-    from rayimg.pipeline.series import read_facts
+def prepare(source: Source, options: Options, engine: Engine | None = None) -> Job:
+    """List the source, reshape it and shuffle it."""
+    compile_spec(options)  # a misspelt tag fails before the listing
+    engine = engine or LocalEngine(options)
+    lister = Lister(_list_spec(options), engine.map)
+    listing = lister.list(source)
+    options = series.implied_by(listing, options)
+    steps = list(reshaping_steps(options))
+    added = [column for step in steps for column in step.columns]
+    spec = compile_spec(options, added, [pairing for step in steps for pairing in step.pairings])
+    inputs = {"image": Files(listing.files)}
+    table = SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
+    is_uncut = spec.products and not (options.tiles or options.column)
+    if is_uncut and table.carried is not None and "region" in table.carried.column_names:
+        from rayimg.pipeline.tiles.listed import warn_if_uncut
 
-    with progress_bar(options.progress, len(listing), "headers") as advance:
-        for batch in read_facts(listing, options, Storage(options.storage_options)):
-            advance(len(batch))
-            yield batch
-
-
-def prepare(source: Any, options: Options, header_pass: HeaderPass = facts_here) -> Job:
-    """List the source, find its series and shuffle it."""
-    table_schema(options)  # a misspelt tag fails before the listing
-    listing = list_source(source, options)
-    if listing.has_series:
-        options = with_series(options)
-    elif options.series:
-        from rayimg.pipeline.series import find_series
-
-        listing = find_series(listing, header_pass(listing, options))
-    schema = table_schema(options)
-    if listing.carried is not None:
-        fields = [field for field in listing.carried.schema if is_carried(field, schema)]
-        carried = listing.carried.select([field.name for field in fields]) if fields else None
-        listing, schema = replace(listing, carried=carried), pa.schema([*schema, *fields])
+        warn_if_uncut(table)
+    context = Context(source, spec, lister, listing, engine)
+    for step in steps:
+        table = step.apply(table, context)
+    table, spec = carry(table, replace(spec, classes=table.classes), listing)
     if options.shuffle is not None:
-        listing = listing.shuffled(options.shuffle)
-    return Job(listing, options, schema)
+        table = table.take(table.permutation(options.shuffle))
+    return Job(table, spec, options)
 
 
-def run_here(job: Job, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    listing, options = job.listing, job.options
-    tally, storage = Tally(listing, options.on_error), Storage(options.storage_options)
-    with progress_bar(options.progress, len(listing), "files") as advance:
-        limits = batch_rows, batch_bytes(batch_rows)
-        yield from read_shard(listing, options, job.schema, storage, tally, *limits, advance)
-    if not tally.saw_images:
-        raise no_images(listing.source)
-    tally.report(warn)
+def _list_spec(options: Options) -> ListSpec:
+    return ListSpec(
+        root=options.root,
+        has_tiles=options.tiles is not None,
+        recurse=options.recurse,
+        archives=options.archives,
+        path_is_list=options.path_is_list,
+        storage_options=options.storage_options,
+        label_levels=0 if "cls" in options.sidecars else options.label_levels,
+        # A folder of masks may look like a class until the masks are paired, so that step numbers the labels.
+        classes=None if options.masks not in (None, True) else options.classes,
+        max_bytes=options.max_image_bytes,
+        sidecars=options.sidecars,
+        column=options.column,
+        masks=options.masks if isinstance(options.masks, str) else None,
+        boxes=options.boxes,
+        is_image=is_image,
+    )
+
+
+def local_storage(options: Options) -> Storage:
+    return Storage(options.storage_options, max_bytes=options.max_image_bytes)
+
+
+class LocalEngine(Engine):
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    def read(self, table: SampleTable, spec: Spec) -> pa.Table:
+        storage, policy = local_storage(self.options), ErrorPolicy(table, "record")
+        with progress_bar(self.options.progress, len(table), "headers") as advance:
+            return pa.Table.from_batches(
+                record_batches(table, spec, storage, policy, 1024, advance), spec.schema
+            )
+
+    def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
+        with Pool(_WAITING_THREADS if any(map(is_url, locations)) else self.options.threads) as pool:
+            yield from pool.map(partial(function, local_storage(self.options)), locations)
+
+
+def record_batches(
+    table: SampleTable,
+    spec: Spec,
+    storage: Storage,
+    policy: ErrorPolicy,
+    most_rows: int,
+    advance: Callable[[int], object] = lambda count: None,
+    most_bytes: int | None = None,
+) -> Iterator[pa.RecordBatch]:
+    schema, done = spec.schema, 0
+    for rows in read_shard(table, spec, storage, policy, most_rows, most_bytes or batch_bytes(most_rows)):
+        advance(rows.samples[-1].index + 1 - done)
+        done = rows.samples[-1].index + 1
+        yield rows.record_batch(spec.columns, schema)
+        del rows
 
 
 def batch_bytes(rows: int) -> int:
     return max(_BATCH_BYTES, rows * _ROW_BYTES)
-
-
-def even_out(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Top short batches up to `rows` rows, unless they are large in bytes. Full ones pass uncopied."""
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        while len(batch):
-            room = rows - sum(map(len, held))
-            held.append(batch.slice(0, room))
-            batch = batch.slice(len(held[-1]))
-            if len(held[-1]) == room or 2 * sum(part.nbytes for part in held) > batch_bytes(rows):
-                yield held.pop() if len(held) == 1 else pa.concat_batches(held)
-                held = []
-        del batch
-    if held:
-        yield pa.concat_batches(held) if len(held) > 1 else held[0]

@@ -1,143 +1,117 @@
-"""The second stage: a row's pixels, from its file to its place in the batch."""
-
-import hashlib
-from collections.abc import Sequence
+"""Carrying out a plan: from a picture to its pixels after `orient`, `resample`, `mode` and `size`."""
 
 import numpy as np
 
-from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile, describe
-from rayimg.options import Options
-from rayimg.pipeline.rows import Row
+from rayimg.pipeline.plan import Regrid
+from rayimg.pipeline.regrid import VolumeRegrid
+from rayimg.pipeline.samples import Sample
 from rayimg.pixels.mode import convert
+from rayimg.pixels.placement import Box, Placement
+from rayimg.pixels.resize import resize_into
+
+Normalize = tuple[np.ndarray, np.ndarray]  # a float32 scale and offset for each channel
 
 # Scaled decoding blurs less well than the resizer, which is therefore left at least this much to do.
 _LEAST_FINAL_SHRINK = 1.25
 
 
-def render_run(
-    rows: Sequence[Row], starts: Sequence[int], buffer: memoryview, options: Options, pool: Pool
-) -> None:
-    """Fill `buffer[starts[i] : starts[i + 1]]` for each row, or note why it cannot be."""
-    only_pixels = options.pixels == "decoded" and not options.hashes
-    for row, start, stop in zip(rows, starts, starts[1:], strict=False):
-        if pool.stopped:
-            return
-        if row.error:
-            continue
-        try:
-            if not (only_pixels and row.plan.as_stored):
-                _render(row, buffer[start:stop], options, pool)
-            elif row.slices is None and hasattr(row.format, "decode_into"):  # the usual case, with no detour
-                row.format.decode_into(row.file, row.header, options, buffer[start:stop])
-            else:
-                _decode_into(row, buffer[start:stop], options, pool)
-            row.file = row.slices = None
-        except Exception as error:
-            row.fail(error)
+def render(sample: Sample) -> np.ndarray:
+    if sample.plan.as_stored:
+        return sample.image.decode() if sample.stored is None else sample.stored
+    out = np.empty(*sample.plan.layout)
+    render_into(sample, out)
+    return out
 
 
-def _render(row: Row, out: memoryview, options: Options, pool: Pool) -> None:
-    if options.pixels == "encoded":
-        out[:] = row.file.load()
-    if "sha256" in options.hashes:
-        digest = hashlib.sha256()
-        for part in row.slices or [row]:
-            digest.update(part.file.load())
-        row.sha256 = digest.hexdigest()
-    stored = None
-    if "phash" in options.hashes:
-        from rayimg.pixels.hashes import phash
-
-        stored = _decode(row, options, pool)
-        row.phash = phash(stored, row.header.bits)
-    if options.pixels != "decoded":
-        if options.verify and stored is None:
-            _decode(row, options, pool)
-    elif options.transform:
-        row.image = _transformed(_finished(row, stored, options, pool), options)
-    else:
-        np.ndarray(*row.plan.layout, out)[...] = _finished(row, stored, options, pool)  # type: ignore[call-arg]
-
-
-def _decode(row: Row, options: Options, pool: Pool) -> np.ndarray:
-    header = row.header
-    if row.slices:
-        array = np.empty(header.shape, header.dtype)
-        _decode_into(row, array.data.cast("B"), options, pool)
-        return array
-    array = row.format.decode(row.file, header, options)
-    row.file.release()
-    if (array.shape, array.dtype) != (header.shape, header.dtype):
-        raise BadFile(
-            f"its header says {header.shape} {header.dtype}, but it holds {array.shape} {array.dtype}"
-        )
-    return array
+def render_into(sample: Sample, out: np.ndarray, normalize: Normalize | None = None) -> None:
+    """`out` has the plan's shape and any strides. It is float32 with `normalize`."""
+    plan, header = sample.plan, sample.image.header
+    spec, placement, nodata = plan.spec, plan.placement, header.nodata
+    if plan.regrid and not (plan.converts or placement or normalize):
+        _regridded(sample, plan.regrid, out)
+        return
+    array, box = _decoded(sample)
+    if plan.converts:
+        array, nodata = _converted(sample, array)
+    if placement is None or box is None:
+        if normalize is None and out.flags.c_contiguous:
+            out[...] = array
+        else:  # the kernel is several times faster than NumPy at putting the channels first
+            resize_into(array, out, Box(0, 0, *array.shape[-3:-1]), "nearest", normalize=normalize)
+        return
+    if placement.canvas != placement.size:
+        fill = _padding(sample, array)
+        out[...] = fill if normalize is None else fill * normalize[0] + normalize[1]
+        (top, left), (rows, columns) = placement.margin, placement.size
+        out = out[..., top : top + rows, left : left + columns, :]
+    # In a stack or deep data, a second or fourth channel is as likely a measurement as opacity.
+    alpha = (spec.mode == "RGBA" if spec.mode else header.alpha) and array.ndim == 3 and array.itemsize == 1
+    if plan.converts and nodata is not None:  # floats that mark no-data as NaN
+        floats = np.empty((*out.shape[:-1], array.shape[-1]), np.float32)
+        resize_into(array, floats, box, spec.interpolation, nodata=nodata)
+        array, box = np.rint(np.nan_to_num(floats).clip(0, 255)).astype(np.uint8), Box(0, 0, *placement.size)
+        nodata = None
+    resize_into(array, out, box, spec.interpolation, placement.flip, alpha, nodata, normalize)
 
 
-def _decode_into(row: Row, out: memoryview, options: Options, pool: Pool) -> None:
-    if row.slices:
-        volume = np.ndarray(row.header.shape, row.header.dtype, out)
-        pool.share(
-            lambda pair: _decode_slice(*pair, options, pool), list(zip(row.slices, volume, strict=True))
-        )
-    elif decode_into := getattr(row.format, "decode_into", None):
-        decode_into(row.file, row.header, options, out)
-    else:
-        np.ndarray(row.header.shape, row.header.dtype, out)[...] = _decode(row, options, pool)
-
-
-def _decode_slice(part: Row, out: np.ndarray, options: Options, pool: Pool) -> None:
-    try:
-        if part.header.dtype == out.dtype:
-            _decode_into(part, out.data.cast("B"), options, pool)
-        else:
-            out[...] = _decode(part, options, pool)
-    except Exception as error:
-        raise BadFile(f"its slice {part.file.name.rpartition('/')[2]} is bad: {describe(error)}") from error
-    part.file = None
-
-
-def _finished(row: Row, stored: np.ndarray | None, options: Options, pool: Pool) -> np.ndarray:
-    """The pixels after `resample`, `mode` and `size`."""
-    header, plan, placement = row.header, row.plan, row.plan.placement
+def _decoded(sample: Sample) -> tuple[np.ndarray, Box | None]:
+    """The pixels, perhaps at a smaller scale, and the part of them that is shown."""
+    picture, plan, placement = sample.image, sample.plan, sample.plan.placement
     box = placement and placement.box
-    most = min(placement.scale) / _LEAST_FINAL_SHRINK if placement else 0
-    if most >= 2 and hasattr(row.format, "decode_reduced"):
-        array, factor, top, left = row.format.decode_reduced(row.file, header, most)
-        box = box._make(
-            (top + box.top / factor, left + box.left / factor, box.height / factor, box.width / factor)
+    if plan.regrid:
+        return _regridded(sample, plan.regrid), box or None
+    if placement and picture.header.by_region and sample.stored is None:
+        return _from_level(sample, placement)
+    if placement and box and plan.spec.interpolation != "nearest":
+        most = min(box.height / placement.size[0], box.width / placement.size[1]) / _LEAST_FINAL_SHRINK
+        if most >= 2 and (reduced := picture.decode_reduced(most)):
+            pixels, factor, top, left = reduced
+            return pixels, Box(
+                top + box[0] / factor, left + box[1] / factor, box[2] / factor, box[3] / factor
+            )
+    return picture.decode() if sample.stored is None else sample.stored, box or None
+
+
+def _from_level(sample: Sample, placement: Placement) -> tuple[np.ndarray, Box]:
+    box, shape = placement.box, sample.image.header.shape
+    nearest = sample.plan.spec.interpolation == "nearest"
+    pixels, height, width = sample.image.decode_level(max(1, min(placement.scale)), nearest)
+    down, across = height / shape[-3], width / shape[-2]
+    return pixels, Box(box.top * down, box.left * across, box.height * down, box.width * across)
+
+
+def _regridded(sample: Sample, regrid: Regrid, out: np.ndarray | None = None) -> np.ndarray:
+    if isinstance(regrid, VolumeRegrid) and sample.stored is None:
+        return regrid.decode(sample.image, out)
+    return regrid(sample.image.decode() if sample.stored is None else sample.stored, out)
+
+
+def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | None]:
+    """The pixels in `mode`, with what stands for no-data in them, which a resize must not blend."""
+    spec, header = sample.plan.spec, sample.image.header
+    assert spec.mode
+    shown = sample.image.to_display(array, spec.window)
+    if shown is None:
+        shown = convert(
+            array,
+            spec.mode,
+            header.bits,
+            window=spec.window,
+            background=spec.background,
+            nodata=header.nodata,
         )
     else:
-        array = _decode(row, options, pool) if stored is None else stored
-    if plan.resamples:
-        from rayimg.medical.resample import resample
-
-        array = resample(array, header, options.resample or ())
-    if options.mode and plan.converts:
-        if hasattr(row.format, "to_display"):
-            array = convert(row.format.to_display(array, header), options.mode)
-        else:
-            array = convert(array, options.mode, header.bits)
-    if placement is None:
-        return array
-    from rayimg.pixels.resize import pad, resize
-
-    # In a stack, a medical file or deep data, a second or fourth channel is as likely a measurement.
-    alpha = array.shape[2:] in ((2,), (4,)) and array.dtype == np.uint8 and not header.medical
-    resized = resize(array, placement.size, box, alpha and (header.format != "tiff" or bool(options.mode)))
-    if placement.canvas == placement.size:
-        return resized
-    return pad(resized, placement, np.nanmin(array) if header.medical else 0)
+        shown = convert(shown, spec.mode, background=spec.background)
+    if header.nodata is None or sample.plan.placement is None:
+        return shown, None
+    holes = (np.isnan(array) if np.isnan(header.nodata) else array == header.nodata).all(-1, keepdims=True)
+    return (np.where(holes, np.float32("nan"), shown), np.nan) if holes.any() else (shown, None)
 
 
-def _transformed(array: np.ndarray, options: Options) -> np.ndarray:
-    assert options.transform
-    try:
-        result = options.transform(np.require(array, requirements=("C", "W")))
-        image = np.array(result)  # a copy, since a transform may reuse its output
-    except Exception as error:
-        raise BadFile(f"`transform` raised {type(error).__name__}: {error}") from error
-    if image.dtype.kind not in "biufc" or not image.ndim:
-        raise BadFile(f"`transform` must return an array of numbers, not {type(result).__name__}")
-    return image
+def _padding(sample: Sample, array: np.ndarray) -> np.ndarray:
+    """The background, else 0; for medical data the least value, since 0 is water on a CT."""
+    spec = sample.plan.spec
+    if spec.background:
+        colour = np.array([[spec.background]], np.uint8)
+        return convert(colour, spec.mode)[0, 0] if spec.mode else colour[0, 0, 0]
+    return np.asarray(np.nanmin(array) if sample.image.header.medical else 0)

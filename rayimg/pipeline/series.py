@@ -1,79 +1,205 @@
-"""DICOM series in the pipeline: a header pass finds them, and their slices' rows are then joined."""
+"""The step that groups DICOM slices into volumes. Nothing else in the pipeline knows of series."""
 
+from __future__ import annotations
+
+import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile, describe, redact
-from rayimg.medical.series import group_slices, series_header, series_uid, slice_facts
-from rayimg.options import Options
-from rayimg.pipeline.plan import make_plan
-from rayimg.pipeline.rows import Row, read_headers
+from rayimg.errors import Error, check_size, redact, warn
+from rayimg.formats.header import BadSlice
+from rayimg.options import Options, with_series
+from rayimg.pipeline import assemble
+from rayimg.pipeline.assemble import Column, Rows
+from rayimg.pipeline.products import ValueProduct
+from rayimg.pipeline.samples import Sample, SampleTable
+from rayimg.pipeline.slices import WHOLE, Slices
+from rayimg.pipeline.steps import Context, Step
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing import Listing
-from rayimg.sources.storage import Storage
+from rayimg.table.schema import VECTOR
 
-FACTS = pa.schema([("facts", pa.large_binary()), ("uid", pa.string())])
+if TYPE_CHECKING:
+    from rayimg.medical.grouping import Volume
 
-
-def read_facts(listing: Listing, options: Options, storage: Storage) -> Iterator[pa.RecordBatch]:
-    """For each file, what grouping needs. A bad file has no facts, but may still show its series' UID."""
-    options = replace(options, pixels="none", verify=False, hashes=(), tags=())
-    with Pool(options.threads) as pool:
-        for rows in read_headers(listing.files(), options, storage, pool):
-            facts = [None if row.error else slice_facts(row.header) for row in rows]
-            uids = [
-                getattr(row.error, "series_uid", None) if row.error else fact and series_uid(row.header)
-                for row, fact in zip(rows, facts, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays([columns.binaries(facts), columns.strings(uids)], schema=FACTS)
+_FRAME = re.compile(r"(.*)#frame=([1-9][0-9]{0,8})", re.DOTALL)
 
 
-def find_series(listing: Listing, batches: Iterable[pa.RecordBatch]) -> Listing:
-    """`listing` with a row for each volume. A bad slice joins its series, so that the volume is bad too."""
-    table = pa.Table.from_batches(batches, FACTS)
-    facts, uids = table["facts"].to_pylist(), table["uid"].to_pylist()
-    sound = {uid for uid, fact in zip(uids, facts, strict=True) if fact and uid}
-    bad = defaultdict(list)
-    for index, (uid, fact) in enumerate(zip(uids, facts, strict=True)):
-        if not fact and uid in sound:
-            bad[uid].append(index)
-    groups = [group for group in group_slices(facts) if facts[group[0]] or uids[group[0]] not in sound]
-    for group in groups:
-        if spoilers := bad.get(uids[group[0]]):
-            group += spoilers
-            del spoilers[1:]  # one is enough for the UID's other volumes, which may be thousands
-    return listing.grouped(groups)
+def implied_by(listing: Listing, options: Options) -> Options:
+    """A source table whose `paths` lists each row's slices is read as series, whatever the options say."""
+    own = listing.carried
+    names = [] if own is None else own.column_names
+    if own is not None and "paths" in names:
+        if pa.types.is_nested(own["paths"].type):
+            return with_series(options)
+        if any(str(cell).startswith(("['", '["')) for cell in own["paths"].to_pylist()):
+            raise Error(
+                f"{listing.source}: its column 'paths' has become text, as in a CSV, so its volumes cannot "
+                "be reloaded. Keep a table of series as Parquet."
+            )
+    if own is not None and options.series and "series_uid" in names:
+        uids = own["series_uid"].drop_null()
+        if 0 < len(uids) == len(uids.unique()):
+            warn(
+                f"{listing.source} has one file for each series. To reload whole volumes, "
+                "keep the column 'paths'."
+            )
+    return options
 
 
-def join_slices(runs: Iterator[list[Row]], listing: Listing, options: Options) -> Iterator[list[Row]]:
-    """The rows of a listing of series, from the rows of its files."""
-    files = chain.from_iterable(runs)
-    paths = listing.files()["path"]
-    for index, count in enumerate(listing.rows["slices"].combine_chunks().value_lengths().to_pylist()):
-        slices = list(islice(files, count))
-        row = Row(index)
-        try:
-            if count == 1 and (slices[0].error or slice_facts(slices[0].header) is None):
-                row = slices[0]
-                row.index = index
-            else:
-                _join(row, slices, paths)
-            if not row.error:
-                row.plan = make_plan(row.header, options)
-        except Exception as error:
-            row.fail(error)
-        yield [row]
+def _uids(rows: Rows, field: pa.Field) -> pa.Array:
+    return columns.strings([sample.image.header.series_uid for sample in rows.samples])
 
 
-def _join(row: Row, slices: list[Row], paths: pa.ChunkedArray) -> None:
-    row.size = sum(part.size or 0 for part in slices)
-    for part in slices:
-        if part.error:
-            raise BadFile(f"its slice {redact(paths[part.index].as_py())} is bad: {describe(part.error)}")
-    row.header = series_header([part.header for part in slices])
-    row.file, row.format, row.slices = slices[0].file, slices[0].format, slices
+def _paths(rows: Rows, field: pa.Field) -> pa.Array:
+    """Null for a file that is no DICOM."""
+    pairs = zip(rows.listed("paths").to_pylist(), rows.samples, strict=True)
+    return pa.array(
+        [own if len(own) > 1 or one.image.header.series_uid else None for own, one in pairs], field.type
+    )
+
+
+def _facts(rows: Rows, field: pa.Field) -> pa.Array:
+    from rayimg.medical.facts import pack_facts
+
+    return columns.binaries([None if one.fault else pack_facts(one.image.header) for one in rows.samples])
+
+
+def _uids_of_bad_files(rows: Rows, field: pa.Field) -> pa.Array:
+    faults = [sample.fault for sample in rows.samples]
+    return columns.strings([fault.series_uid if isinstance(fault, BadSlice) else None for fault in faults])
+
+
+_UID = Column(pa.field("series_uid", pa.string()), _uids)
+_FACTS = Column(pa.field("facts", pa.large_binary()), _facts)
+_BAD_UID = Column(pa.field("bad_uid", pa.string()), _uids_of_bad_files)
+
+
+class GroupSeries(Step):
+    columns = (
+        _UID,
+        Column(pa.field("paths", pa.list_(pa.string())), _paths),
+        Column(pa.field("positions", pa.list_(VECTOR)), assemble.geometry),
+    )
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        """A volume has its first slice's path, and its earliest listed slice's label."""
+        own = table.carried
+        if own is not None and "paths" in own.column_names and pa.types.is_nested(own["paths"].type):
+            named = zip(own["paths"].to_pylist(), table.columns["path"].to_pylist(), strict=True)
+            slices = _named_slices([paths or [path] for paths, path in named], context)
+        else:
+            volumes = _find_volumes(table, context)
+            slices, ids = _found_slices(volumes, table.inputs["image"].files), _ids(volumes, table)
+            table = table.take(np.array([min(volume.files) for volume in volumes], np.int64))
+            table = replace(
+                table, columns=table.columns.set_column(table.columns.schema.get_field_index("id"), "id", ids)
+            )
+        files = columns.joined(slices.files.paths).take(columns.numbers(slices.members))
+        names = files
+        if (slices.frames != WHOLE).any():
+            pairs = zip(files.to_pylist(), slices.frames.tolist(), strict=True)
+            names = columns.strings([path if at == WHOLE else f"{path}#frame={at + 1}" for path, at in pairs])
+        listed = table.columns.drop_columns("path").append_column(
+            "path", files.take(columns.numbers(slices.starts[:-1]))
+        )
+        paths = pa.LargeListArray.from_arrays(columns.numbers(slices.starts), names)
+        return replace(table, columns=listed.append_column("paths", paths), inputs={"image": slices})
+
+
+def _named_slices(groups: list[list[str]], context: Context) -> Slices:
+    """The slices that a table's `paths` name."""
+    files: dict[str, int] = {}
+    members, frames = [], []
+    for name in chain.from_iterable(groups):
+        match = _FRAME.fullmatch(name) if name and "#frame=" in name else None
+        members.append(files.setdefault(match[1] if match else name, len(files)))
+        frames.append(int(match[2]) - 1 if match else WHOLE)
+    entries = context.lister.entries(pa.chunked_array([columns.strings(list(files))]), context.listing.root)
+    starts = columns.offsets(list(map(len, groups)))
+    return Slices.of(entries, np.array(members, np.int64), np.array(frames, np.int64), starts)
+
+
+def _found_slices(volumes: list[Volume], files: Entries) -> Slices:
+    members = np.fromiter(chain.from_iterable(volume.files for volume in volumes), np.int64)
+    frames = np.array([WHOLE if at is None else at for volume in volumes for at in volume.frames], np.int64)
+    return Slices.of(files, members, frames, columns.offsets([len(volume.files) for volume in volumes]))
+
+
+def _ids(volumes: list[Volume], table: SampleTable) -> pa.Array:
+    """The id of each volume's place in the listing. A file of several volumes pushes the higher ids up."""
+    places = np.array([volume.place for volume in volumes], np.int64)
+    ids = columns.joined(table.columns["id"]).take(columns.numbers(places))
+    is_extra = np.diff(places, prepend=-1) == 0
+    if not is_extra.any():
+        return ids
+    order = np.array(pc.sort_indices(ids).to_pylist())
+    shifts = np.empty_like(places)
+    shifts[order] = np.cumsum(is_extra[order])
+    return pc.add(ids, columns.numbers(shifts))
+
+
+def _find_volumes(table: SampleTable, context: Context) -> list[Volume]:
+    """A bad slice joins its series, so that the volumes that it may belong to are bad too."""
+    from rayimg.medical.grouping import find_volumes
+
+    found = context.survey(table, [_FACTS, _UID, _BAD_UID])
+    facts: list[bytes | None] = [None] * len(table)
+    uids, bad = {}, defaultdict(list)
+    for index, fact, uid, bad_uid in zip(*found.to_pydict().values(), strict=True):
+        if fact:
+            facts[index], uids[index] = fact, uid
+        elif bad_uid:
+            bad[bad_uid].append(index)
+    for index in _copies(facts, table, context):
+        facts[index] = b""
+    volumes, joined = find_volumes(facts), set()
+    for volume in volumes:
+        if not volume.is_closed and (bad_slices := bad.get(uids.get(volume.files[0]))):
+            volume.files.extend(bad_slices)
+            volume.frames.extend([None] * len(bad_slices))
+            joined.update(bad_slices)
+            del bad_slices[1:]  # one is enough for the UID's other volumes, which may be thousands
+    return [volume for volume in volumes if volume.files[0] not in joined]
+
+
+class _PixelDigest(ValueProduct[str]):
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+
+    def value(self, sample: Sample) -> str:
+        check_size(sample.image.header.nbytes, self._max_bytes, "the decoded image")
+        return hashlib.sha256(np.ascontiguousarray(sample.image.decode()).data).hexdigest()
+
+    def column(self, values: list[str | None]) -> pa.Array:
+        return columns.strings(values)
+
+
+def _copies(facts: list[bytes | None], table: SampleTable, context: Context) -> list[int]:
+    """The files that repeat one listed before them. Only those that look alike are decoded."""
+    from rayimg.medical.grouping import suspected_copies
+
+    suspects = sorted((index, kind) for kind, group in enumerate(suspected_copies(facts)) for index in group)
+    if not suspects:
+        return []
+    digest = assemble.made("digest", pa.string(), _PixelDigest(context.spec.codec.max_bytes))
+    found = context.survey(table.take(np.array([index for index, _ in suspects])), [digest])
+    originals: dict[tuple[int, str], int] = {}
+    copies = {}
+    for place, pixels in sorted(zip(*found.to_pydict().values(), strict=True)):
+        index, kind = suspects[place]
+        if pixels and (original := originals.setdefault((kind, pixels), index)) != index:
+            copies[index] = original
+    if copies:
+        copy, first = (redact(table.columns["path"][index].as_py()) for index in min(copies.items()))
+        count = "1 DICOM file is" if len(copies) == 1 else f"{len(copies):,} DICOM files are"
+        warn(f"{count} there twice, and counted once: {copy} is a duplicate of {first}.")
+    return list(copies)

@@ -1,70 +1,134 @@
-"""The one function that turns a listing, or a shard of it, into record batches. Both engines call it."""
+"""Takes samples through every stage, from headers to rows. Both engines call this."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from operator import add
 
-import pyarrow as pa
-
-from rayimg.engines.threads import Pool
-from rayimg.options import Options
+from rayimg.crops import RandomCrop
+from rayimg.engines.threads import LEAST_THREADS, Pool
+from rayimg.errors import BadFile, Error, NotAnImage, check_machine
+from rayimg.formats.codec import CodecSpec
+from rayimg.pipeline.assemble import Rows
 from rayimg.pipeline.batch import Batch
-from rayimg.pipeline.rows import Row, read_headers
-from rayimg.pipeline.tally import Tally
-from rayimg.sources.listing import Listing
+from rayimg.pipeline.cropping import RandomCropper
+from rayimg.pipeline.headers import HeaderReader
+from rayimg.pipeline.pictures import Picture
+from rayimg.pipeline.plan import NO_PLAN, Planner
+from rayimg.pipeline.policy import ErrorPolicy
+from rayimg.pipeline.products import Product
+from rayimg.pipeline.samples import Pairing, Sample, SampleTable
+from rayimg.pipeline.spec import Spec
 from rayimg.sources.storage import Storage
 
 
 def read_shard(
-    listing: Listing,
-    options: Options,
-    schema: pa.Schema,
-    storage: Storage,
-    tally: Tally,
-    batch_rows: int,
-    batch_bytes: int,
-    advance: Callable[[int], object] = lambda files: None,
-) -> Iterator[pa.RecordBatch]:
-    """Batches of at most `batch_rows` rows, and at most `batch_bytes` unless one row is larger."""
-    with (
-        Pool(options.threads) as pool,
-        closing(read_headers(listing.files(), options, storage, pool)) as files,
-    ):
-        runs: Iterator[list[Row]] = files
-        if listing.has_series:
-            from rayimg.pipeline.series import join_slices
+    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, most_rows: int, most_bytes: int
+) -> Generator[Rows]:
+    """Batches of at most `most_rows` rows, and at most `most_bytes` unless one row is larger."""
+    process = os.getpid()
+    try:
+        with Pool(spec.threads) as pool, ExitStack() as stack:
+            pool.aim_for(LEAST_THREADS)  # headers are parsed under the GIL; each batch then sets its own aim
+            groups = _groups(
+                _samples(table, spec, storage, policy, pool, stack), spec.products, most_rows, most_bytes
+            )
+            for batch in _in_flight((Batch(group, spec.products, pool) for group in groups), pool):
+                batch.wait()
+                if places := policy.apply(batch.samples):
+                    yield Rows(table, batch.samples, places, batch.outputs)
+                del batch  # or its buffer would be held while the next is allocated
+                if os.getpid() != process:
+                    raise Error(
+                        "Reading began before a fork, which threads do not survive. Begin it in the child."
+                    )
+    except (MemoryError, OSError) as error:
+        check_machine(error)
+        raise
 
-            runs = join_slices(files, listing, options)
-        done = 0
-        groups = _groups(map(tally.images, runs), options, batch_rows, batch_bytes)
-        for batch in _in_flight((Batch(rows, options, pool) for rows in groups), pool.threads):
-            batch.wait()
-            advance(batch.rows[-1].index + 1 - done)
-            done = batch.rows[-1].index + 1
-            if rows := tally.settle(batch.rows):
-                yield batch.record_batch(rows, listing, schema)
-            del batch  # or its buffer would be held while the next is allocated
+
+def _samples(
+    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, pool: Pool, stack: ExitStack
+) -> Iterator[list[Sample]]:
+    """Chunks of samples, with the headers of all their inputs read and their plans made."""
+
+    def opened(name: str, codec: CodecSpec) -> Iterator[list[Picture]]:
+        reader = HeaderReader(codec, storage, pool, whole=bool(spec.products))
+        return stack.enter_context(closing(table.inputs[name].open(reader)))
+
+    planner, fit = Planner(spec.plan, pool.share), spec.plan.fit
+    cropper = RandomCropper(fit, spec.plan.epoch, table) if isinstance(fit, RandomCrop) else None
+    others = [
+        (one, enumerate(chain.from_iterable(opened(one.name, one.codec(spec.codec)))))
+        for one in spec.pairings
+    ]
+    for samples in _planned(opened("image", spec.codec), planner, policy):
+        if cropper:
+            cropper.apply(samples)
+        for pairing, pictures in others:
+            _pair(samples, pairing, pictures, planner)
+        yield samples
+
+
+def _pair(
+    samples: list[Sample], pairing: Pairing, pictures: Iterator[tuple[int, Picture]], planner: Planner
+) -> None:
+    for sample in samples:
+        index, picture = next(pictures)
+        while index < sample.index:  # those of files that were no images
+            index, picture = next(pictures)
+        try:
+            plan = NO_PLAN if sample.fault else pairing.plan(sample, picture, planner)
+        except BadFile as fault:
+            plan, sample.fault = NO_PLAN, fault
+        sample.others = {**sample.others, pairing.name: Sample(index, picture, plan)}
+
+
+def _planned(
+    chunks: Iterable[list[Picture]], planner: Planner, policy: ErrorPolicy
+) -> Iterator[list[Sample]]:
+    """A sample for each picture. Files that are something else end here."""
+    start, header, plan = 0, None, NO_PLAN
+    for pictures in chunks:
+        samples = []
+        for index, picture in enumerate(pictures, start):
+            if picture.header is header and picture.fault is None:  # files that are alike share a header
+                samples.append(Sample(index, picture, plan))
+            elif isinstance(picture.fault, NotAnImage):
+                if refusal := policy.pass_over(index, picture.fault):
+                    samples.append(Sample(index, picture, NO_PLAN, refusal))
+            elif picture.fault:
+                samples.append(Sample(index, picture, NO_PLAN, picture.fault))
+            else:
+                try:
+                    plan, header = planner.plan(picture.header), picture.header
+                    samples.append(Sample(index, picture, plan))
+                except BadFile as fault:
+                    samples.append(Sample(index, picture, NO_PLAN, fault))
+        start += len(pictures)
+        yield samples
 
 
 def _groups(
-    runs: Iterator[list[Row]], options: Options, most_rows: int, most_bytes: int
-) -> Iterator[list[Row]]:
-    """A group weighs the bytes that it holds: the files as far as fetched, and the result."""
-    is_decoded, is_encoded = options.pixels == "decoded", options.pixels == "encoded"
-    group: list[Row] = []
+    chunks: Iterator[list[Sample]], products: tuple[Product, ...], most_rows: int, most_bytes: int
+) -> Iterator[list[Sample]]:
+    """A sample weighs the bytes that it holds: at first its files as far as fetched, then its results."""
+    group: list[Sample] = []
     weight = 0
-    for run in runs:
-        for row in run:
-            held = 0
-            if row.file is not None:
-                held = sum(len(part.file.head) for part in row.slices) if row.slices else len(row.file.head)
-                result = row.plan.nbytes if is_decoded else row.size * is_encoded
-                if result > held:
-                    held = result
+    for chunk in chunks:
+        results = [0] * len(chunk)
+        for product in products:
+            results = list(map(add, results, product.sizes(chunk)))
+        for sample, result in zip(chunk, results, strict=True):
+            held = sample.image.held_bytes
+            if result > held:
+                held = result
             if weight + held > most_bytes and group:
                 yield group
                 group, weight = [], 0
-            group.append(row)
+            group.append(sample)
             weight += held
             if len(group) == most_rows:
                 yield group
@@ -73,18 +137,18 @@ def _groups(
         yield group
 
 
-def _in_flight(batches: Iterator[Batch], threads: int) -> Iterator[Batch]:
+def _in_flight(batches: Iterator[Batch], pool: Pool) -> Iterator[Batch]:
     """Each batch, once those behind it hold enough work to keep every thread busy meanwhile."""
     waiting: deque[Batch] = deque()
-    runs = 0
+    tasks = 0
     for batch in batches:
         waiting.append(batch)
-        runs += len(batch.runs)
+        tasks += len(batch.tasks)
         del batch
         while waiting and (
-            not waiting[0].runs or (len(waiting) > 1 and runs - len(waiting[0].runs) >= threads)
+            not waiting[0].tasks or (len(waiting) > 1 and tasks - len(waiting[0].tasks) >= pool.width)
         ):
-            runs -= len(waiting[0].runs)
+            tasks -= len(waiting[0].tasks)
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()

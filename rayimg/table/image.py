@@ -130,6 +130,15 @@ def image_column(images: Sequence[np.ndarray | None]) -> pa.Array:
     return packed_column(data, starts, layouts)
 
 
+def pixel_bytes(batch: pa.RecordBatch) -> np.ndarray:
+    """The bytes of pixels, decoded or encoded, in each row."""
+    import pyarrow.compute as pc
+
+    cells = [column.storage.field("data") if column.type == IMAGE else column for column in batch.columns]
+    lengths = (pc.binary_length(part).fill_null(0) for part in cells if part.type == pa.large_binary())
+    return sum((part.to_numpy() for part in lengths), np.zeros(len(batch), np.int64))
+
+
 def arrays(column: Any, copy: bool = False) -> list[np.ndarray | None]:
     """Each row of an image column as an array, None for a null. Read-only views, unless `copy`."""
     images = [image for part in _parts(column) for image in _rows(part)]
@@ -176,6 +185,13 @@ def _parts(column: Any) -> list[Any]:
         return [column]
     kind = getattr(column, "type", type(column).__name__)
     raise Error(f'Expected an image column, such as table["image"], but got {kind}.')
+
+
+def holds_images(kind: pa.DataType) -> bool:
+    """Whether a column is of pixels, in our type or a tensor type. A user's `mask` may be of file names."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.types.is_nested(kind.storage_type) or kind.extension_name.startswith("ray.")
+    return _is_storage(kind)
 
 
 def _is_storage(kind: pa.DataType) -> bool:

@@ -13,7 +13,7 @@ from rayimg.engines.threads import Pool
 from rayimg.errors import Error, warn
 from rayimg.options import whole_number
 from rayimg.progress import progress_bar
-from rayimg.table.image import arrays, image_column
+from rayimg.table.image import IMAGE, arrays, image_column
 
 Result = TypeVar("Result")
 _PIECE_BYTES = 4 << 20
@@ -56,6 +56,13 @@ def require_columns(images: Any, names: Sequence[str], purpose: str) -> None:
             raise Error(f"{purpose} needs the column {name!r}, which these rows lack.{advice}")
 
 
+def region_of(cell: Any) -> tuple[float, ...] | None:
+    """A tile's or a crop's left, top, right and bottom. None for a user's own `region`, such as "neck"."""
+    if not isinstance(cell, list | np.ndarray) or len(cell) != 4:
+        return None
+    return tuple(cell) if all(isinstance(edge, float) and abs(edge) < 2**31 for edge in cell) else None
+
+
 def known_rows(images: Any) -> int | None:
     """The number of rows, where knowing it costs nothing."""
     return len(images) if isinstance(images, pa.Table | pa.RecordBatch) or _is_pandas(images) else None
@@ -90,24 +97,37 @@ def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterato
 
 
 def _frame_batches(frame: Any, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-    """A few rows at a time, since their pixels are copied. `image` may hold cells of any form."""
-    names = [name for name in frame.columns if name != "image" and (columns is None or name in columns)]
-    others = {name: _from_pandas(frame[name], is_needed=columns is not None) for name in names}
+    """A few rows at a time, since their pixels are copied. `image` and `mask` may hold cells of any form."""
+    names = [name for name in frame.columns if columns is None or name in columns]
+    cells = {
+        name: arrays(frame[name]) for name in names if name == "image" or _is_mask_column(name, frame[name])
+    }
+    others = {name: _from_pandas(frame[name], columns is not None) for name in names if name not in cells}
     table = pa.table({str(name): column for name, column in others.items() if column is not None})
-    if "image" not in frame.columns or (columns is not None and "image" not in columns):
+    if not cells:
         yield from table.to_batches()
         return
-    cells = arrays(frame["image"])
-    ends = np.cumsum([0 if cell is None else cell.nbytes for cell in cells]) // (8 * _PIECE_BYTES)
-    for start, stop in pairwise(sorted({0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(cells)})):
+    sizes = np.sum([[0 if cell is None else cell.nbytes for cell in part] for part in cells.values()], axis=0)
+    ends = np.cumsum(sizes) // (8 * _PIECE_BYTES)
+    for start, stop in pairwise(sorted({0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(frame)})):
         part = dict(zip(table.column_names, table.slice(start, stop - start).columns, strict=True))
-        yield from pa.table(part | {"image": image_column(cells[start:stop])}).to_batches()
+        pixels = {name: image_column(column[start:stop]) for name, column in cells.items()}
+        yield from pa.table(part | pixels).to_batches()
+
+
+def _is_mask_column(name: str, column: Any) -> bool:
+    if name != "mask":
+        return False
+    return str(column.dtype) == IMAGE.extension_name or any(
+        set(cell) == {"data", "shape", "dtype"} if isinstance(cell, dict) else getattr(cell, "ndim", 0) > 1
+        for cell in column
+    )
 
 
 def _from_pandas(column: Any, is_needed: bool) -> pa.Array | None:
     try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, ValueError) as error:
+        return _to_arrow(column)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         if is_needed:
             raise Error(
                 f"The column {column.name!r} does not fit Arrow ({error}). Give it one type."
@@ -115,14 +135,23 @@ def _from_pandas(column: Any, is_needed: bool) -> pa.Array | None:
         return None  # a column of the user's own objects need not stop the pixels
 
 
-def head(images: Any, count: int, columns: Sequence[str]) -> Any:
+def _to_arrow(column: Any) -> pa.Array:
+    if column.name == "boxes" and column.dtype == object:  # Arrow takes no cell of two axes
+        column = [cell.tolist() if getattr(cell, "ndim", 0) > 1 else cell for cell in column]
+    try:
+        return pa.array(column, from_pandas=True)
+    except OverflowError:  # Python's integers are taken as signed, and a hash is not
+        return pa.array(column, pa.uint64(), from_pandas=True)
+
+
+def head(images: Any, count: int) -> Any:
     """The first rows, still on the cluster for a Dataset."""
     if is_dataset(images):
         return images.limit(count)
     if _is_pandas(images):
         return images.head(count)
     kept = []
-    for batch in record_batches(images, columns):
+    for batch in record_batches(images):
         kept.append(batch.slice(0, count))
         if not (count := count - len(kept[-1])):
             break

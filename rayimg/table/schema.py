@@ -1,47 +1,38 @@
-"""The table's columns. They follow from the options alone, never from the files."""
+"""Column types, and which of a source table's columns are the user's own."""
 
 import pyarrow as pa
 
-from rayimg.options import Options
-from rayimg.table.image import IMAGE
-
 VECTOR = pa.list_(pa.float64())
-HASH_TYPES = {"sha256": pa.string(), "phash": pa.uint64()}
+REGION = pa.list_(pa.float64(), 4)  # left, top, right and bottom, by pixel edges
+BOXES = pa.list_(pa.list_(pa.float32(), 4))
 GEOMETRY = ("spacing", "origin", "direction")
-SERIES = {"series_uid": pa.string(), "paths": pa.list_(pa.string()), "positions": pa.list_(VECTOR)}
 
 
-def table_schema(options: Options) -> pa.Schema:
-    fields = [
-        ("id", pa.int64()),
-        ("path", pa.string()),
-        ("label", pa.string()),
-        ("label_id", pa.int64()),
-        ("format", pa.string()),
-        ("file_bytes", pa.int64()),
-        *((name, pa.int32()) for name in ("width", "height", "depth", "channels")),
-        ("dtype", pa.string()),
-        *{"decoded": [("image", IMAGE)], "encoded": [("bytes", pa.large_binary())], "none": []}[
-            options.pixels
-        ],
-        ("error", pa.string()),
-        *((name, HASH_TYPES[name]) for name in options.hashes),
-        *((name, VECTOR) for name in GEOMETRY if options.geometry),
-        *(SERIES.items() if options.series else ()),
-    ]
-    if options.tags:
-        from rayimg.medical.tags import tag_fields
+def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]) -> str | None:
+    """The name that a source table's column has in the result. None for one that is worked out afresh.
 
-        fields += tag_fields(options.tags)
-    return pa.schema(fields)
+    One that has a name of ours but another kind of value is the user's own, and is kept as `source_<name>`.
+    """
+    name = field.name
+    if name in ours.names:
+        # The type of an empty column, such as `error` after a trip through pandas or CSV, is a guess.
+        if is_empty or _kind(field.type) == _kind(ours.field(name).type):
+            return None
+        while name in ours.names or name in others:
+            name = f"source_{name}"
+    elif name in ("image", "bytes", *GEOMETRY, "paths", "positions") and _is_stale(field.type):
+        return None
+    return name
 
 
-def is_carried(field: pa.Field, ours: pa.Schema) -> bool:
-    """Whether a source table's column is the user's own, rather than one that we work out afresh."""
-    if field.name in ours.names:
-        return False
-    if field.name in ("image", "bytes", *GEOMETRY, "paths", "positions"):  # stale, if it is of our kind
-        kind = field.type
-        is_pixels = isinstance(kind, pa.BaseExtensionType) or pa.types.is_large_binary(kind)
-        return not (is_pixels or pa.types.is_nested(kind) or pa.types.is_null(kind))
-    return True
+def _kind(kind: pa.DataType) -> str:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return "number"
+    return "text" if kind in (pa.string(), pa.large_string(), pa.string_view()) else "nested"
+
+
+def _is_stale(kind: pa.DataType) -> bool:
+    """Whether a column that an earlier read gave has the type that it gave it."""
+    is_pixels = isinstance(kind, pa.BaseExtensionType) or pa.types.is_large_binary(kind)
+    return is_pixels or pa.types.is_nested(kind) or pa.types.is_null(kind)

@@ -1,18 +1,23 @@
 """A head with no CPUs and two workers, which cannot see one of the driver's folders."""
 
 import os
+import shutil
 import signal
 import time
 import zipfile
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import tifffile
 
 import rayimg
 from benchmarks.nodes import Nodes, bytes_read_for_workers, can_hide, node_name
+from rayimg.options import Options
+from rayimg.pipeline.distribute import _RayEngine
 from tests.medical.making import write_slice
 from tests.pictures import assert_holds, encode, picture, sample_files, write
 
@@ -48,12 +53,21 @@ def rows_by_node(table):
     return Counter(name.tobytes().decode() for name in rayimg.arrays(table["image"]))
 
 
+def test_one_slide_spreads_over_the_nodes(cluster, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (1024, 1024, 3), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", noise, tile=(64, 64))
+    tiles = rayimg.Tiles((40, 40))
+    assert table_of(rayimg.load(tmp_path, tiles=tiles)).equals(rayimg.read(tmp_path, tiles=tiles))
+    rows = rows_by_node(table_of(rayimg.load(tmp_path, tiles=tiles, transform=slowly)))
+    assert rows.keys() == {"a", "b"} and rows.total() == 625
+
+
 def test_workers_read_shared_files_themselves(cluster, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (600, 600, 3), np.uint8)
     files = {f"{n:02d}.png": encode(noise, "PNG") for n in range(20)}
     write(tmp_path, files)
     moved = []
-    for read_on in ("driver", "driver", None):  # the first imports what the desk needs
+    for read_on in ("driver", "driver", None):  # the first imports what the relay needs
         before = bytes_read_for_workers()
         assert_holds(table_of(rayimg.load(tmp_path, read_on=read_on)), files)
         moved.append((bytes_read_for_workers() - before) / sum(map(len, files.values())))
@@ -91,6 +105,24 @@ def test_series_and_saving_with_hidden_files(hidden):
     assert table_of(rayimg.load(export, series=True)).equals(rayimg.read(export, series=True))
     saved = rayimg.save(rayimg.load(hidden / "class0"), hidden / ".saved")
     assert rayimg.read(saved["path"].to_pylist())["image"].equals(rayimg.read(hidden / "class0")["image"])
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_step_maps_many_files_on_the_workers(cluster, request, is_hidden):
+    folder = request.getfixturevalue("hidden") if is_hidden else cluster.shared
+    names = list(FILES)[:40]
+
+    def content(storage, location):
+        return os.environ["NODE_NAME"], storage.open(location).head
+
+    locations = [str(folder / name) for name in [*names, "absent.jpg"]]
+    results = _RayEngine(Options(), None).map(content, locations)
+    for name in names:
+        node, data = next(results)
+        assert node in ("a", "b")
+        assert data == FILES[name]
+    with pytest.raises((FileNotFoundError, rayimg.Error), match=r"(?i)no such file"):
+        next(results)
 
 
 def test_a_killed_actor_loses_and_repeats_no_row(cluster, tmp_path):
@@ -145,7 +177,7 @@ def test_nodes_leave_and_join_in_mid_load(cluster):
     assert set(rows_by_node(table)) == {"a", "b", "late"}
 
 
-@pytest.mark.parametrize(("missing", "advice"), [("rayimg", "pip install"), ("pi_heif", r"rayimg\[heic\]")])
+@pytest.mark.parametrize(("missing", "advice"), [("rayimg", "pip install"), ("pi_heif", r"\.\[heic\]")])
 def test_a_worker_says_what_it_lacks(cluster, tmp_path, missing, advice):
     write(tmp_path, {"sitecustomize.py": f"import sys; sys.modules[{missing!r}] = None".encode()})
     cluster.nodes.remove(*cluster.nodes.workers)
@@ -153,3 +185,14 @@ def test_a_worker_says_what_it_lacks(cluster, tmp_path, missing, advice):
     photo = os.path.join(os.path.dirname(__file__), "../formats/heic/rgb10.heic")
     with pytest.raises(Exception, match=advice):
         rayimg.load(photo).take(1)
+
+
+def test_a_worker_with_another_checkout_is_refused(cluster, tmp_path):
+    other = shutil.copytree(Path(rayimg.__file__).parent, tmp_path / "rayimg")
+    (other / "added.py").write_text("changed = True")
+    # The driver's folder comes first on a worker's path, so the other copy is imported before that is set.
+    write(tmp_path, {"sitecustomize.py": b"import rayimg"})
+    cluster.nodes.remove(*cluster.nodes.workers)
+    cluster.nodes.add("other", environment={"PYTHONPATH": str(tmp_path)})
+    with pytest.raises(ImportError, match=r"it has \S+, and the driver has \S+\). Install the driver's"):
+        rayimg.load(cluster.shared).take(1)

@@ -1,19 +1,25 @@
 """`load` on one machine."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 
 import rayimg
-from tests.pictures import assert_holds, by_pillow, sample_files, write
+from rayimg.options import Options
+from rayimg.pipeline import distribute
+from tests.pictures import assert_holds, by_pillow, encode, sample_files, write
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.timeout(180)]
 FILES = sample_files(
@@ -83,6 +89,74 @@ def test_bad_files(tmp_path):
     assert sum(bool(row["error"]) for row in recorded.select_columns(["error"]).take_all()) == 1
     with pytest.raises(rayimg.Error, match=r"cut\.jpg"):
         rayimg.load(folder).take_all()
+
+
+def test_an_empty_job_has_the_schema(pets, tmp_path):
+    images, schema = rayimg.load(pets, exclude=rayimg.scan(pets)), rayimg.read(pets).schema
+    assert images.schema().base_schema == schema
+    assert images.count() == 0
+    assert images.take_all() == []
+    assert images.materialize().schema().base_schema == schema
+    assert list(images.to_pandas().columns) == schema.names
+    images.write_parquet(tmp_path)
+
+
+def test_the_tiles_of_one_picture_are_shared_out(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (512, 512, 3), np.uint8)
+    tifffile.imwrite(tmp_path / "slide.tif", noise, tile=(64, 64), compression="zlib")
+    images = rayimg.load(tmp_path, tiles=rayimg.Tiles((32, 32))).materialize()
+    assert images.num_blocks() > 1
+    assert table_of(images).equals(rayimg.read(tmp_path, tiles=rayimg.Tiles((32, 32))))
+
+
+def test_a_shortage_and_a_bug_are_no_bad_files(pets, monkeypatch):
+    def fill_the_disk(image):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(rayimg.Error, match="out of disk"):
+        rayimg.load(pets, transform=fill_the_disk, on_error="skip").take(1)
+    job = distribute.prepare(pets, Options(on_error="skip"))
+    mistaken = job.spec.columns[0]._replace(make=lambda rows, field: rows.misspelt)
+    faulty = replace(job, spec=replace(job.spec, columns=(mistaken,)))
+    monkeypatch.setattr(distribute, "prepare", lambda *arguments: faulty)
+    with pytest.raises(AttributeError, match="misspelt"):
+        rayimg.load(pets).take(1)
+
+
+def test_an_unseeded_crop_is_drawn_anew_on_each_run(pets):
+    images = rayimg.load(pets, size=(16, 16), fit=rayimg.RandomCrop())
+    first, second = (table_of(images)["region"].to_pylist() for _ in range(2))
+    assert sum(one != other for one, other in zip(first, second, strict=True)) > 290
+    assert len(set(map(tuple, first))) > 290  # nor does each shard repeat the draws of the others
+
+
+def test_crops_masks_and_boxes_in_every_format(pets, tmp_path):
+    classes = np.random.default_rng(0).integers(0, 5, by_pillow(FILES["cats/001.jpg"]).shape[:2], np.uint8)
+    mask = write(tmp_path, {"mask.png": encode(classes, "PNG")}) / "mask.png"
+    paths = [str(pets / name) for name in FILES][:200]
+    paths[100] = str(pets / "absent.jpg")
+    source = pa.table({"path": paths, "stencil": [str(mask)] * 200, "box": [[[4, 5, 30, 28]]] * 200})
+    crop = rayimg.RandomCrop(seed=5)
+    options = {"size": (16, 16), "fit": crop, "masks": "stencil", "boxes": "box", "on_error": "record"}
+    expected, images = rayimg.read(source, **options), rayimg.load(source, **options).materialize()
+    assert table_of(images).equals(expected)
+    regions, masks = expected["region"].to_pylist(), rayimg.arrays(expected["mask"])
+    assert regions[100] == [0, 0, 0, 0]
+    assert masks[100] is None
+
+    def check(rows):
+        for row, region, pixels in zip(rows, regions, masks, strict=True):
+            assert list(row["region"]) == region
+            np.testing.assert_array_equal(rayimg.arrays([row["mask"]])[0], pixels)
+
+    check(images.take_all())
+    check(images.to_pandas().to_dict("records"))
+    check(
+        pd.DataFrame({name: list(cells) for name, cells in images.take_batch(200).items()}).to_dict("records")
+    )
+    check(images.map_batches(lambda batch: batch, batch_format="pyarrow").take_all())
+    images.write_parquet(tmp_path / "table")
+    check(pq.read_table(tmp_path / "table").sort_by("id").to_pylist())
 
 
 def test_refusals_come_at_once(tmp_path, pets):

@@ -54,7 +54,7 @@ def test_pad_centres_and_inside_never_enlarges(tmp_path):
 
 
 def test_every_crop_box_is_accepted():
-    from rayimg.pixels.resize import place
+    from rayimg.pixels.placement import place
 
     for height, width, rows, columns in np.random.default_rng(0).integers(1, 60, (500, 4)).tolist():
         box = place(height, width, (rows, columns), "crop").box

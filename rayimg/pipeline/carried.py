@@ -1,0 +1,98 @@
+"""Carrying a source table's own columns into the result. Bulky ones are read beside the pictures."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg import columns
+from rayimg.errors import BadFile, warn
+from rayimg.pipeline import assemble
+from rayimg.pipeline.headers import HeaderReader
+from rayimg.pipeline.pictures import NO_HEADER, Picture, Unreadable
+from rayimg.pipeline.plan import NO_PLAN, Plan, Planner
+from rayimg.pipeline.samples import Input, Pairing, Sample, SampleTable
+from rayimg.pipeline.spec import Spec
+from rayimg.sources.cells import Cells, is_embedded, without_views
+from rayimg.sources.entries import Entries
+from rayimg.sources.listing import Listing
+from rayimg.sources.rows import RowLoader
+from rayimg.table.schema import own_name
+
+
+def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable, Spec]:
+    """The table and spec with the columns that are the user's own, each under its name in the result."""
+    own, ours = table.carried, spec.schema
+    if own is None:
+        return table, spec
+    added, pairings, inputs, small = [], list(spec.pairings), dict(table.inputs), {}
+    for field, column in zip(own.schema, own.columns, strict=True):
+        bulky = listing.bulky.get(field.name)
+        field = bulky.field.with_name(field.name) if bulky else field
+        if (name := own_name(field, column.null_count == len(column), ours, own.column_names)) is None:
+            continue
+        if name == "mask" and is_embedded(field.type) and spec.plan.size and spec.plan.has_pixels:
+            warn(
+                "The column `mask` is carried as it is, not resized or cropped. "
+                'To move it with its picture, pass masks="mask".'
+            )
+        if bulky:
+            pairings.append(pairing := _ValuePairing(name))
+            inputs[pairing.name] = _Values(bulky_cells(own, field.name, listing))
+            field = field.with_name(name).with_type(without_views(field.type)).with_nullable(True)
+            added.append(assemble.Column(field, partial(_column, pairing.name)))
+        else:
+            small[name] = column
+            added.append(assemble.Column(field.with_name(name), assemble.listed))
+    carried = pa.Table.from_arrays(list(small.values()), list(small)) if small else None
+    spec = replace(spec, columns=(*spec.columns, *added), pairings=tuple(pairings))
+    return replace(table, inputs=inputs, carried=carried), spec
+
+
+def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
+    places = np.from_dlpack(columns.joined(carried[name])) if len(carried) else np.empty(0, np.int64)
+    return listing.bulky[name].cells.take(places)
+
+
+class _Value(Picture):
+    """Takes a picture's place as the input that is one cell."""
+
+    __slots__ = ("cell",)
+
+    def __init__(self, cell: pa.Array) -> None:
+        self.header, self.file_bytes, self.held_bytes, self.cell = NO_HEADER, None, cell.nbytes, cell
+
+    def decode(self) -> np.ndarray:
+        raise BadFile("it is a column's value")
+
+
+@dataclass(frozen=True)
+class _Values(Input):
+    def take(self, indices: np.ndarray) -> Self:
+        return replace(self, files=self.files.take(indices))
+
+    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+        with closing(RowLoader(self.files, reader.storage, Cells.slices).windows()) as windows:
+            for _, cells in windows:
+                yield [Unreadable(cell) if isinstance(cell, BadFile) else _Value(cell) for cell in cells]
+
+
+class _ValuePairing(Pairing):
+    def __init__(self, column: str) -> None:
+        self.name, self.only_for = f"column {column}", column
+
+    def plan(self, sample: Sample, picture: Picture, planner: Planner) -> Plan:
+        if picture.fault:
+            raise BadFile(f"its column {self.only_for!r} is lost, since {picture.fault}")
+        sample.image.held_bytes += picture.held_bytes  # so that it counts towards the batch's size
+        return NO_PLAN
+
+
+def _column(name: str, rows: assemble.Rows, field: pa.Field) -> pa.Array:
+    values, null = [sample.others[name].image for sample in rows.samples], pa.nulls(1, field.type)
+    cells = [value.cell if isinstance(value, _Value) else null for value in values]
+    return pa.concat_arrays([cell if cell.type == field.type else cell.cast(field.type) for cell in cells])

@@ -1,0 +1,66 @@
+"""The crops of `fit`: drawing each sample's random one, and the columns that say what a row shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg import columns
+from rayimg.crops import Fit, RandomCrop
+from rayimg.pipeline.assemble import Column, Rows
+from rayimg.pipeline.samples import Sample, SampleTable
+from rayimg.pixels.placement import Box, Placement
+from rayimg.pixels.random_crop import draw_crops
+from rayimg.sources.entries import as_mask
+from rayimg.table.schema import REGION
+
+
+class RandomCropper:
+    """For one pass over `table`."""
+
+    def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable) -> None:
+        self._crop = crop
+        self._seed = np.random.SeedSequence(crop.seed, spawn_key=(epoch,)).generate_state(1, np.uint64)[0]
+        self._keys = np.arange(len(table))
+        if crop.seed is not None:  # a row with no id goes by its place
+            ids = table.columns["id"]
+            self._keys[as_mask(ids.is_valid())] = np.from_dlpack(ids.drop_null().combine_chunks())
+
+    def apply(self, samples: Sequence[Sample]) -> None:
+        planned = [(sample, whole) for sample in samples if (whole := sample.plan.placement)]
+        if not planned:
+            return
+        indices, heights, widths = np.array(
+            [(one.index, *whole.box[2:]) for one, whole in planned], np.int64
+        ).T
+        boxes, flips = draw_crops(self._crop, self._seed, self._keys[indices], heights, widths)
+        for (sample, whole), box, flip in zip(planned, boxes.tolist(), flips.tolist(), strict=True):
+            sample.plan = sample.plan.placed(Placement(Box._make(box), whole.size, whole.size, flip))
+
+
+def crop_columns(fit: Fit) -> list[Column]:
+    region, flipped = (
+        Column(pa.field("region", REGION), _regions),
+        Column(pa.field("flipped", pa.bool_()), _flips),
+    )
+    return [] if isinstance(fit, str) else [region, flipped] if isinstance(fit, RandomCrop) else [region]
+
+
+def _placements(rows: Rows) -> tuple[list[Placement], pa.Buffer | None]:
+    found = [sample.plan.placement for sample in rows.samples]
+    nothing = Placement(Box(0, 0, 0, 0), (1, 1), (1, 1))
+    return [one or nothing for one in found], columns.validity(np.array([one is not None for one in found]))
+
+
+def _regions(rows: Rows, field: pa.Field) -> pa.Array:
+    """A row that shows nothing has zeros: Arrow cannot read a null of this type back from Parquet."""
+    placements, _ = _placements(rows)
+    top, left, height, width = np.array([one.box for one in placements], float).T
+    edges = columns.numbers(np.stack([left, top, left + width, top + height], axis=1).ravel(), np.float64)
+    return pa.Array.from_buffers(field.type, len(placements), [None], children=[edges])
+
+
+def _flips(rows: Rows, field: pa.Field) -> pa.Array:
+    placements, valid = _placements(rows)
+    bits = np.packbits([one.flip for one in placements], bitorder="little")
+    return pa.Array.from_buffers(field.type, len(placements), [valid, pa.py_buffer(bits)])

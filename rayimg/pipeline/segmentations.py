@@ -1,0 +1,156 @@
+"""The step that gives each volume the DICOM SEG or RTSTRUCT that refers to its series."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg import columns
+from rayimg.errors import Error, redact, warn
+from rayimg.medical.segmentations import Identity, Segmentation
+from rayimg.options import Options
+from rayimg.pipeline import assemble
+from rayimg.pipeline.assemble import Column
+from rayimg.pipeline.drawn_masks import Drawn, DrawnMasks, DrawnPairing
+from rayimg.pipeline.identities import Known, identify
+from rayimg.pipeline.masks import mask_columns
+from rayimg.pipeline.pairs import relabelled
+from rayimg.pipeline.samples import SampleTable
+from rayimg.pipeline.slices import Slices
+from rayimg.pipeline.steps import Context, Step
+from rayimg.sources.entries import Entries, Entry
+
+_TEXTS = pa.list_(pa.string())
+_NAMES, _PATHS = "mask_names", "mask_paths"
+
+
+class PairSegmentations(Step):
+    pairings = (DrawnPairing(),)
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        has_pixels = options.pixels == "decoded"
+        # A scan has no rows for these files, so it names them for whoever reloads it.
+        listed = [_NAMES] if has_pixels else [_NAMES, _PATHS]
+        self.columns = [
+            *mask_columns(has_pixels),
+            *(Column(pa.field(name, _TEXTS), assemble.listed) for name in listed),
+        ]
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        own, volumes = table.carried, table
+        if own is not None and _PATHS in own.column_names:
+            found = _named(own[_PATHS], context)
+        else:
+            volumes, found = _sort_out(table, context)
+            if own is not None and not any(found):
+                warn(
+                    f"{table.source} names no SEG or RTSTRUCT file of its volumes, so every mask is null. "
+                    f"Scan with masks=True, and keep the column {_PATHS!r}."
+                )
+        chosen = [_only(drawn) if drawn else None for drawn in found]
+        names = _texts([one[1].names if one and one[1] else None for one in chosen])
+        listed = volumes.columns.append_column(_NAMES, names)
+        if _PATHS in context.spec.schema.names:
+            listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
+        paired = replace(volumes, columns=listed, inputs={**volumes.inputs, "mask": DrawnMasks.of(chosen)})
+        return relabelled(paired, table, self._options)
+
+
+def _named(column: pa.ChunkedArray, context: Context) -> list[list[Drawn]]:
+    """The files that a scan's `mask_paths` lists for each row."""
+    try:
+        rows = [paths or [] for paths in column.cast(_TEXTS).to_pylist()]
+    except pa.ArrowException:
+        if column.null_count < len(column):
+            raise Error(f"The column {_PATHS!r} holds {column.type}, not a list of paths a row.") from None
+        rows = [[]] * len(column)
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    if not names:
+        return [[] for _ in rows]
+    files = context.lister.entries(pa.chunked_array([columns.strings(names)]), context.listing.root)
+    drawn: dict[str, Drawn] = {}
+    for name, entry, known in zip(names, files, identify(files, context), strict=True):
+        fault = known if isinstance(known, str) else "it is no DICOM SEG or RTSTRUCT"
+        drawn[name] = (
+            (entry, known) if isinstance(known, Segmentation) else (entry._replace(fault=fault), None)
+        )
+    return [[drawn[name] for name in paths] for paths in rows]
+
+
+def _sort_out(table: SampleTable, context: Context) -> tuple[SampleTable, list[list[Drawn]]]:
+    """The rows that are no segmentations, and the segmentations of each. Few headers are read for this."""
+    slices = table.inputs["image"]
+    assert isinstance(slices, Slices)
+    members = np.split(slices.members, slices.starts[1:-1])
+    known: dict[int, Known] = {}
+
+    def learn(groups: Iterable[np.ndarray]) -> None:
+        wanted = sorted({member for group in groups for member in group.tolist()} - known.keys())
+        if wanted:
+            known.update(zip(wanted, identify(slices.files.take(np.array(wanted)), context), strict=True))
+
+    learn(own[:1] for own in members)
+    is_drawn = np.array([isinstance(known[own[0]], Segmentation) for own in members])
+    if is_drawn.all():
+        raise Error(
+            f"{table.source} holds only SEG or RTSTRUCT files, and not the series that they refer to. "
+            "Give a source that has both."
+        )
+    learn(own for own, drawn in zip(members, is_drawn, strict=True) if drawn)  # files of one frame may stack
+    found = {member: one for member, one in known.items() if isinstance(one, Segmentation)}
+    entries = slices.files.take(np.array(list(found), np.int64))
+    drawn = {entry.path: (entry, one) for entry, one in zip(entries, found.values(), strict=True)}
+    volumes = [own for own, is_mask in zip(members, is_drawn, strict=True) if not is_mask]
+    if any(one.instance_uids for one in found.values()):
+        learn(volumes)
+    images = [[one for at in own.tolist() if isinstance(one := known.get(at), Identity)] for own in volumes]
+    # A damaged RTSTRUCT would pass for a file that is no image, and its volume for one with no mask.
+    faults = {member: one for member, one in known.items() if isinstance(one, str)}
+    table = replace(table, inputs={"image": replace(slices, files=_with_faults(slices.files, faults))})
+    return table.take(np.flatnonzero(~is_drawn)), _matched(images, list(drawn.values()))
+
+
+def _matched(volumes: list[list[Identity]], drawn: list[tuple[Entry, Segmentation]]) -> list[list[Drawn]]:
+    by_uid = defaultdict(set)
+    for index, (_, one) in enumerate(drawn):
+        for uid in one.references:
+            by_uid[uid].add(index)
+    matches = [
+        sorted(set().union(*(by_uid.get(uid, ()) for image in images for uid in image))) for images in volumes
+    ]
+    if unused := sorted(set(range(len(drawn))).difference(*matches)):
+        entry, one = drawn[unused[0]]
+        series = f", {min(one.series_uids)}," if one.series_uids else ""
+        more = f" The same holds for {len(unused) - 1:,} more." if len(unused) > 1 else ""
+        warn(
+            f"{redact(entry.path)}: the series that this {one.kind} refers to{series} is absent from the "
+            f"source, so it gives no mask. Add that series.{more}"
+        )
+    return [[drawn[index] for index in indices] for indices in matches]
+
+
+def _with_faults(files: Entries, faults: dict[int, str]) -> Entries:
+    if not faults:
+        return files
+    return Entries.of([one._replace(fault=faults.get(at, one.fault)) for at, one in enumerate(files)])
+
+
+def _only(drawn: list[Drawn]) -> Drawn:
+    if len(drawn) == 1:
+        return drawn[0]
+    listed = " and ".join(redact(entry.path) for entry, _ in drawn[:8]) + " and more" * (len(drawn) > 8)
+    advice = f"keep one in the source, or in the {_PATHS!r} of a scan"
+    return Entry("", fault=f"{len(drawn)} files refer to its series, {listed}; {advice}"), None
+
+
+def _texts(rows: Sequence[Sequence[str] | None]) -> pa.Array:
+    starts = columns.offsets([len(row or ()) for row in rows], np.int32)
+    present = columns.validity(np.array([row is not None for row in rows]))
+    values = columns.strings([text for row in rows for text in row or ()])
+    return pa.Array.from_buffers(_TEXTS, len(rows), [present, pa.py_buffer(starts)], children=[values])

@@ -1,0 +1,47 @@
+"""What `stream` adds to a job's batches: an even size, and a failure that stays one."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from rayimg.errors import Error
+
+
+def even_out(batches: Iterator[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Top short batches up to `rows` rows, unless they are large in bytes. Full ones pass uncopied."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        # Only a `transform` whose results suddenly grow makes a batch much too large.
+        most_rows = (
+            max(1, len(batch) * most_bytes // size) if (size := batch.nbytes) > 1.25 * most_bytes else rows
+        )
+        while len(batch):
+            room = min(most_rows, rows - sum(map(len, held)))
+            held.append(batch.slice(0, room))
+            batch = batch.slice(len(held[-1]))
+            if len(held[-1]) == room or 2 * sum(part.nbytes for part in held) > most_bytes:
+                yield held.pop() if len(held) == 1 else pa.concat_batches(held)
+                held = []
+        del batch
+    if held:
+        yield pa.concat_batches(held) if len(held) > 1 else held[0]
+
+
+class StaysFailed(Iterator[pa.RecordBatch]):
+    """A generator that has raised is simply empty afterwards, which a reader would take for the end."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._failure: Exception | None = None
+
+    def __next__(self) -> pa.RecordBatch:
+        if self._failure:
+            raise self._failure
+        try:
+            return next(self._batches)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            interrupted = Error("This stream was interrupted, so it lacks rows. Call rayimg.stream again.")
+            self._failure = error if isinstance(error, Exception) else interrupted
+            raise

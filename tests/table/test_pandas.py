@@ -1,0 +1,55 @@
+"""The image column in pandas, with pictures of real and unlike shapes."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+from rayimg.table.image import IMAGE, image_column
+from rayimg.table.results import record_batches
+
+A, B = np.arange(24, dtype=np.uint8).reshape(2, 4, 3), np.ones((3, 2, 1), np.uint16)
+
+
+def series(*images):
+    return pa.table({"image": image_column(images)}).to_pandas()["image"]
+
+
+@pytest.mark.parametrize("method", ["map", "apply"])
+@pytest.mark.parametrize(
+    "function",
+    [np.mean, np.shape, len, str, np.ravel, np.sqrt, np.flipud]
+    + [lambda image, result=result: result for result in (None, True, b"x", [1, 2], {"a": 1}, np.array(2))],
+)
+def test_a_function_may_give_anything(method, function):
+    results = getattr(series(A, B), method)(function)
+    for result, expected in zip(results, map(function, (A, B)), strict=True):
+        assert_array_equal(result, expected)
+        assert isinstance(result, tuple | list | dict) == isinstance(expected, tuple | list | dict)
+
+
+def test_numbers_come_as_numbers_and_pictures_as_pictures():
+    images = series(A, None, B)
+    assert_array_equal(images.map(np.mean, na_action="ignore"), [11.5, np.nan, 1.0], strict=True)
+    assert pa.array(images.map(np.flipud, na_action="ignore")).type == IMAGE
+
+
+def test_pictures_are_compared_whole():
+    images = series(A, B, A.copy(), None, A.reshape(4, 2, 3))
+    assert images.duplicated().tolist() == [False, False, True, False, False]
+    assert images.nunique() == 3
+    assert images.isin([B]).tolist() == [False, True, False, False, False]
+    assert (images == images[::-1].reset_index(drop=True)).tolist() == [False, False, True, False, False]
+    images.iloc[3] = B
+    assert_array_equal(images[3], B, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["rayimg.image", object])
+def test_masks_come_back_from_a_frame(kind):
+    frame = pd.DataFrame({"image": series(A, A), "mask": series(None, B).astype(kind)})
+    (batch,) = record_batches(frame)
+    assert batch["mask"].type == IMAGE and batch["mask"][0].as_py() is None
+    assert_array_equal(batch["mask"][1].as_py(), B, strict=True)
+    (batch,) = record_batches(frame.assign(mask=["a.png", None]))
+    assert batch["mask"].to_pylist() == ["a.png", None]
