@@ -1,0 +1,6 @@
+HEADLINE = ["photos", "resize", "small", "training"]
+SUITES = [
+    *HEADLINE,
+    *("dataset", "listing", "sources", "web", "tables", "shards", "slides", "medical", "hdf5", "events"),
+    *("load", "scale", "sweep"),
+]

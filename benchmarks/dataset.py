@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 
 import rayimg
-from benchmarks.inputs import files_of
-from benchmarks.peers import CORES
-from benchmarks.resize import SIZE, imagenet_files, psnr
+from benchmarks.inputs import files_of, photo_copies
+from benchmarks.peers import CORES, psnr
+from benchmarks.resize import SIZE
 
 
 class PillowFolder:
@@ -29,10 +29,11 @@ class PillowFolder:
 def run(bench):
     from torch.utils.data import DataLoader
 
-    folder = imagenet_files(bench, 1 if bench.quick else 15)
-    ours = rayimg.ImageDataset(folder, size=SIZE, fit="crop", mode="RGB")
+    folder = photo_copies(bench, 1 if bench.quick else 15)
+    ours = rayimg.ImageDataset(folder, size=SIZE, fit="crop", mode="RGB", interpolation="bilinear")
     datasets = {"ImageDataset": ours, "Pillow ImageFolder": PillowFolder(folder)}
-    assert np.median([psnr(*(data[index][0] for data in datasets.values())) for index in range(50)]) > 33
+    first = range(min(50, len(ours)))
+    assert np.median([psnr(*(data[index][0] for data in datasets.values())) for index in first]) > 33
     loaders = {
         (name, workers): DataLoader(
             data, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0
@@ -40,7 +41,7 @@ def run(bench):
         for name, data in datasets.items()
         for workers in (0, CORES, 2 * CORES)
     }
-    tried = bench.race({key: lambda one=one: sum(1 for _ in one) for key, one in loaders.items()})
+    tried = bench.race({key: lambda one=one: sum(1 for _ in one) for key, one in loaders.items()}, 3)
     best = [min((key for key in tried if key[0] == name), key=tried.get) for name in datasets]
     seconds = {f"{name}, num_workers={workers}": tried[name, workers] for name, workers in best}
     bench.report_rates("224×224 crops through DataLoader", len(ours), seconds)

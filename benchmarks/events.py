@@ -60,10 +60,10 @@ def write_events(path, recorded):
 
 
 class ArrayFiles:
-    """A dataset for Tonic. Loading uncompressed arrays is the fastest way for it to get a recording."""
+    """A dataset for Tonic. Uncompressed arrays, loaded or mapped, are its fastest ways to get a recording."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, mmap_mode=None):
+        self.folder, self.mmap_mode = folder, mmap_mode
 
     def __len__(self):
         return 1
@@ -71,7 +71,9 @@ class ArrayFiles:
     def __getitem__(self, index):
         if index:
             raise IndexError(index)
-        recorded, imu_ts, acc, turn, image_ts, frames = (np.load(self.folder / f"{n}.npy") for n in ARRAYS)
+        recorded, imu_ts, acc, turn, image_ts, frames = (
+            np.load(self.folder / f"{n}.npy", self.mmap_mode) for n in ARRAYS
+        )
         return (recorded, {"ts": imu_ts, "acc": acc, "angV": turn}, {"ts": image_ts, "frames": frames}), 0
 
 
@@ -173,6 +175,10 @@ def run(bench):
         assert len(theirs) == len(ours)
         check_equal(ours[picks[0]][0], theirs[picks[0]][0])
         runners["Tonic, from array files"] = fetching(theirs, picks)
+        mapped = tonic.SlicedDataset(ArrayFiles(long, "r"), StreamSlicer())
+        check_equal(ours[picks[0]][0], mapped[picks[0]][0])
+        # A mapped slice has read nothing until it is copied.
+        runners["Tonic, memory-mapped"] = lambda: [list(map(np.array, flatten(mapped[n][0]))) for n in picks]
     report(bench, "An uncached 200 ms slice", len(picks), runners)
 
     to_frame = events.ToFrame(SENSOR, time_window=FRAME)

@@ -1,12 +1,15 @@
-"""Coverage-guided fuzzing of the tar header reader. It needs atheris.
+"""Coverage-guided fuzzing of the tar index. It needs atheris and GNU tar.
 
 python -m benchmarks.fuzz_tar -max_total_time=60
 """
 
 import io
+import os
+import subprocess
 import sys
 import tarfile
 import tempfile
+import warnings
 from pathlib import Path
 
 import atheris
@@ -14,16 +17,26 @@ import atheris
 with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.errors import BadFile
     from rayimg.sources import tar
+    from rayimg.sources.entries import Entry, Packing
+    from rayimg.sources.tar_index import TarIndex
+    from rayimg.sources.unpacking import unpack
 
+warnings.simplefilter("ignore")
 tar._checks_out = lambda block: True  # or hardly any altered header would be parsed
 
 
 def read_one(data):
     try:
         offsets = [member.offset for member in tar.members(io.BytesIO(data))]
+        index = TarIndex(Entry("a.tar", packing=Packing.TAR), lambda size: size < 1 << 16)
+        index.read(io.BytesIO(data))
     except BadFile:
         return
     assert offsets == sorted(set(offsets)) and all(offset <= len(data) for offset in offsets)
+    for entry in index.entries():
+        entry.path.encode()
+        if entry.pieces and entry.data is not None and entry.size < 1 << 20:
+            assert len(unpack(entry.data, entry)) == entry.size
 
 
 with tempfile.TemporaryDirectory() as seeds:
@@ -33,5 +46,10 @@ with tempfile.TemporaryDirectory() as seeds:
                 member = tarfile.TarInfo("é" * 40 + "/" + "a" * 60)
                 member.type, member.linkname = kind, "b"
                 archive.addfile(member)
+    Path(seeds, "holes").write_bytes((b"x" * 512 + bytes(512)) * 6)
+    os.truncate(Path(seeds, "holes"), 1 << 16)
+    for index, flag in enumerate(["--format=gnu", *(f"--sparse-version={v}" for v in ("0.0", "0.1", "1.0"))]):
+        flags = ["--format=pax", flag, "-S", "--hole-detection=raw", "-b1"]
+        subprocess.run(["tar", *flags, "-cf", f"sparse{index}", "holes"], cwd=seeds, check=True)
     atheris.Setup([sys.argv[0], "-timeout=2", "-max_len=8192", *sys.argv[1:], seeds], read_one)
     atheris.Fuzz()

@@ -14,6 +14,7 @@ class Bench:
     photos: Path  # real photographs, from which the inputs are cut
     work: Path  # generated inputs, kept between runs
     quick: bool = False  # tiny inputs and one round: checks that a suite runs, measures nothing
+    headline: bool = False  # only the cases in the README's chart
     tables: dict = field(default_factory=dict)
 
     def folder(self, name, make):
@@ -26,11 +27,17 @@ class Bench:
             done.touch()
         return folder
 
-    def race(self, runners, rounds=5):
-        """Each function's best time in seconds. They take turns, so a noisy spell hits all alike."""
+    def race(self, runners, rounds=5, before=lambda: None):
+        """Each function's best time in seconds. They take turns, so a noisy spell hits all alike.
+
+        One that takes several seconds, and over twice as long as the first, is not run again.
+        """
         best = dict.fromkeys(runners, float("inf"))
         for _ in range(1 if self.quick else rounds):
             for name, runner in runners.items():
+                if max(3, 2 * next(iter(best.values()))) < best[name] < float("inf"):
+                    continue
+                before()
                 start = time.perf_counter()
                 runner()
                 best[name] = min(best[name], time.perf_counter() - start)

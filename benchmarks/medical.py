@@ -1,4 +1,4 @@
-"""DICOM against SimpleITK and pydicom: volumes, tag scans and compressed series.
+"""DICOM against SimpleITK, dcm2niix and pydicom: volumes, masks, conversion, tag scans and compressed series.
 
 The pydicom loops need its decoder plugins: pylibjpeg, pylibjpeg-openjpeg and pyjpegls.
 """
@@ -6,35 +6,27 @@ The pydicom loops need its decoder plugins: pylibjpeg, pylibjpeg-openjpeg and py
 import os
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import pydicom
-from PIL import Image
-from pydicom import uid
-from pydicom.encaps import encapsulate
 
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
+from benchmarks.medical_inputs import CODECS, simpleitk_image, write_export, write_series
+from benchmarks.medical_training import convert_series, prepare_pair
 
 TAGS = ["PatientID", "PatientAge", "StudyDate", "SliceThickness", "Modality"]
-CODECS = {
-    "JPEG 2000": (
-        uid.JPEG2000Lossless,
-        lambda pixels: imagecodecs.jpeg2k_encode(
-            pixels, reversible=True, codecformat="j2k", bitspersample=12
-        ),
-    ),
-    "JPEG-LS": (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
-}
-DISTINCT_SLICES = 10
+NESTED = "AnatomicRegionSequence.CodeMeaning"
 
 
 def run(bench):
     depth, studies, copies, compressed = (6, 2, 2, 3) if bench.quick else (300, 4, 100, 100)
-    export = bench.folder("ct", lambda folder: write_export(folder, bench.photos, studies, depth))
+    export = bench.folder("ct-export", lambda folder: write_export(folder, bench.photos, studies, depth))
     series = sorted(export.iterdir())
     read_series(bench, series[0], depth)
     stream_series(bench, export, series, depth)
+    prepare_pair(bench, series[0], depth)
+    convert_series(bench)
+    scan_series(bench, export, series, depth)
     scan_tags(bench, export, copies)
     for name, (syntax, encode) in CODECS.items():
         folder = bench.folder(
@@ -49,64 +41,8 @@ def run(bench):
         race_volumes(bench, f"A {name} series of {compressed} slices", compressed, runners, rounds=3)
 
 
-def write_export(folder, photos, studies, depth):
-    for number in range(studies):
-        write_series(folder / f"patient{number}", photos, number, depth)
-
-
-def write_series(folder, photos, number, depth, codec=None):
-    """512×512 CT slices of 12 bits, under a header of about 120 elements, as scanners write."""
-    folder.mkdir(exist_ok=True)
-    generator = np.random.default_rng(number)
-    payloads = []
-    for photo in sorted(photos.rglob("*.jpg"))[: min(depth, DISTINCT_SLICES)]:
-        grey = np.asarray(Image.open(photo).convert("L").resize((512, 512)), np.uint16)
-        pixels = grey * 8 + generator.integers(0, 16, grey.shape, np.uint16)
-        payloads.append(encapsulate([bytes(codec[1](pixels))]) if codec else pixels.tobytes())
-
-    image = pydicom.Dataset()
-    image.file_meta = pydicom.dataset.FileMetaDataset()
-    image.file_meta.TransferSyntaxUID = codec[0] if codec else uid.ExplicitVRLittleEndian
-    image.SOPClassUID, image.Modality, image.ImageType = (
-        uid.CTImageStorage,
-        "CT",
-        ["ORIGINAL", "PRIMARY", "AXIAL"],
-    )
-    image.PatientID, image.PatientAge, image.StudyDate = f"P{number}", "045Y", "20240229"
-    image.StudyInstanceUID, image.SeriesInstanceUID = uid.generate_uid(), uid.generate_uid()
-    image.SliceThickness, image.PixelSpacing, image.ImageOrientationPatient = (
-        1.25,
-        [0.7, 0.7],
-        [1, 0, 0, 0, 1, 0],
-    )
-    image.Rows, image.Columns, image.SamplesPerPixel, image.PhotometricInterpretation = (
-        512,
-        512,
-        1,
-        "MONOCHROME2",
-    )
-    image.BitsAllocated, image.BitsStored, image.HighBit, image.PixelRepresentation = 16, 12, 11, 0
-    image.RescaleSlope, image.RescaleIntercept, image.WindowCenter, image.WindowWidth = 1, -1024, 40, 400
-    vendor = image.private_block(0x0019, "BENCHMARK", create=True)
-    for offset in range(90):
-        vendor.add_new(offset, "LO", f"setting {offset}")
-    for index, name in enumerate(generator.permutation(depth)):
-        image.SOPInstanceUID, image.InstanceNumber = uid.generate_uid(), index + 1
-        image.ImagePositionPatient = [-180, -180, index * 1.25]
-        image.PixelData = payloads[index % len(payloads)]
-        pydicom.dcmwrite(folder / f"IM{name:04}", image, enforce_file_format=True)
-
-
 def our_volume(folder):
     return rayimg.arrays(rayimg.read(folder, series=True)["image"])[0][..., 0]
-
-
-def simpleitk_image(folder):
-    import SimpleITK
-
-    reader = SimpleITK.ImageSeriesReader()
-    reader.SetFileNames(reader.GetGDCMSeriesFileNames(str(folder)))
-    return reader.Execute()
 
 
 def simpleitk_volume(folder):
@@ -175,22 +111,52 @@ def stream_series(bench, export, series, depth):
     bench.report_rates(f"{len(series)} such series", len(series) * depth, bench.race(runners, 3), "Slices")
 
 
+def scan_series(bench, export, series, depth):
+    import SimpleITK
+
+    def ours(**options):
+        return rayimg.scan(export, series=True, **options)["paths"].to_pylist()
+
+    find = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames
+    runners = {
+        "rayimg.scan": ours,
+        "with five tags": lambda: ours(tags=TAGS),
+        "with a nested one too": lambda: ours(tags=[*TAGS, NESTED]),
+        "SimpleITK, told each folder": lambda: [list(find(str(folder))) for folder in series],
+    }
+    first, *others = (runner() for runner in runners.values())
+    assert others == [first] * 3
+    bench.report_rates(
+        "Finding and sorting those series", len(series) * depth, bench.race(runners, 3), "Files"
+    )
+
+
+def pydicom_nested_tags(paths):
+    wanted = [*TAGS, "AnatomicRegionSequence"]
+    images = (pydicom.dcmread(path, stop_before_pixels=True, specific_tags=wanted) for path in paths)
+    return [[*map(image.get, TAGS), image.AnatomicRegionSequence[0].CodeMeaning] for image in images]
+
+
 def pydicom_tags(paths):
     images = (pydicom.dcmread(path, stop_before_pixels=True, specific_tags=TAGS) for path in paths)
     return [[image.get(keyword) for keyword in TAGS] for image in images]
 
 
 def scan_tags(bench, export, copies):
-    paths = sorted(str(path) for path in export.rglob("IM*"))
+    paths, more = sorted(str(path) for path in export.rglob("IM*")), [*TAGS, NESTED]
     runners = {
         "rayimg.scan, one thread": lambda: rayimg.scan(export, tags=TAGS, threads=1),
         "rayimg.scan": lambda: rayimg.scan(export, tags=TAGS),
+        "rayimg.scan, one thread, with a nested tag too": lambda: rayimg.scan(export, tags=more, threads=1),
         "pydicom loop": lambda: pydicom_tags(paths),
+        "pydicom loop, with a nested tag too": lambda: pydicom_nested_tags(paths),
     }
-    for row, values in zip(rayimg.scan(export, tags=TAGS).to_pylist(), pydicom_tags(paths), strict=True):
+    for row, values in zip(
+        rayimg.scan(export, tags=more).to_pylist(), pydicom_nested_tags(paths), strict=True
+    ):
         row["StudyDate"] = f"{row['StudyDate']:%Y%m%d}"
-        assert [row[keyword] for keyword in TAGS] == values
-    seconds = bench.race(runners)
+        assert [row[keyword] for keyword in more] == values
+    seconds = bench.race(runners, 3)
     bench.report_rates("Five tags of each slice", len(paths), seconds, "Files")
     scan_on_ray(bench, paths * copies, seconds["pydicom loop"] * copies)
 

@@ -10,7 +10,7 @@ import numpy as np
 import ray
 from ray.cluster_utils import Cluster
 
-from rayimg.engines.ray_desk import shared_desk
+from rayimg.engines.ray_driver import driver_node
 
 _CLONE_NEWNS = 0x20000
 
@@ -70,7 +70,7 @@ class Nodes:
 
 def bytes_read_for_workers():
     """So far, from disks, by the actor on the driver's node that fetches for the workers."""
-    return shared_desk().call(lambda: int(Path("/proc/self/io").read_text().split()[1]))
+    return driver_node().call(lambda: int(Path("/proc/self/io").read_text().split()[1]))
 
 
 def node_name(image):

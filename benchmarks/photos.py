@@ -1,47 +1,45 @@
-"""The main job: 250×250 JPEGs and PNGs through `stream`, `scan` and `read`; memory; start-up."""
+"""The main job: JPEGs and PNGs through `stream`, `scan` and `read`; a cold page cache; memory; start-up."""
 
 import subprocess
 import sys
+from functools import partial
 
 import rayimg
 from benchmarks import peers
 from benchmarks.harness import in_fresh_process, peak_megabytes
-from benchmarks.inputs import crops, files_of, jpegs
+from benchmarks.inputs import crops, evict, files_of, jpegs, photo_copies
 from benchmarks.peers import drain
 
 
 def run(bench):
-    count = 200 if bench.quick else 20_000
-    _jpeg_rates(bench, count)
-    _png_rates(bench, count // 4)
-    _memory(bench, count // 2)
-    _start(bench, files_of(jpegs(bench, count))[:10])
+    count = 200 if bench.quick else 10_000
+    small, photographs = jpegs(bench, count), photo_copies(bench, 1 if bench.quick else 15)
+    others = {
+        "stream, threads=1": lambda: drain(rayimg.stream(small, threads=1)),
+        "scan": lambda: rayimg.scan(small),
+        'stream, pixels="encoded"': lambda: drain(rayimg.stream(small, pixels="encoded")),
+    }
+    compare(bench, "250×250 JPEGs", small, 1, _alone(small) | others)
+    compare(bench, "Photographs", photographs, 2, _alone(photographs))
+    compare(bench, "250×250 PNGs", crops(bench, count // 4, "png"), 0, {})
+    if not bench.headline:
+        compare(bench, "Photographs, cold page cache", photographs, 2, {}, partial(evict, photographs))
+        _memory(bench, count)
+        _start(bench, files_of(small)[:10])
 
 
-def _jpeg_rates(bench, count):
-    folder = jpegs(bench, count)
-    peers.check_agreement(folder, daft_tolerance=1)
+def _alone(folder):
+    return {"Decoding alone": lambda: drain(peers.ceiling(folder))}
+
+
+def compare(bench, title, folder, daft_tolerance, others, before=lambda: None):
+    peers.check_agreement(folder, daft_tolerance)
     runners = {
         "stream": lambda: drain(rayimg.stream(folder)),
-        "Ceiling": lambda: drain(peers.ceiling(folder)),
+        **peers.at_best(bench, peers.DECODERS, folder, before),
         "Daft": peers.best_daft(bench, folder),
-        "Pillow, threaded": lambda: drain(peers.pillow(folder)),
-        "stream, threads=1": lambda: drain(rayimg.stream(folder, threads=1)),
-        "scan": lambda: rayimg.scan(folder),
-        'stream, pixels="encoded"': lambda: drain(rayimg.stream(folder, pixels="encoded")),
     }
-    bench.report_rates("250×250 JPEGs", count, bench.race(runners, rounds=7))
-
-
-def _png_rates(bench, count):
-    folder = crops(bench, count, "png")
-    peers.check_agreement(folder, daft_tolerance=0)
-    runners = {
-        "stream": lambda: drain(rayimg.stream(folder)),
-        "Daft": peers.best_daft(bench, folder),
-        "Pillow, threaded": lambda: drain(peers.pillow(folder)),
-    }
-    bench.report_rates("250×250 PNGs", count, bench.race(runners))
+    bench.report_rates(title, len(files_of(folder)), bench.race(runners | others, 3, before))
 
 
 def streamed_peak(folder):

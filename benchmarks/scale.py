@@ -1,56 +1,54 @@
-"""A million JPEGs beside a hundred thousand: the rate, the first batch, and what the driver spends."""
+"""A million JPEGs beside a hundred thousand: the first batch, the rate after it, and what the driver spends.
 
-import importlib
+All the files are listed and planned for, but only the first 50,000 are read.
+"""
+
 import time
-from pathlib import Path
 
 import rayimg
 from benchmarks import peers
 from benchmarks.harness import in_fresh_process, private_megabytes
 from benchmarks.inputs import jpegs
-from benchmarks.load import start_ray
+from benchmarks.load import start_ray, waiting_cost
 
-
-def _row_counts(images):
-    """The blocks stay where the workers put them, as they do on a cluster."""
-    return (bundle.num_rows() for bundle in images.iter_internal_ref_bundles())
-
-
-def _waiting_cost(folder):
-    """The share of a core that Ray's scheduling loop takes while nothing comes."""
-    images = rayimg.load(next(Path(folder).rglob("*.jpg")), transform=lambda image: time.sleep(10) or image)
-    start, cpu = time.perf_counter(), time.process_time()
-    sum(_row_counts(images))
-    return (time.process_time() - cpu) / (time.perf_counter() - start)
+READ = 50_000
 
 
 def _batch_sizes(verb, folder, daft_batch):
-    if verb == "load":
-        return _row_counts(rayimg.load(folder))
+    if verb == "load":  # the blocks stay where the workers put them, as they do on a cluster
+        return (bundle.num_rows() for bundle in rayimg.load(folder).iter_internal_ref_bundles())
     return map(len, rayimg.stream(folder) if verb == "stream" else peers.daft(folder, batch=daft_batch))
 
 
-def measure(verb, folder, daft_batch=None):
+def measure(verb, folder, daft_batch=None, has_waiting_cost=True):
     if verb == "load":
         start_ray()
-        importlib.import_module("ray.data")
     start, cpu = time.perf_counter(), time.process_time()
-    first, count, peak = None, 0, 0
-    for rows in _batch_sizes(verb, folder, daft_batch):
-        first = first or time.perf_counter() - start
+    sizes = _batch_sizes(verb, folder, daft_batch)
+    next(sizes)
+    first, first_cpu = time.perf_counter() - start, time.process_time() - cpu
+    count, peak = 0, private_megabytes()
+    for rows in sizes:
         count, peak = count + rows, max(peak, private_megabytes())
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    driver = ["", ""]
+        if count >= READ:
+            break
+    seconds, cpu = time.perf_counter() - start - first, time.process_time() - cpu - first_cpu
+    driver = ["", "", ""]
     if verb == "load":
-        driver = [cpu / count * 1e6, (cpu - _waiting_cost(folder) * seconds) / count * 1e6]
-    return verb, count, count / seconds, first, peak, *driver
+        sizes.close()
+        waiting = waiting_cost(folder) * seconds if has_waiting_cost else 0
+        driver = [first_cpu, cpu / count * 1e6, (cpu - waiting) / count * 1e6]
+    return first, count / seconds, peak, *driver
 
 
 def run(bench):
-    folders = [jpegs(bench, count) for count in ((400, 2000) if bench.quick else (100_000, 1_000_000))]
-    rows = [in_fresh_process(measure, verb, folder) for verb in ("stream", "load") for folder in folders]
-    batch = peers.best_daft_batch(bench, jpegs(bench, 400 if bench.quick else 20_000))
-    rows.append(in_fresh_process(measure, "Daft", folders[-1], batch))
-    columns = ["", "Files", "Images a second", "First batch, s", "Driver's MB"]
-    columns += ["Driver's CPU, µs an image", "Less Ray's cost of waiting"]
+    counts = (400,) if bench.quick else (100_000, 1_000_000)
+    batch = peers.best_daft_batch(bench, jpegs(bench, 400 if bench.quick else 5000))
+    cases = [*((verb, count) for verb in ("stream", "load") for count in counts), ("Daft", counts[-1])]
+    rows = [
+        (verb, count, *in_fresh_process(measure, verb, jpegs(bench, count), batch, not bench.quick))
+        for verb, count in cases
+    ]
+    columns = ["", "Files", "First batch, s", "Then images a second", "Driver's MB"]
+    columns += ["Driver's CPU to the first batch, s", "Then µs an image", "Less Ray's cost of waiting"]
     bench.report("A million files", columns, rows)

@@ -1,8 +1,5 @@
 """The same JPEGs from a folder, from archives, and from a web server that answers 30 ms late."""
 
-import asyncio
-import multiprocessing
-import socket
 import tarfile
 import zipfile
 from contextlib import contextmanager
@@ -12,6 +9,7 @@ import rayimg
 from benchmarks import peers
 from benchmarks.inputs import files_of, jpegs
 from benchmarks.peers import drain
+from benchmarks.servers import web_servers
 
 DELAY_SECONDS = 0.03
 
@@ -52,44 +50,11 @@ def _archives(bench, folder, count):
     bench.report("Archives", ["", "Images a second", "This ÷ folder"], rows)
 
 
-def serve_late(listener, paths, delay):
-    """The leanest server that both clients accept, since it shares their cores."""
-    bodies = [Path(path).read_bytes() for path in paths]
-
-    class Replier(asyncio.Protocol):
-        def connection_made(self, transport):
-            self.transport, self.pending = transport, b""
-
-        def data_received(self, data):
-            *requests, self.pending = (self.pending + data).split(b"\r\n\r\n")
-            for request in requests:
-                method, target, _ = request.split(b" ", 2)
-                body = bodies[int(target[1:-4])]
-                reply = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body)
-                reply += body * (method == b"GET")
-                asyncio.get_running_loop().call_later(delay, self.transport.write, reply)
-
-    async def serve():
-        server = await asyncio.get_running_loop().create_server(Replier, sock=listener, backlog=4096)
-        await server.serve_forever()
-
-    asyncio.run(serve())
-
-
 @contextmanager
 def late_server(paths, delay):
     """Gives a URL for each of `paths`."""
-    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-        server = multiprocessing.get_context("spawn").Process(
-            target=serve_late, args=(listener, paths, delay)
-        )
-        server.start()
-        urls = [f"http://127.0.0.1:{listener.getsockname()[1]}/{index}.jpg" for index in range(len(paths))]
-    try:
-        yield urls
-    finally:
-        server.kill()
-        server.join()
+    with web_servers(paths, delay) as (origin,):
+        yield [f"{origin}/{index}.jpg" for index in range(len(paths))]
 
 
 def _http(bench, paths):

@@ -1,4 +1,4 @@
-"""Nodes × threads × read_on, best of five, as sweep.csv and sweep.png in the work folder.
+"""Nodes × threads × read_on, best of two, as sweep.csv and sweep.png in the work folder.
 
 As a suite it starts its own nodes on this machine. For a running cluster, run this on the head:
     python -m benchmarks.sweep SOURCE [OUTPUT_FOLDER]
@@ -84,15 +84,15 @@ def write(rows, folder):
 
 
 def run(bench):
-    count, rounds = (200, 1) if bench.quick else (10_000, 5)
+    count, rounds = (200, 1) if bench.quick else (10_000, 2)
     folder, rows = jpegs(bench, count), []
     # Tiny files, so that latency is the only limit: four nodes would use up two cores on larger ones.
-    served = files_of(crops(bench, 200 if bench.quick else 40_000, "jpg", side=32))[:16_384]
+    served = files_of(crops(bench, 200 if bench.quick else 20_000, "jpg", side=32))[:16_384]
     with Nodes(store_bytes=512 << 20) as cluster, late_server(served, DELAY_SECONDS) as urls:
-        for nodes in (1, 2, 4):
+        for nodes in (2,) if bench.quick else (1, 2, 4):
             cluster.add(*(f"node{number}" for number in range(len(cluster.workers), nodes)))
             _pass(folder)  # starts the workers
-            for read_on, threads in product(READ_ON, (1, 4)):
+            for read_on, threads in product(READ_ON, (4,) if bench.quick else (1, 4)):
                 found = measure(folder, rounds, True, read_on=read_on, threads=threads)
                 rows.append({"storage": "disk", "nodes": nodes} | found)
             for read_on in READ_ON:
@@ -109,7 +109,7 @@ def _on_running_cluster(source, output="."):
     counts = sorted({min(2**power, len(cpus)) for power in range(len(cpus).bit_length() + 1)})
     rows = [
         {"storage": "given", "nodes": nodes}
-        | measure(source, 5, True, read_on=read_on, threads=threads, actors=nodes)
+        | measure(source, 2, True, read_on=read_on, threads=threads, actors=nodes)
         for nodes, read_on, threads in product(counts, READ_ON, sorted({1, min(cpus)}))
     ]
     print(write(rows, Path(output)).to_string(index=False))
