@@ -9,6 +9,13 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import rayimg
+from rayimg.demo import write_samples
+from rayimg.options import DEFAULTS
+from tests.medical.making import write_slice
+from tests.pictures import picture
+from tests.slides.making import tiff
+
 TOP = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -23,11 +30,24 @@ def prepare_for(code, request):
         return request.getfixturevalue("local_ray")
 
 
+def write_readme_inputs(folder):
+    write_samples(folder / "photos")
+    for name in ("slides", "ct"):
+        (folder / name).mkdir()
+    stain = picture(512, 768) // 2
+    scale = {"resolution": (20_000, 20_000), "resolutionunit": "CENTIMETER"}
+    tiff(folder / "slides/a.tif", stain, tile=(256, 256), photometric="rgb", **scale)
+    for z in range(3):
+        write_slice(folder / f"ct/{z}.dcm", 2 * z)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, request, tmp_path, monkeypatch):
     examples = EXAMPLE.findall(page.read_text())
     prepare_for("".join(examples), request)
     monkeypatch.chdir(tmp_path)
+    if page.name == "README.md":
+        write_readme_inputs(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", script := types.ModuleType("__main__"))
     for example in examples:
         exec(compile(example, page.name, "exec"), vars(script))
@@ -48,6 +68,12 @@ def test_a_notebook(path, request, monkeypatch):
     assert any(
         "image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ())
     )
+
+
+def test_help_and_the_reference_have_every_option():
+    reference = (TOP / "docs/reference.md").read_text()
+    assert re.findall(r"^ +(\w+): ", rayimg.read.__doc__, re.MULTILINE) == list(DEFAULTS)
+    assert [name for name in DEFAULTS if f"| `{name}` |" not in reference] == []
 
 
 def test_links_lead_somewhere():
