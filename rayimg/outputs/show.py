@@ -15,6 +15,7 @@ from rayimg.options import whole_number
 from rayimg.outputs.cells import PIXEL_COLUMNS, file_name, pixels, printable, texts, values
 from rayimg.outputs.overlay import annotated_thumbnail
 from rayimg.outputs.sheet import ContactSheet, Tile
+from rayimg.sources.cells import takeable
 from rayimg.table import results
 from rayimg.table.image import arrays, holds_images, image_column
 
@@ -71,7 +72,7 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
             columns["boxes"] = batch[boxes]
         are_slides += [False] * len(batch) if "boxes" in columns else _are_slides(batch)
         columns |= {_KEPT + name: pa.array(_notes(batch, name), pa.string()) for name in captions}
-        tables.append(pa.table(columns))
+        tables.append(takeable(pa.table(columns)))
     if not tables:
         return []
     table = pa.concat_tables(tables, promote_options="permissive")

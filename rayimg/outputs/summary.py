@@ -130,7 +130,7 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
 
 
 def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch:
-    """The rows that are whole files. The files of the others are noted in `totals`, once each."""
+    """The sizes and hashes of the rows that are whole files. The others' are noted in `totals`, once each."""
     paths, sizes, digests = texts(batch, "path"), values(batch, "file_bytes"), texts(batch, "sha256")
     whole = []
     for row, (path, region) in enumerate(zip(paths, values(batch, "region"), strict=True)):
@@ -138,7 +138,9 @@ def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch
             totals.cut_files[path] = int(sizes[row]), digests[row]
         else:
             whole.append(row)
-    return batch.take(pa.array(whole, pa.int64()))
+    return pa.record_batch(
+        {"file_bytes": [sizes[row] for row in whole], "sha256": [digests[row] for row in whole]}
+    )
 
 
 def _measure(totals: _Totals, alike: dict[tuple[str, int], list[np.ndarray]]) -> None:

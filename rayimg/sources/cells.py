@@ -64,6 +64,14 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     return pa.large_string() if kind == _TEXT[2] else pa.large_binary() if kind == _BINARY[2] else kind
 
 
+def takeable(table: pa.Table) -> pa.Table:
+    """The table with each column in its type `without_views`."""
+    if all(without_views(kind) == kind for kind in table.schema.types):
+        return table
+    fields = [field.with_type(without_views(field.type)) for field in table.schema]
+    return table.cast(pa.schema(fields, table.schema.metadata))
+
+
 def _storage(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 

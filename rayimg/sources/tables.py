@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from rayimg import columns
 from rayimg.errors import Error
-from rayimg.sources.cells import is_decoded, is_embedded, is_text, without_views
+from rayimg.sources.cells import is_decoded, is_embedded, is_text, takeable, without_views
 from rayimg.sources.names import IMAGE_SUFFIX
 from rayimg.sources.table_labels import Numbering
 
@@ -197,9 +197,7 @@ def standardise(table: pa.Table, by_kind: bool) -> pa.Table:
 
     With `by_kind` text is never taken for an id, nor a number for a path. Labels may be either.
     """
-    if any(without_views(kind) != kind for kind in table.schema.types):
-        fields = [field.with_type(without_views(field.type)) for field in table.schema]
-        table = table.cast(pa.schema(fields, table.schema.metadata))
+    table = takeable(table)
     for index, field in enumerate(table.schema):
         if (kind := _OUR_TYPES.get(field.name, field.type)) == field.type:
             continue
