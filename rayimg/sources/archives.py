@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rayimg import columns
 from rayimg.errors import BadFile, Error, as_bad_file, check_machine, check_size
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, Entry, Packing, entry_at
+from rayimg.sources.entries import Entries, Entry, Packing, as_mask, entry_at
 from rayimg.sources.file import File
 from rayimg.sources.sidecars import ArchiveSidecars, are_sidecars, short_bytes
 from rayimg.sources.storage import Storage
@@ -23,6 +23,8 @@ from rayimg.sources.zip_index import zip_entries
 
 Result = TypeVar("Result")
 _NOT_FLAT = rf"(?i)^\.|/|\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
+# As `save` names them. They are no pictures of their own, and have no ids.
+PACKED_MASK = r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."
 
 
 class Map(Protocol):
@@ -61,13 +63,21 @@ def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> I
     return Index(_without_sidecars(entries, suffixes) if is_flat else entries, sidecars, is_flat)
 
 
+def are_packed_masks(entries: Entries) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(entries.column("member"), PACKED_MASK))
+
+
 def _without_sidecars(entries: Entries, suffixes: Sequence[str]) -> Entries:
     """They would triple a listing. The others keep their ids, and the last stays for the next archive's."""
     is_kept = ~are_sidecars(entries.column("member"), suffixes)
-    is_kept[-1] = True
+    with_ids = np.flatnonzero(~are_packed_masks(entries))
+    is_kept[with_ids[-1:]] = True
     kept = entries.take(rows := np.flatnonzero(is_kept))
     fields = ["path", "location", "size", "member", "packing", "version", "offset", "packed_size", "crc"]
-    unlisted = columns.numbers(np.diff(rows, prepend=-1) - 1)
+    places = np.flatnonzero(is_kept[with_ids])
+    counts = np.zeros(len(entries), np.int64)
+    counts[with_ids[places]] = np.diff(places, prepend=-1) - 1
+    unlisted = columns.numbers(counts[rows])
     return Entries(pa.Table.from_arrays([*map(kept.column, fields), unlisted], [*fields, "unlisted"]))
 
 

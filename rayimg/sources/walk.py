@@ -11,18 +11,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from rayimg.errors import as_bad_file, log
 from rayimg.sources import names
-from rayimg.sources.archives import Indexer
-from rayimg.sources.entries import Entries, Entry, as_mask, entry_at
+from rayimg.sources.archives import PACKED_MASK, Indexer, are_packed_masks
+from rayimg.sources.entries import Entries, Entry, entry_at
 from rayimg.sources.storage import Storage
 
 _MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
-_PACKED_MASK = (
-    r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."  # as `save` names them; they are no pictures of their own
-)
 
 
 class Group(NamedTuple):
@@ -122,7 +118,7 @@ class Walker:
         if not (index.is_flat and isinstance(index.entries, Entries)):
             entries = (one for one in index.entries if not _is_packed_mask(one.member))
             return self.tree(((entry.member, entry) for entry in entries), folders)
-        is_mask = as_mask(pc.match_substring_regex(index.entries.column("member"), _PACKED_MASK))
+        is_mask = are_packed_masks(index.entries)
         pictures = index.entries.take(np.flatnonzero(~is_mask)) if is_mask.any() else index.entries
         return iter([Group(folders, pictures)])
 
@@ -166,7 +162,7 @@ class Walker:
 
 
 def _is_packed_mask(member: str) -> bool:
-    return ".mask." in member and re.match(_PACKED_MASK, member) is not None
+    return ".mask." in member and re.match(PACKED_MASK, member) is not None
 
 
 def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:

@@ -215,3 +215,20 @@ def test_a_listed_url_that_answers_with_a_page_is_bad(http):
         errors = rayimg.read(urls, on_error="record")["error"].to_pylist()
         assert errors[0] is None and "web page" in errors[1] and len(errors) == 2
         assert len(rayimg.read(http.url + "/")) == len(rayimg.read(http.folder)) == 1
+
+
+@pytest.mark.parametrize("suffixes", [["json", "cls"], ["json", "cls", "txt"]])
+def test_sidecars_leave_the_ids_of_shards_with_masks_alone(tmp_path, suffixes):
+    names = [f"{label}/{number}" for label in ("cat", "dog") for number in range(3)]
+    write(tmp_path / "pets", {f"{name}.jpg": JPEGS[0] for name in names})
+    write(tmp_path / "masks", {f"{name}.png": encode(picture()[..., 0], "PNG") for name in names})
+    rows = rayimg.read(tmp_path / "pets", masks=tmp_path / "masks")
+    if "txt" in suffixes:  # it sorts after the mask, and the others before
+        rows = rows.append_column("txt", pa.array(names))
+    rayimg.save(rows, tmp_path / "packed", "jpeg", pack="tar", pack_rows=2)
+    with pytest.warns(UserWarning, match="Passed over"):
+        plain = rayimg.scan(tmp_path / "packed")
+    assert plain["id"].to_pylist() == list(range(1, 6 * (len(suffixes) + 1), len(suffixes) + 1))
+    assert rayimg.scan(tmp_path / "packed", sidecars=suffixes)["id"] == plain["id"]
+    named = rayimg.scan(plain["path"].to_pylist(), sidecars=suffixes)
+    assert named["id"].to_pylist() == list(range(6))
