@@ -5,12 +5,14 @@ import shutil
 import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import rayimg
 from rayimg import Tiles
 from rayimg.cli import main
+from tests.pictures import encode, write
 from tests.slides.making import picture, tiff
 from tests.slides.test_tiles import arrays, assert_cut_from, regions
 
@@ -117,3 +119,16 @@ def test_show_reads_a_small_level_of_a_slide_too_large_to_decode(corpus, tmp_pat
     assert page.index("2967×2220×3") < page.index("28672×28672×3") < page.rindex("2967×2220×3")
     with pytest.raises(rayimg.Error, match="read without `tiles`"):
         rayimg.scan(tmp_path / "a.svs", verify=True)
+
+
+def test_a_parquet_file_of_tiles_with_a_bad_row_reads_back(tmp_path):
+    data = encode(picture(64, 96), "PNG")
+    folder, out = tmp_path / "scenes", tmp_path / "tiles.parquet"
+    write(folder, {"a.png": data, "b.png": data[:20], "c.png": data})
+    assert main(["scan", str(folder), "--tiles", "32x32", "--on-error", "record", "-o", str(out)]) == 0
+    options = {"tiles": Tiles((32, 32)), "on_error": "record"}
+    expected = rayimg.read(folder, **options)
+    assert expected["region"].null_count == 1
+    assert pq.read_table(out)["region"].to_pylist() == expected["region"].to_pylist()
+    assert rayimg.read(out, path_is_list=True, **options)["image"] == expected["image"]
+    assert set(rayimg.scan(folder, exclude=out, **options)["path"].to_pylist()) <= {str(folder / "b.png")}
