@@ -8,9 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
 
+import numpy as np
 import pytest
 
 from benchmarks import SUITES
+from benchmarks import peers as runners
 
 PROGRAMS = Path(sys.executable).parent
 # For each suite, at least how many tables it gives, and the peers that it cannot run without.
@@ -59,3 +61,10 @@ def test_a_quick_run_gives_its_tables(suite, corpus, work, tmp_path):
         assert rows, title
         for _, *figures in map(dict.values, rows):
             assert re.search(r"\d", str(figures)), title
+
+
+def test_a_chunk_of_photos_may_exceed_the_shared_memory(monkeypatch):
+    monkeypatch.setattr(runners, "_SHARED_BYTES", 100)
+    monkeypatch.setattr(runners, "_shared", np.zeros(100, np.uint8))
+    assert runners._into_shared_memory(lambda value: np.full((5, 6), value), range(1, 9)) == range(1, 9)
+    assert np.count_nonzero(runners._shared == 8) == 30
