@@ -89,3 +89,9 @@ def _variable(
 ) -> pa.Array:
     starts = offsets(np.fromiter(map(len, values), np.int64, len(values)), width)
     return pa.Array.from_buffers(kind, len(values), [mask, pa.py_buffer(starts), pa.py_buffer(data)])
+
+
+def places_by_key(keys: np.ndarray) -> list[np.ndarray]:
+    """The places of each distinct key, in their own order."""
+    order = keys.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)

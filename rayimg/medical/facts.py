@@ -5,6 +5,7 @@ import math
 import struct
 import zlib
 from functools import lru_cache
+from typing import TypeGuard
 
 import numpy as np
 
@@ -35,11 +36,14 @@ FACTS = np.dtype(
 _NO_DIMENSIONS = (0,) * _DIMENSIONS
 
 
+def has_slices(header: Header) -> TypeGuard[DicomHeader]:
+    """Whether the file gives a volume, or part of one. Other files keep their own rows."""
+    return isinstance(header, DicomHeader) and len(header.slices) > (0 if header.series_uid else 1)
+
+
 def pack_facts(header: Header) -> bytes | None:
     """A record for each slice of a header read with `series=True`; None if the file keeps its own row."""
-    if not (isinstance(header, DicomHeader) and header.slices):
-        return None
-    if not (header.series_uid or len(header.slices) > 1):
+    if not has_slices(header):
         return None
     uid = header.instance_uid.strip(b" \0")
     alone = bool(header.stored.mosaic_side or header.is_segmentation or not header.series_uid)

@@ -19,8 +19,8 @@ class Axis:
     spacing: float | None  # None where the gaps are uneven
 
     @classmethod
-    def even(cls, direction: np.ndarray, count: int, spacing: float, start: float = 0.0) -> Axis:
-        return cls(direction, np.outer(start + np.arange(count) * spacing, direction), spacing)
+    def even(cls, direction: np.ndarray, count: int, spacing: float) -> Axis:
+        return cls(direction, np.outer(np.arange(count) * spacing, direction), spacing)
 
     def __len__(self) -> int:
         return len(self.offsets)

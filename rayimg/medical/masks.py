@@ -48,13 +48,14 @@ def plan_mask(shape: tuple[int, ...], geometry: Geometry | None, layout: VolumeP
         raise BadFile("its mask's slices repeat a position or are not in line; save the mask as one volume")
 
     mapping = Mapping.between(mask, picture)
-    if not mapping.simplified().overlaps:
+    sampling = mapping.simplified()
+    if not sampling.overlaps:
         raise BadFile(
             f"its mask does not overlap it: the mask is centred at {_centre(mask)} mm and the volume at "
             f"{_centre(picture)} mm. Check that they belong together, and that the mask kept its geometry"
         )
     if layout.resampled is None:
-        return MaskPlan(result, mapping.simplified())
+        return MaskPlan(result, sampling)
     if mapping.shares_voxels:  # then rounding in either file must not part a voxel from its label
         own = mapping.picking()
         return MaskPlan(result, Picking(own.turn, list(map(np.take, own.indices, nearest))))

@@ -8,10 +8,10 @@ from math import inf, prod
 import numpy as np
 
 from rayimg.errors import BadFile, check_size
-from rayimg.formats.dicom.container import open_image
+from rayimg.formats.dicom.container import Container
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.frames import Frames
-from rayimg.formats.dicom.gzipped import gunzip
+from rayimg.formats.dicom.gzipped import gunzipped
 from rayimg.formats.dicom.pixels import stored_frames
 from rayimg.formats.dicom.stored import check_capacity, read_stored
 from rayimg.formats.placement import ROUNDING_MM, same_plane
@@ -55,17 +55,14 @@ class _Planes:
         return Axis(self.normal, np.outer(self.heights - self.heights[0], self.normal), None)
 
 
-def paint_segments(labels: Labels, grid: Grid, file: File, limit: int) -> None:
-    found = open_image(file, limit)
+def paint_segments(labels: Labels, grid: Grid, file: File, found: Container, limit: int) -> None:
     stored = read_stored(found)
     check_capacity(stored, file.size)
     check_size(prod(stored.shape) * stored.dtype.itemsize, limit, "a frame of its SEG")
     if stored.shape[2] != 1 or stored.dtype.kind == "f":
         raise BadFile("its SEG does not hold one whole number a pixel; export it again")
     if stored.gzipped:
-        data = gunzip(file, limit + 1, strict=True)
-        check_size(len(data), limit, "what its SEG's gzip data holds")
-        file = File(file.name, data, len(data))
+        file = gunzipped(file, limit, "what its SEG's gzip data holds")
     frames, slices = Frames(found.body, stored.frames), Slices(grid)
     planes = _planes(frames, stored.shape, slices.normal)
     marked = _marked(frames, stored_frames(file, stored, range(stored.frames)), labels)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayimg.errors import BadFile, NotAnImage, check_size
-from rayimg.formats.dicom.container import SERIES_UID, open_image
+from rayimg.formats.dicom.container import SERIES_UID, Container, open_image
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.structures import open_whole, sop_class
 from rayimg.formats.dicom.values import text_value
@@ -60,37 +60,43 @@ class Segmentation:
         self, file: File, shape: tuple[int, ...], geometry: Geometry | None, limit: int, series_uid: str = ""
     ) -> tuple[np.ndarray, str | None]:
         """The (D, H, W, 1) labels on the grid of a volume, and a warning. Messages speak of that volume."""
-        if read_segmentation(file, limit) != self:
+        opened = _opened(file, limit)
+        if not opened or _described(*opened) != self:
             raise BadFile(f"its {self.kind} changed while it was being read; read it again")
         grid, size = grid_of(shape, geometry), volume_shape(shape)
         check_size(int(np.prod(size)) * self.dtype.itemsize, limit, "its mask")
         if not (grid and grid.placed):
             raise BadFile(f"it does not say where it lies, so its {self.kind} cannot be placed; drop masks=")
-        labels = Labels(size, self.names)
+        labels, (_, found) = Labels(size, self.names), opened
         if self.kind == "SEG":
-            paint_segments(labels, grid, file, limit)
+            paint_segments(labels, grid, file, found, limit)
         else:
-            body = open_whole(file, limit).body
-            paint_contours(labels, grid, body, _other_frames(body, series_uid), limit)
+            paint_contours(labels, grid, found.body, _other_frames(found.body, series_uid), limit)
         return labels.voxels, "; ".join(labels.warnings) or None
 
 
 def read_segmentation(file: File, limit: int) -> Segmentation | None:
     """None for any other file, which costs a look at its head."""
+    opened = _opened(file, limit)
+    return _described(*opened) if opened else None
+
+
+def _opened(file: File, limit: int) -> tuple[str, Container] | None:
     kind = _KINDS.get(sop_class(file))
+    return (kind, (open_image if kind == "SEG" else open_whole)(file, limit)) if kind else None
+
+
+def _described(kind: str, found: Container) -> Segmentation:
+    body = found.body
     if kind == "SEG":
-        body = open_image(file, limit).body
         names = _names(body, _SEGMENTS, _SEGMENT_NUMBER, b"US", _SEGMENT_LABEL)
         series = body.items(_SERIES) + _within([body], _OTHER_STUDIES, _SERIES)
         images = [(_SERIES, _INSTANCES), (_SOURCES,), (_SHARED, _DERIVATIONS, _SOURCES)]
         images.append((_PER_FRAME, _DERIVATIONS, _SOURCES))
-    elif kind == "RTSTRUCT":
-        body = open_whole(file, limit).body
+    else:
         names = _names(body, ROIS, ROI_NUMBER, b"IS", _ROI_NAME)
         series = _within([body], _RT_FRAMES, _RT_STUDIES, _RT_SERIES)
         images = [(_RT_FRAMES, _RT_STUDIES, _RT_SERIES, _RT_IMAGES), (_ROI_CONTOURS, _CONTOURS, _RT_IMAGES)]
-    else:
-        return None
     series_uids = _uids(series, SERIES_UID)
     instances = [] if series_uids else [item for path in images for item in _within([body], *path)]
     frames = _uids([body, *body.items(_RT_FRAMES)], _FRAME_UID) | _uids(body.items(ROIS), ROI_FRAME)

@@ -13,13 +13,8 @@ from rayimg.formats.dicom.padding import nodata_value
 from rayimg.formats.header import Geometry, Header
 from rayimg.formats.placement import from_positions, same_plane
 from rayimg.formats.rescale import float_type, integer_type
-from rayimg.medical.facts import FACTS, pack_facts
+from rayimg.medical.facts import FACTS, has_slices, pack_facts
 from rayimg.medical.stacks import find_stacks
-
-
-def has_slices(header: Header) -> bool:
-    """Whether the file gives a volume, or part of one. Other files keep their own rows."""
-    return isinstance(header, DicomHeader) and len(header.slices) > (0 if header.series_uid else 1)
 
 
 def part_header(header: Header, frames: Sequence[int] | None) -> Header:

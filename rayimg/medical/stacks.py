@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rayimg.columns import places_by_key
 from rayimg.formats.placement import PLANE_TOLERANCE, ROUNDING_MM
 
 
@@ -16,7 +17,9 @@ def find_stacks(facts: np.ndarray) -> Iterator[np.ndarray]:
     for column in facts["plane"].T:
         if np.ptp(column) > PLANE_TOLERANCE:
             groups = [
-                group[part] for group in groups for part in _parts(_levels(column[group], PLANE_TOLERANCE))
+                group[part]
+                for group in groups
+                for part in places_by_key(_levels(column[group], PLANE_TOLERANCE))
             ]
     for group in groups:
         if len(group) == 1:
@@ -40,12 +43,6 @@ def _levels(values: np.ndarray, tolerance: float) -> np.ndarray:
     return np.array(levels)[inverse]
 
 
-def _parts(labels: np.ndarray) -> list[np.ndarray]:
-    """The indices of each distinct label, in their own order."""
-    order = labels.argsort(kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-
-
 def _most_repeats(places: np.ndarray) -> int:
     return int(np.unique(places, return_counts=True)[1].max())
 
@@ -56,14 +53,14 @@ def _without_repeats(facts: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
     if repeats == 1:
         return [np.arange(len(places))]
     for labels in _explanations(facts, places):
-        parts = _parts(labels)
+        parts = places_by_key(labels)
         # A tag that varies along the stack, as an acquisition number may, parts more than it explains.
         if 1 < len(parts) <= repeats and sum(_most_repeats(places[part]) for part in parts) == repeats:
             return [part[stack] for part in parts for stack in _without_repeats(facts[part], places[part])]
     times = facts["time"] if np.isfinite(facts["time"]).all() else np.zeros(len(facts))
     order = np.lexsort((facts["frame"], facts["instance"], times, places))
     turns = np.arange(len(order)) - np.searchsorted(places[order], places[order])
-    return [order[part] for part in _parts(turns)]
+    return [order[part] for part in places_by_key(turns)]
 
 
 def _explanations(facts: np.ndarray, places: np.ndarray) -> Iterator[np.ndarray]:

@@ -88,7 +88,8 @@ class _Part(NamedTuple):
 
 
 def _stacked(parts: list[_Part], paths: pa.ChunkedArray, held_bytes: int, pool: Pool) -> Picture:
-    from rayimg.medical.series import has_slices, part_header, series_header
+    from rayimg.medical.facts import has_slices
+    from rayimg.medical.series import part_header, series_header
 
     _, first, frames = parts[0]
     if len(parts) == 1 and (first.fault or not (frames or has_slices(first.header))):

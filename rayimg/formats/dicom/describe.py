@@ -9,7 +9,7 @@ import numpy as np
 from rayimg.errors import BadFile
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.acquisition import frame_acquisitions, slice_acquisition
-from rayimg.formats.dicom.container import SERIES_UID, Container, in_series, open_image
+from rayimg.formats.dicom.container import SERIES_UID, SOP_CLASS, Container, in_series, open_image
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.frames import FRAME_VOI, VALUE_TRANSFORM, Frames
 from rayimg.formats.dicom.header import DicomHeader, Line, Slice, Stored, Window
@@ -24,13 +24,16 @@ from rayimg.sources.file import File
 
 _WINDOW_CENTRE, _WINDOW_WIDTH, _WINDOW_FUNCTION = 0x00281050, 0x00281051, 0x00281056
 _MODALITY_LUT, _VOI_LUT = 0x00283000, 0x00283010
-_SOP_CLASS, _INSTANCE_UID = 0x00080016, 0x00080018
+_INSTANCE_UID = 0x00080018
 _SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 _IDENTITY = ((1.0, 0.0),)
 
 
 def read_header(file: File, spec: CodecSpec) -> DicomHeader:
-    found = open_image(file, spec.max_bytes)
+    return header_of(open_image(file, spec.max_bytes), file, spec)
+
+
+def header_of(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
     try:
         return _describe(found, file, spec)
     except BadFile as error:
@@ -94,7 +97,7 @@ def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
         geometry=geometry,
         nodata=nodata_value(padding, modality, spec.rescale, dtype),
     )
-    if count > 1 and body.code(_SOP_CLASS) in _SEGMENTATIONS:
+    if count > 1 and body.code(SOP_CLASS) in _SEGMENTATIONS:
         header.is_segmentation = True
         header.geometry, warning = as_segmentation(geometry, warning)
     header.warning = surplus_warning(stored) or warning

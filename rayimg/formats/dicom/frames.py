@@ -43,9 +43,9 @@ class Frames:
         if not self.is_enhanced:
             return [self.body]
         common = (self.shared and self.shared.first_item(tag)) or self.body
-        own = self.own
-        if not own or not any(tag in item.elements for item in own):
+        if not self._has_own(tag):
             return [common]
+        own = self.own
         if len(own) < self.count:
             raise BadFile(f"it describes only {len(own)} of its {self.count} frames")
         parsed: dict[bytes, DataSet] = {}  # most groups repeat from frame to frame

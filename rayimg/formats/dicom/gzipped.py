@@ -3,7 +3,7 @@
 import gzip
 import zlib
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, check_size
 from rayimg.sources.file import File
 
 SIGNATURE = b"\x1f\x8b\x08"
@@ -24,3 +24,10 @@ def gunzip(file: File, size: int, strict: bool) -> bytes:
         if strict or not parts:
             raise BadFile(f"its gzip data is cut short or damaged: {error}") from None
     return b"".join(parts)
+
+
+def gunzipped(file: File, limit: int, what: str) -> File:
+    """All that `file` holds, as a file in memory."""
+    data = gunzip(file, limit + 1, strict=True)
+    check_size(len(data), limit, what)
+    return File(file.name, data, len(data))

@@ -5,10 +5,9 @@ from math import prod
 
 import numpy as np
 
-from rayimg.errors import BadFile, check_size
-from rayimg.formats.codec import CodecSpec
+from rayimg.errors import BadFile
 from rayimg.formats.dicom.container import inflate
-from rayimg.formats.dicom.gzipped import gunzip
+from rayimg.formats.dicom.gzipped import gunzipped
 from rayimg.formats.dicom.header import DicomHeader, Line, Stored
 from rayimg.formats.dicom.lookup import Lookup
 from rayimg.formats.dicom.mosaic import tile
@@ -18,7 +17,6 @@ from rayimg.sources.file import File
 
 _NATIVE = ("", "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2")
 _RUN_BYTES = 1 << 24
-_USUAL_LIMIT = CodecSpec().max_bytes
 
 
 def apply_modality(out: np.ndarray, values: np.ndarray, step: Line | Lookup) -> None:
@@ -28,15 +26,13 @@ def apply_modality(out: np.ndarray, values: np.ndarray, step: Line | Lookup) -> 
         rescale_into(out, values, *step)
 
 
-def fill(out: np.ndarray, file: File, header: DicomHeader, limit: int = _USUAL_LIMIT) -> None:
+def fill(out: np.ndarray, file: File, header: DicomHeader, limit: int) -> None:
     """Decode the header's frames into `out`. `limit` bounds what a gzipped file may inflate to."""
     stored = header.stored
     if stored.shape[2] > 1 and not stored.photometric.startswith(("RGB", "YBR", "MONOCHROME")):
         raise BadFile(f"its colour model {stored.photometric!r} cannot be read; convert it to RGB")
     if stored.gzipped:
-        data = gunzip(file, limit + 1, strict=True)
-        check_size(len(data), limit, "what its gzip data holds")
-        file = File(file.name, data, len(data))
+        file = gunzipped(file, limit, "what its gzip data holds")
     targets = out.reshape(-1, *out.shape[-3:])
     order: Sequence[int] = range(len(targets))
     wanted = order

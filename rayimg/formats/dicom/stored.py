@@ -8,13 +8,13 @@ from rayimg.errors import BadFile
 from rayimg.formats.dicom.container import Container
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, UNDEFINED_LENGTH
 from rayimg.formats.dicom.header import Stored
+from rayimg.formats.reading import DEFLATE_RATIO
 
 _SAMPLES, _PHOTOMETRIC, _PLANAR, _FRAMES = 0x00280002, 0x00280004, 0x00280006, 0x00280008
 _ROWS, _COLUMNS = 0x00280010, 0x00280011
 _BITS_ALLOCATED, _BITS_STORED, _HIGH_BIT, _SIGNED = 0x00280100, 0x00280101, 0x00280102, 0x00280103
 _MAX_FRAMES = 1 << 20
 _SMALL = 1 << 25  # bytes that are harmless to allocate, so that decoding can say exactly what is wrong
-_DEFLATE_RATIO = 1032
 # The most that each compression can shrink a frame. JPEG-LS and JPEG 2000 have next to no limit.
 _RATIOS = {
     "1.2.840.10008.1.2.5": 64,
@@ -71,7 +71,7 @@ def read_stored(found: Container) -> Stored:
 
 def check_capacity(stored: Stored, file_size: int) -> None:
     """Refuse a header that declares far more than the file's bytes can hold."""
-    most = file_size * (_DEFLATE_RATIO if stored.gzipped or stored.deflated_from is not None else 1)
+    most = file_size * (DEFLATE_RATIO if stored.gzipped or stored.deflated_from is not None else 1)
     if stored.frames > 8 * most:
         raise BadFile(f"it is too small to hold the {stored.frames:,} frames that it declares")
     size = stored.frames * prod(stored.shape) * stored.bits_allocated // 8

@@ -14,6 +14,7 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.codec import DicomCodec
 from rayimg.formats.dicom.container import open_image
 from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.dicom.describe import header_of
 from rayimg.formats.dicom.frames import Frames
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.header import Header
@@ -47,12 +48,13 @@ def open_slide(codec: DicomCodec, file: File) -> tuple[Header, Pyramid] | None:
 def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
     """None for a DICOM file that is no slide."""
     index = IndexFile(file)
-    body = open_image(index, spec.max_bytes).body
+    found = open_image(index, spec.max_bytes)
+    body = found.body
     height, width = (int(body.number(tag, b"UL") or 0) for tag in (_TOTAL_ROWS, _TOTAL_COLUMNS))
     if min(height, width) < 1:
         return None
     codec = DicomCodec(replace(spec, geometry=False, volumes=False, tags=()))
-    header = codec.read_header(index)
+    header = header_of(found, index, codec.spec)
     stored = header.stored
     if stored.gzipped or stored.deflated_from is not None or stored.bits_allocated == 1:
         raise BadFile("it is a gzipped, deflated or 1-bit slide, which cannot be read by region; convert it")
