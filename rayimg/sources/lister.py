@@ -13,13 +13,14 @@ from rayimg import columns
 from rayimg.engines.threads import Pool
 from rayimg.errors import Error, as_bad_file, redact, warn
 from rayimg.sources import manifests, names, tables
+from rayimg.sources.archives import Map
 from rayimg.sources.builder import ListingBuilder
 from rayimg.sources.bulk import plain_files
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.file import HEAD_BYTES
 from rayimg.sources.from_table import list_table
 from rayimg.sources.listing import Listing, ListSpec
-from rayimg.sources.resolve import Found, Map, Resolver, missing
+from rayimg.sources.resolve import Found, Resolver, missing
 from rayimg.sources.storage import Request, Storage
 from rayimg.sources.table_choice import list_with_tables
 from rayimg.sources.table_search import Whole, named_rows, table_names, whole_tables
@@ -52,8 +53,8 @@ class Lister:
         self._spec = spec
         self.storage = Storage(spec.storage_options)
         self.resolver = Resolver(self.storage, spec.max_bytes, spec.recurse, spec.archives)
-        self.resolver.map = map or self.resolver.map
-        self.resolver.sidecars = spec.sidecars
+        self.resolver.indexer.map = map or self.resolver.indexer.map
+        self.resolver.indexer.suffixes = spec.sidecars
 
     def list(self, source: object) -> Listing:
         root = names.absolute(self._spec.root, None) if self._spec.root else None
@@ -150,7 +151,7 @@ class Lister:
         spec = self._spec
         column = None if spec.column == "path" and not all_columns else spec.column
         wanted = Wanted(column, spec.masks, spec.boxes, spec.has_tiles, all_columns)
-        return list_with_tables(builder, wanted, self.resolver.map, self.entries)
+        return list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
 
     def _has_image(self, locations: Sequence[str]) -> bool:
         replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])

@@ -147,3 +147,9 @@ def join(folder: str, relative: str) -> str:
 
 def parent(location: str) -> str:
     return location.partition("?")[0].rpartition("/")[0] if is_url(location) else os.path.dirname(location)
+
+
+def as_stored(location: str) -> str:
+    """`unescaped`, unless it is a URL or a file really has that name."""
+    is_escaped = "\\x" in location and not is_url(location) and not os.path.exists(location)
+    return unescaped(location) if is_escaped else location

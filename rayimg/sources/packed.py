@@ -27,8 +27,7 @@ def between_archives(files: Entries, cuts: list[int], least: int) -> list[int] |
     places = np.flatnonzero(unread_members(files))
     if not len(places):
         return None
-    numbers: dict[str, int] = {}
-    codes = np.array([numbers.setdefault(entry.location, len(numbers)) for entry in files.take(places)])
+    codes = files.take(places).location_numbers()
     if np.any(np.diff(codes) < 0):  # shuffled
         return None
     changes = np.flatnonzero(np.diff(codes))

@@ -13,7 +13,6 @@ from unicodedata import normalize
 from rayimg.errors import Error, as_bad_file, check_machine, redact
 from rayimg.sources import braces, names
 from rayimg.sources.archives import Indexer
-from rayimg.sources.archives import Map as Map
 from rayimg.sources.entries import Entry, entry_at
 from rayimg.sources.request import UnlistedPage
 from rayimg.sources.storage import Storage
@@ -40,13 +39,12 @@ def missing(location: str, cause: str) -> Found:
     return Found(location, "missing", [Group((), [Entry(names.public(location), fault=cause)])])
 
 
-def is_special(path: str) -> bool:
-    """Whether it is a pipe, socket or device."""
+def _mode(path: str) -> int:
+    """What cannot be looked at counts as a file, so that it becomes a bad row."""
     try:
-        mode = os.stat(path).st_mode
+        return os.stat(path).st_mode
     except (OSError, ValueError):
-        return False
-    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+        return stat.S_IFREG
 
 
 def _other_spellings(name: str) -> list[str]:
@@ -61,17 +59,6 @@ class Resolver:
         self._storage, self._recurse = storage, recurse
         self.indexer = Indexer(storage, max_bytes, _KEPT_TAR_BYTES)
         self.walker = Walker(storage, self.indexer, recurse, archives)
-        self.map: Map = self.indexer.map
-        self.indexer.map = lambda function, locations: self.map(function, locations)
-
-    @property
-    def sidecars(self) -> tuple[str, ...]:
-        """The suffixes of the sidecars that will be asked for, which archives' indexes then keep."""
-        return self.indexer.suffixes
-
-    @sidecars.setter
-    def sidecars(self, suffixes: tuple[str, ...]) -> None:
-        self.indexer.suffixes = suffixes
 
     def prefetch(self, given: Iterable[str | None], root: str | None) -> None:
         """Index side by side the tars that these names, which are about to be resolved, are or lie in."""
@@ -165,15 +152,18 @@ class Resolver:
             ]
             return self._matching(base, rest, files, pattern)
         matches = [name for name in glob.glob(rest, root_dir=base) if not names.is_hidden(name)]
-        matches = [name for name in matches if not is_special(os.path.join(base, name))]
-        if not matches:
+        modes = ((name, _mode(os.path.join(base, name))) for name in matches)
+        # A pipe, socket or device is left out.
+        is_folder = {
+            name: stat.S_ISDIR(mode) for name, mode in modes if stat.S_ISDIR(mode) or stat.S_ISREG(mode)
+        }
+        if not is_folder:
             return missing(pattern, _NO_MATCH)
-        return Found(base, "glob", self._local_matches(base, matches))
+        return Found(base, "glob", self._local_matches(base, is_folder))
 
-    def _local_matches(self, base: str, matches: list[str]) -> Iterator[Group]:
-        is_folder = {name: os.path.isdir(os.path.join(base, name)) for name in matches}
-        self.indexer.prefetch([os.path.join(base, name) for name in matches if not is_folder[name]])
-        for name in sorted(matches, key=lambda name: name + "/" * is_folder[name]):
+    def _local_matches(self, base: str, is_folder: dict[str, bool]) -> Iterator[Group]:
+        self.indexer.prefetch([os.path.join(base, name) for name in is_folder if not is_folder[name]])
+        for name in sorted(is_folder, key=lambda name: name + "/" * is_folder[name]):
             path = os.path.join(base, name)
             *folders, last = name.split(os.sep)
             if is_folder[name]:
@@ -228,8 +218,7 @@ class Resolver:
             return False
 
     def _in_archive(self, scheme: str, member: str, archive: str) -> Found:
-        if "\\x" in archive and not names.is_url(archive) and not os.path.exists(archive):
-            archive = names.unescaped(archive)
+        archive = names.as_stored(archive)
         index = self.indexer.by_name(archive)
         member = member.removeprefix("./").strip("/")
         location = os.path.join(names.folder_name(names.plain_name(archive)), member)  # for labels alone

@@ -85,8 +85,10 @@ class Storage:
 
         return Hub(self.options, self.max_bytes)
 
-    def open(self, location: str, size: int | None = None, version: int | None = None) -> StoredFile:
-        request = Request(location, 0, HEAD_BYTES, size, ANY_VERSION if version is None else version)
+    def open(
+        self, location: str, size: int | None = None, version: int | None = None, length: int = HEAD_BYTES
+    ) -> StoredFile:
+        request = Request(location, 0, length, size, ANY_VERSION if version is None else version)
         return StoredFile(self, location, *unwrap(self.fetch([request])[0]))
 
     def lacks(self, locations: Sequence[str]) -> Sequence[bool]:

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.sources.archives import Map
 from rayimg.sources.builder import ListingBuilder
 from rayimg.sources.held import Resolve
 from rayimg.sources.listing import Listing
 from rayimg.sources.request import is_absent
-from rayimg.sources.resolve import Map
 from rayimg.sources.table_listing import Part, bad_part, file_part, joined
 from rayimg.sources.table_search import Rows, Whole
 from rayimg.sources.table_summary import NoPictures, Summary, Wanted, summarise

@@ -16,7 +16,7 @@ import pyarrow as pa
 from rayimg.errors import BadFile
 from rayimg.sources import cells, names
 from rayimg.sources.cells import Cells
-from rayimg.sources.request import ANY_VERSION, Request, unwrap
+from rayimg.sources.request import Request, size_only, unwrap
 from rayimg.sources.storage import Storage, StoredFile
 
 _BATCH_BYTES, _BATCH_ROWS = 2 << 20, 128
@@ -61,8 +61,7 @@ class TableFile(ABC):
 
 
 def open_table(storage: Storage, location: str, version: int | None = None) -> TableFile:
-    request = Request(location, 0, 8, None, ANY_VERSION if version is None else version)
-    file = StoredFile(storage, location, *unwrap(storage.fetch([request])[0]))
+    file = storage.open(location, version=version, length=8)
     if file.head.startswith(b"PAR1"):
         return _Parquet(storage, location, file)
     if file.head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
@@ -98,7 +97,7 @@ class _Parquet(TableFile):
         super().__init__(storage, location, file)
         key = location, file.version
         # A server that tells only a file's size cannot vouch for a footer from an earlier job.
-        self._footer: Any = _footers.get(key) if file.version & 0xFFFFFFFF else None
+        self._footer: Any = _footers.get(key) if file.version != size_only(file.version) else None
         reader = self._reader()
         self._footer, self.schema = reader.metadata, reader.schema_arrow
         self._tops = [path[0] for path in reader.reader.column_paths]  # the column that each leaf is part of

@@ -19,7 +19,7 @@ from rayimg.sources.listing import Listing
 # "open": as "own", but there are more rows than these, so only `classes` can number names.
 Numbering = Literal["own", "sorted", "open"]
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FLAGS = ("false", "true")
 _MOST_NUMBERED_CLASSES = 1 << 20
 _ZERO, _NO_NUMBER = columns.numbers([0, None])
@@ -102,9 +102,9 @@ def _numbered(
     """The labels of a table that has `label` as text. `names` are the classes that came with it."""
     label = table["label"]
     present = label.unique().drop_null().to_pylist()
-    are_whole = bool(present) and not names and all(map(_WHOLE.fullmatch, present))
+    are_whole = bool(present) and not names and all(map(WHOLE.fullmatch, present))
     are_ids = are_whole and numbering == "own"
-    negative = [text for text in present if text[:1] == "-" and _WHOLE.fullmatch(text)]
+    negative = [text for text in present if text[:1] == "-" and WHOLE.fullmatch(text)]
     if (are_ids or numbering == "open") and (negative := list(set(negative) - set(classes or ()))):
         label = pc.if_else(pc.is_in(label, columns.strings(negative)), _NO_TEXT, label)
         present = list(set(present) - set(negative))
@@ -122,7 +122,7 @@ def _numbered(
         names = tuple(map(str, range(count))) if count <= _MOST_NUMBERED_CLASSES else ()
         return Labels(label, label.cast(pa.int64()), tuple(names))
     if classes is None and numbering == "open":
-        ids = pc.if_else(pc.match_substring_regex(label, f"^(?:{_WHOLE.pattern})$"), label, _NO_TEXT)
+        ids = pc.if_else(pc.match_substring_regex(label, f"^(?:{WHOLE.pattern})$"), label, _NO_TEXT)
         return Labels(label, ids.cast(pa.int64()), ())
     if classes is None and names:
         classes = list(dict.fromkeys([*names, *sorted(present)]))

@@ -1,6 +1,5 @@
 """Picking table files, and single rows of them such as `train.parquet#17`, out of a source's names."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -54,13 +53,9 @@ def named_rows(given: pa.Array, places: np.ndarray, root: str | None) -> Iterato
     halves = pc.split_pattern(given, "#", max_splits=1, reverse=True).values
     files, numbers = (halves.take(columns.numbers(np.arange(at, len(halves), 2))) for at in (0, 1))
     files, rows = files.dictionary_encode(), np.from_dlpack(numbers.cast(pa.int64()))
-    codes = np.from_dlpack(files.indices)
-    by_file = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    by_file = columns.places_by_key(np.from_dlpack(files.indices))
     for name, some in zip(files.dictionary.to_pylist(), by_file, strict=True):
-        location = names.absolute(name, root)
-        if "\\x" in location and not names.is_url(location) and not os.path.exists(location):
-            location = names.unescaped(location)
-        yield Rows(location, places[some], rows[some])
+        yield Rows(names.as_stored(names.absolute(name, root)), places[some], rows[some])
 
 
 def whole_tables(place: int, found: Found, has_image: Callable[[list[str]], bool]) -> Whole | Found:

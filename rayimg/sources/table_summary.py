@@ -120,6 +120,6 @@ def _partitions(location: str) -> dict[str, pa.Scalar]:
         key, _, text = unquote(folder).partition("=")
         value = columns.strings([None if text in _NO_VALUE else text])[0]
         # Any other column stays text, since one folder cannot tell whether all the others hold numbers.
-        is_number = key in ("id", "label", "label_id") and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text)
+        is_number = key in ("id", "label", "label_id") and table_labels.WHOLE.fullmatch(text)
         found[key] = value.cast(pa.int64()) if is_number else value
     return found
