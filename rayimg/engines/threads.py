@@ -19,6 +19,7 @@ from rayimg.errors import MachineError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 LEAST_THREADS = 3  # that work under the GIL can use: it still has files to wait for
+WAITING_THREADS = 16  # for work that mostly waits for a server
 _MOST_THREADS = 32  # by default: more would wait for the GIL, however large the pictures
 _IDLE_SECONDS = 0.2
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from rayimg.pipeline import assemble
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import NO_HEADER, Picture, Unreadable
 from rayimg.pipeline.plan import NO_PLAN, Plan, Planner
-from rayimg.pipeline.samples import Input, Pairing, Sample, SampleTable
+from rayimg.pipeline.samples import Files, Pairing, Sample, SampleTable
 from rayimg.pipeline.spec import Spec
 from rayimg.sources.cells import Cells, is_embedded, without_views
 from rayimg.sources.entries import Entries
@@ -70,11 +69,7 @@ class _Value(Picture):
         raise BadFile("it is a column's value")
 
 
-@dataclass(frozen=True)
-class _Values(Input):
-    def take(self, indices: np.ndarray) -> Self:
-        return replace(self, files=self.files.take(indices))
-
+class _Values(Files):
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
         with closing(RowLoader(self.files, reader.storage, Cells.slices).windows()) as windows:
             for _, cells in windows:

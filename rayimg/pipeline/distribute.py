@@ -13,7 +13,7 @@ from rayimg.engines import ray as engine
 from rayimg.engines.ray_cluster import WorkerPlan, may_grow, node_cpus, plan_workers
 from rayimg.engines.ray_retries import Outcomes
 from rayimg.engines.ray_start import warm_up, warm_up_nodes
-from rayimg.engines.threads import Pool
+from rayimg.engines.threads import WAITING_THREADS, Pool
 from rayimg.errors import Error, log, redact
 from rayimg.options import Options, ReadOn, Source
 from rayimg.pipeline.access import Access
@@ -34,7 +34,6 @@ from rayimg.table.image import pixel_bytes
 _WORTH_AN_ACTOR = 24 << 30  # of work for each CPU: half a minute, against some seconds to start one
 _WORTH_THE_CLUSTER = 1000  # headers, on a single machine
 _WORTH_THE_NODES = 32  # files to map, where there are several nodes
-_WAITING_THREADS = 16
 _BATCH_ROWS = 4096
 _BLOCK_MARGIN = 1.25  # Ray joins blocks that are under its target, and cuts those past 1.5 times it
 
@@ -128,7 +127,7 @@ def _map_locations(
         except (Error, OSError) as error:
             return _Refusal(error)
 
-    with Pool(_WAITING_THREADS if files.has_urls else threads) as pool:
+    with Pool(WAITING_THREADS if files.has_urls else threads) as pool:
         return list(pool.map(attempt, locations))
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,21 +22,22 @@ _FORMS = "a list of paths, a table with `path`, or a Parquet file or folder"
 
 
 class Exclude(Step):
-    """With `tiles` it runs twice: before they are cut, for whole files, and afterwards for regions."""
+    """With `tiles` it follows the cutting, so it leaves out regions as well as whole files."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        excluded = excluded_rows(self._options).tables
         paths, root = table.columns["path"], context.listing.root
-        if paths.null_count and self._done:
+        if paths.null_count and excluded:
             warn(
                 f"`exclude` goes by path, so it cannot leave out the {paths.null_count:,} rows with none. "
                 "Give the table a column `path` of names that differ."
             )
         whole: list[pa.Array] = []
         tiles: list[pa.Array] = []
-        for done in self._done:
+        for done in excluded:
             spellings = [given := _text(done["path"]), as_listed(given, root)]
             if "source_path" in done.column_names:  # read back from a pack, which keeps the original's path
                 is_packed = pc.match_substring_regex(given, r"#\d+$")
@@ -54,10 +54,6 @@ class Exclude(Step):
         if tiles and "region" in table.columns.column_names:
             is_done |= _is_among(_tile_keys(columns.joined(paths), table.columns["region"]), tiles)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
-
-    @cached_property
-    def _done(self) -> list[pa.Table]:
-        return excluded_rows(self._options).tables
 
 
 class ExcludedRows(NamedTuple):

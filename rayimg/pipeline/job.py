@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from rayimg.engines.threads import Pool
+from rayimg.engines.threads import WAITING_THREADS, Pool
 from rayimg.errors import warn
 from rayimg.formats.signatures import is_image
 from rayimg.options import Options, Source
@@ -23,7 +23,6 @@ from rayimg.sources.lister import Lister, ListSpec, no_images
 from rayimg.sources.names import is_url
 from rayimg.sources.storage import Storage
 
-_WAITING_THREADS = 16
 _BATCH_BYTES = 96 << 20
 _ROW_BYTES = 384 << 10  # so that a larger batch_size may also hold more
 
@@ -109,7 +108,7 @@ class LocalEngine(Engine):
             )
 
     def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
-        with Pool(_WAITING_THREADS if any(map(is_url, locations)) else self.options.threads) as pool:
+        with Pool(WAITING_THREADS if any(map(is_url, locations)) else self.options.threads) as pool:
             yield from pool.map(partial(function, local_storage(self.options)), locations)
 
 

@@ -8,6 +8,7 @@ from rayimg.pipeline.samples import Sample
 from rayimg.pixels.mode import convert
 from rayimg.pixels.placement import Box, Placement
 from rayimg.pixels.resize import resize_into
+from rayimg.pixels.resize_weighted import find_holes
 
 Normalize = tuple[np.ndarray, np.ndarray]  # a float32 scale and offset for each channel
 
@@ -104,7 +105,7 @@ def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | N
         shown = convert(shown, spec.mode, background=spec.background)
     if header.nodata is None or sample.plan.placement is None:
         return shown, None
-    holes = (np.isnan(array) if np.isnan(header.nodata) else array == header.nodata).all(-1, keepdims=True)
+    holes = find_holes(array, header.nodata).all(-1, keepdims=True)
     return (np.where(holes, np.float32("nan"), shown), np.nan) if holes.any() else (shown, None)
 
 

@@ -169,10 +169,7 @@ def _by_archive(pictures: Entries) -> Iterator[tuple[str, np.ndarray, pa.Array]]
     rows = np.flatnonzero(is_member & pictures.having("member"))
     if not len(rows):
         return
-    locations, members = pictures.column("location"), pictures.column("member")
-    numbers = pc.index_in(locations, locations.unique()).take(columns.numbers(rows))
-    codes = np.from_dlpack(columns.joined(numbers))
-    order = np.argsort(codes, kind="stable")
-    names = columns.joined(members)
-    for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
+    locations, names = pictures.column("location"), columns.joined(pictures.column("member"))
+    for places in columns.places_by_key(pictures.location_numbers()[rows]):
+        group = rows[places]
         yield os.fsdecode(locations[group[0]].as_py()), group, names.take(columns.numbers(group))

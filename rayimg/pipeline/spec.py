@@ -95,12 +95,13 @@ def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Seque
     # so that it is gone again before the picture's result takes up memory.
     products = dict.fromkeys(column.needs for column in (*hashes.values(), *added, *columns))
     limit, mode = options.max_image_bytes, None if options.mode == "P" else options.mode
+    mpp = options.tiles and options.tiles.mpp
     codec = CodecSpec(
         max_bytes=limit,
         rescale=options.rescale,
         display=bool(mode),
         indices=options.mode == "P",
-        geometry=bool(options.geometry or options.resample or options.masks),
+        geometry=bool(options.geometry or options.resample or options.masks or mpp),
         tags=options.tags,
         volumes=options.series,
     )

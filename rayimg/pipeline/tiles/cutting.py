@@ -28,7 +28,6 @@ _FILTER_RADIUS = 2  # bicubic's, in the pixels of the coarser of source and resu
 class CutSpec:
     size: tuple[int, int]
     stride: tuple[int, int]
-    is_scaled: bool  # by `mpp`
     interpolation: Interpolation | None = None
     mode: Mode | None = None
     background: tuple[int, int, int] | None = None

@@ -116,7 +116,6 @@ class Windows(_ByPicture):
         cache = TileCache(order.MIXED_BYTES + 2 * order.BAND_BYTES) if mixes_strips else TileCache()
         is_remote = reader.whole and bool(reader.storage.relay or self.files.has_urls)
         length = _RUN_TILES if in_order or not is_remote else _SCATTERED_RUN_TILES
-        codec = replace(reader.spec, geometry=True) if self.spec.is_scaled else reader.spec
 
         def cut(cutter: Cutter | Picture, rows: np.ndarray) -> list[Picture]:
             if isinstance(cutter, Picture):
@@ -131,7 +130,7 @@ class Windows(_ByPicture):
         with ExitStack() as stack:
             waiting = stack.enter_context(Pool(REMOTE_CHUNKS)) if is_remote else None
             yield from self._chunks(
-                lambda pictures: open_scenes(pictures, reader, codec),
+                lambda pictures: open_scenes(pictures, reader, reader.spec),
                 lambda picture, known: self._cutter(picture, known, reader),
                 cut,
                 length if reader.whole else _SCAN_TILES,

@@ -90,7 +90,7 @@ class CutTiles(Step):
         grids = self._grids(surveys)
         if shares is None:
             shares = np.full(len(table), np.nan)
-        by_picture = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
+        by_picture = columns.places_by_key(owners)
         for grid, rows, tissue in zip(grids, by_picture, surveys["image"].tissue, strict=False):
             if grid and self._tiles.mpp:
                 listed.check_spans(regions[rows], grid.span, table.name_of(rows[0]))
@@ -102,8 +102,7 @@ class CutTiles(Step):
 
     def _surveys(self, table: SampleTable, context: Context, tissue: bool) -> dict[str, Survey]:
         codec, sha256 = context.spec.codec, "sha256" in self._options.hashes
-        scaled = replace(codec, geometry=True) if self._tiles.mpp else codec
-        surveys = {"image": survey(table, "image", scaled, context, sha256, self._tiles if tissue else None)}
+        surveys = {"image": survey(table, "image", codec, context, sha256, self._tiles if tissue else None)}
         for pairing in context.spec.pairings:
             if pairing.name in _PICTURES:
                 surveys[pairing.name] = survey(
@@ -146,7 +145,6 @@ class CutTiles(Step):
         spec = CutSpec(
             tiles.size,
             tiles.stride or tiles.size,
-            bool(tiles.mpp),
             options.interpolation,
             mode,
             options.background,
@@ -158,7 +156,7 @@ class CutTiles(Step):
                 continue
             own = known.copy()
             own["own"], own["version"] = _sides(surveys[name]), surveys[name].facts["version"]
-            cut = spec if name == "image" else CutSpec(spec.size, spec.stride, False, "nearest", is_mask=True)
+            cut = spec if name == "image" else CutSpec(spec.size, spec.stride, "nearest", is_mask=True)
             inputs[name] = Windows(part.files, part, own, owners, regions, cut)
         return inputs
 
