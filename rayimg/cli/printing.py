@@ -1,13 +1,12 @@
 """Rows on standard output, as they come."""
 
 import json
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
-from rayimg.outputs.cells import printable
+from rayimg.outputs.cells import finite, printable
 
 _LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid")  # --json has them
 
@@ -25,15 +24,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
     try:
         return json.dumps(value, default=str, indent=indent, allow_nan=False)
     except ValueError:  # rare, so most rows are spared the walk
-        return json.dumps(_finite(value), default=str, indent=indent)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(part) for part in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return json.dumps(finite(value), default=str, indent=indent)
 
 
 def print_rows(batches: Iterable[pa.RecordBatch]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.errors import Error, redact
-from rayimg.table.image import arrays, holds_images
+from rayimg.table.image import arrays, has_masks, masks_of
 from rayimg.table.results import region_of
 
 
@@ -47,10 +47,6 @@ class Piece:
             self.corners[:, 3] = np.rint(left + x * (right - left) / width)
 
 
-def has_masks(batch: pa.RecordBatch) -> bool:
-    return "mask" in batch.schema.names and holds_images(batch["mask"].type)
-
-
 def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, np.ndarray | None]]:
     """Each row's first piece, its image and its mask."""
     names, count, is_masked = batch.schema.names, len(batch), has_masks(batch)
@@ -58,8 +54,7 @@ def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, n
         batch[name].to_pylist() if name in names else [None] * count
         for name in ("path", "label", "label_id", "region", "flipped")
     )
-    masks = arrays(batch["mask"]) if is_masked else [None] * count
-    rows = zip(arrays(batch["image"]), masks, *columns, strict=True)
+    rows = zip(arrays(batch["image"]), masks_of(batch), *columns, strict=True)
     for row, (image, mask, path, label, number, region, flipped) in enumerate(rows):
         label, number = _label(label, number, path)
         piece = Piece(str(path or ""), label, number, row, region_of(region), flipped is True)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.errors import Error
+from rayimg.sources.cells import is_text
 
 LONGEST_TEXT = 1 << 15  # bytes; every row of a column is as wide as its longest
 
@@ -46,7 +47,7 @@ def to_values(column: pa.Array, counts: np.ndarray, what: str) -> Values:
     rows = np.repeat(np.arange(len(cells)), counts[counts > 0])
     missing = np.array([cell is None for cell in cells], bool)
     kind, shape = _element_type(column.type)
-    if not shape and _is_text(kind):
+    if not shape and is_text(kind):
         array = np.array([_encoded(cell or "", what) for cell in cells], object)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         if missing.all() and None in shape:
@@ -60,10 +61,6 @@ def to_values(column: pa.Array, counts: np.ndarray, what: str) -> Values:
             "that are all of one length. Cast it to one of those."
         )
     return Values(missing[rows], array[rows])
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _element_type(kind: pa.DataType) -> tuple[pa.DataType, tuple[int | None, ...]]:

@@ -1,5 +1,6 @@
 """What the outputs take from a batch of rows, whichever columns it has."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from rayimg.errors import NotAnImage, as_bad_file, check_size, redact
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.header import Header
 from rayimg.formats.signatures import Codecs
 from rayimg.sources import names
 from rayimg.sources.file import File
@@ -42,13 +44,18 @@ def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | Non
         yield from ((None, error) for error in errors)
 
 
+def decoded(name: str, data: bytes, spec: CodecSpec) -> tuple[Header, np.ndarray]:
+    file = File(name, data, len(data))
+    codec = Codecs(spec).identify(file)
+    header = codec.read_header(file)
+    check_size(header.nbytes, spec.max_bytes, "the decoded image")
+    return header, codec.decode(file, header)
+
+
 def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
-    file = File(file_name(path), data, len(data))
+    name = file_name(path)
     try:
-        codec = Codecs(CodecSpec()).identify(file)
-        header = codec.read_header(file)
-        check_size(header.nbytes, codec.spec.max_bytes, "the decoded image")
-        return np.ascontiguousarray(codec.decode(file, header)), None
+        return np.ascontiguousarray(decoded(name, data, CodecSpec())[1]), None
     except NotAnImage as error:
         return None, str(error)
     except Exception as error:
@@ -64,3 +71,12 @@ def file_name(path: str | None) -> str:
 def printable(text: str) -> str:
     """`text` on one line, with escapes for whatever a terminal would obey rather than show."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def finite(value: Any) -> Any:
+    """With None for each NaN or infinity inside it, since JSON has neither."""
+    if isinstance(value, dict):
+        return {key: finite(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(finite, value))
+    return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value

@@ -18,7 +18,7 @@ from rayimg.outputs.encoders import ENCODERS, mask_encoder
 from rayimg.outputs.nifti import Frame, Placement
 from rayimg.outputs.nifti_source import UNKNOWN, NiftiSources
 from rayimg.pipeline.replan import note_of
-from rayimg.table.image import arrays, holds_images
+from rayimg.table.image import masks_of
 from rayimg.table.schema import GEOMETRY
 
 COLUMNS = (*PIXEL_COLUMNS, *GEOMETRY, "path", "label", "error", "format", "file_bytes")
@@ -77,10 +77,6 @@ def blaming(path: str | None) -> Iterator[None]:
         raise Error(f"{redact(path or 'A row')}: {refusal}.") from None
 
 
-def has_masks(schema: pa.Schema) -> bool:
-    return "mask" in schema.names and holds_images(schema.field("mask").type)
-
-
 @dataclass(frozen=True)
 class Encoding:
     format: str
@@ -94,7 +90,7 @@ class Rows:
     def __init__(self, batch: pa.RecordBatch, encoding: Encoding) -> None:
         self.paths, self.notes = texts(batch, "path"), Notes()
         self._batch, self._encoding = batch, encoding
-        self._masks = arrays(batch["mask"]) if has_masks(batch.schema) else [None] * len(batch)
+        self._masks = masks_of(batch)
         self._placements: dict[int, Placement] = {}
         self._planned: dict[int, Geometry | None] = {}  # for rows with no geometry columns
 

@@ -12,17 +12,16 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.engines.threads import Pool
-from rayimg.errors import Error, NotAnImage, as_bad_file, check_size, redact
+from rayimg.errors import Error, NotAnImage, as_bad_file, redact
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Geometry
-from rayimg.formats.signatures import Codecs
-from rayimg.outputs.cells import texts, values
-from rayimg.outputs.encoding import COLUMNS, Encoding, Notes, Rows, blaming, has_masks
+from rayimg.outputs.cells import decoded, texts, values
+from rayimg.outputs.encoding import COLUMNS, Encoding, Notes, Rows, blaming
 from rayimg.outputs.files import SCHEMA, listed
 from rayimg.outputs.folder import Folder
 from rayimg.outputs.naming import Template
 from rayimg.outputs.run import Run
-from rayimg.sources.file import File
+from rayimg.table.image import has_masks
 
 _MASK_PATH = pa.field("mask_path", pa.string())
 
@@ -51,7 +50,7 @@ class _Namer:
     mask_name: Template | None
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[list[_Row], Notes]:
-        if self.mask_name and not has_masks(batch.schema) and batch["mask"].null_count < len(batch):
+        if self.mask_name and not has_masks(batch) and batch["mask"].null_count < len(batch):
             raise Error(f"mask_name needs pixels in `mask`, not {batch['mask'].type}. Read with masks=.")
         rows, labels = Rows(batch, self.encoding), texts(batch, "label")
         used = {"path", *self.name.columns, *(self.mask_name.columns if self.mask_name else ())}
@@ -123,13 +122,6 @@ def _show_the_same(name: str, found: bytes, data: bytes) -> bool:
 
 
 def _decoded(name: str, data: bytes) -> tuple[np.ndarray, list[float]]:
-    file = File(name, data, len(data))
-    codec = Codecs(CodecSpec(geometry=True)).identify(file)
-    header = codec.read_header(file)
-    check_size(header.nbytes, codec.spec.max_bytes, "the decoded image")
+    header, array = decoded(name, data, CodecSpec(geometry=True))
     place = header.geometry or Geometry(None, None, None)
-    return codec.decode(file, header), [
-        *(place.spacing or ()),
-        *(place.origin or ()),
-        *(place.direction or ()),
-    ]
+    return array, [*(place.spacing or ()), *(place.origin or ()), *(place.direction or ())]

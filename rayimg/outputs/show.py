@@ -17,7 +17,7 @@ from rayimg.outputs.overlay import annotated_thumbnail
 from rayimg.outputs.sheet import ContactSheet, Tile
 from rayimg.sources.cells import takeable
 from rayimg.table import results
-from rayimg.table.image import arrays, holds_images, image_column
+from rayimg.table.image import image_column, masks_of
 
 MOST_TILES = 2000
 _SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
@@ -155,10 +155,8 @@ def _notes(batch: pa.RecordBatch, name: str) -> list[str]:
 
 
 def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.RecordBatch) -> list[Tile]:
-    has_masks = "mask" in batch.schema.names and holds_images(batch["mask"].type)
-    masks = arrays(batch["mask"]) if has_masks else [None] * len(batch)
     others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
-    overlays = zip(masks, *others, strict=True)
+    overlays = zip(masks_of(batch), *others, strict=True)
     notes = {name: _notes(batch, prefix + name) for name in captions}
     rows = zip(texts(batch, "path"), texts(batch, "label"), pixels(batch), overlays, strict=True)
     tiles = []

@@ -187,7 +187,15 @@ def _parts(column: Any) -> list[Any]:
     raise Error(f'Expected an image column, such as table["image"], but got {kind}.')
 
 
-def holds_images(kind: pa.DataType) -> bool:
+def has_masks(batch: pa.RecordBatch) -> bool:
+    return "mask" in batch.schema.names and _holds_images(batch["mask"].type)
+
+
+def masks_of(batch: pa.RecordBatch) -> Sequence[np.ndarray | None]:
+    return arrays(batch["mask"]) if has_masks(batch) else [None] * len(batch)
+
+
+def _holds_images(kind: pa.DataType) -> bool:
     """Whether a column is of pixels, in our type or a tensor type. A user's `mask` may be of file names."""
     if isinstance(kind, pa.BaseExtensionType):
         return pa.types.is_nested(kind.storage_type) or kind.extension_name.startswith("ray.")

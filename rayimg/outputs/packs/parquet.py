@@ -12,8 +12,8 @@ from rayimg.outputs.packs.classes import Classes, known_classes
 from rayimg.outputs.packs.rows import PICTURE
 from rayimg.outputs.run import Run
 
-# Readers take a row group at a time, so small ones spread over threads and keep memory low.
 _OPENED_BY_PILLOW = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8")
+# Readers take a row group at a time, so small ones spread over threads and keep memory low.
 _GROUP_ROWS, _GROUP_BYTES = 128, 8 << 20
 
 

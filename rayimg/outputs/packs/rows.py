@@ -11,8 +11,9 @@ from rayimg.errors import BadFile, NotAnImage, as_bad_file
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.signatures import FORMATS, Codecs
 from rayimg.outputs.cells import file_name, texts
-from rayimg.outputs.encoding import Encoded, Encoding, Notes, Rows, blaming, has_masks
+from rayimg.outputs.encoding import Encoded, Encoding, Notes, Rows, blaming
 from rayimg.sources.file import File
+from rayimg.table.image import has_masks
 
 # A picture's `path` holds its suffix until it is written.
 PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -32,7 +33,7 @@ class Packer:
         rows, source = Rows(batch, self.encoding), "image" if "image" in batch.schema.names else "bytes"
         images = self._encoded(rows) if source == "image" else self._as_they_are(rows, batch)
         pictures = {source: _pictures(list(images.values()))}
-        if has_masks(batch.schema):
+        if has_masks(batch):
             masks = []
             for index in images:
                 with blaming(rows.paths[index]):

@@ -2,14 +2,13 @@
 
 import base64
 import json
-import math
 import tarfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
+from rayimg.outputs.cells import finite
 from rayimg.outputs.packs.rows import PICTURE
 from rayimg.outputs.run import Run
 
@@ -90,12 +89,4 @@ def _json(row: dict[str, Any]) -> bytes:
     try:
         return _ENCODER.encode(row).encode()
     except ValueError:  # JSON has no NaN or infinities
-        return _ENCODER.encode(_finite(row)).encode()
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value
+        return _ENCODER.encode(finite(row)).encode()
