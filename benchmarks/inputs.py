@@ -116,3 +116,13 @@ def photo_copies(bench, copies):
             )
 
     return bench.folder(f"copies-{copies}", make)
+
+
+def linked_copies(bench, name, source, copies):
+    def make(folder):
+        for number, path in enumerate(files_of(source) * copies):
+            link = folder / f"{number:03}{os.path.splitext(path)[1]}"
+            link.unlink(missing_ok=True)
+            os.link(path, link)
+
+    return bench.folder(name, make)

@@ -23,7 +23,7 @@ from PIL import Image
 
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
-from benchmarks.inputs import files_of, jpegs
+from benchmarks.inputs import files_of, jpegs, linked_copies
 from benchmarks.peers import CORES, by_pillow, drain, psnr
 from benchmarks.sources import late_server
 
@@ -99,12 +99,7 @@ def stream_shards(shards):
 
 
 def _memory(bench, shards):
-    def make(folder):
-        for number, path in enumerate(files_of(shards) * 5):
-            (folder / f"{number:03}.tar").unlink(missing_ok=True)
-            os.link(path, folder / f"{number:03}.tar")
-
-    many = files_of(bench.folder("webdataset-linked", make))
+    many = files_of(linked_copies(bench, "webdataset-linked", shards, 5))
     rows = [(len(some), *in_fresh_process(stream_shards, some)) for some in (many[: len(many) // 10], many)]
     bench.report("Memory of `stream` over shards", ["Shards", "Images", "Peak MB"], rows)
 

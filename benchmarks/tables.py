@@ -12,7 +12,7 @@ from PIL import Image
 
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
-from benchmarks.inputs import files_of, jpegs
+from benchmarks.inputs import files_of, jpegs, linked_copies
 from benchmarks.load import blocks, start_ray
 from benchmarks.peers import CORES, drain
 
@@ -101,8 +101,8 @@ def one_large_group(bench, folder, copies):
     return bench.folder(f"parquet-large-{copies}", make) / "large.parquet"
 
 
-def peak(source, options):
-    return drain(rayimg.stream(source, **options)), peak_megabytes()
+def peak(source):
+    return drain(rayimg.stream(source)), peak_megabytes()
 
 
 def run(bench):
@@ -127,17 +127,12 @@ def run(bench):
 
 
 def _memory(bench, folder, parquet):
-    def link(target):
-        for number, path in enumerate(files_of(parquet) * 10):
-            (target / f"{number:03}.parquet").unlink(missing_ok=True)
-            os.link(path, target / f"{number:03}.parquet")
-
     stored = sum(map(os.path.getsize, files_of(folder)))
     large = one_large_group(bench, folder, 2 if bench.quick else -(-2_000_000_000 // stored))
     cases = {
-        "The shards": (parquet, {}),
-        "Ten times the shards": (bench.folder("parquet-linked", link), {}),
-        f"One row group of {large.stat().st_size / 1e6:,.0f} MB": (large, {}),
+        "The shards": parquet,
+        "Ten times the shards": linked_copies(bench, "parquet-linked", parquet, 10),
+        f"One row group of {large.stat().st_size / 1e6:,.0f} MB": large,
     }
-    rows = [(name, *in_fresh_process(peak, *case)) for name, case in cases.items()]
+    rows = [(name, *in_fresh_process(peak, source)) for name, source in cases.items()]
     bench.report("Memory of stream from Parquet", ["", "Rows", "Peak MB"], rows)

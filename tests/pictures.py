@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image, ImageOps
 
 import rayimg
@@ -58,3 +59,7 @@ def assert_holds(table, files):
 def psnr(first, second):
     assert first.shape == second.shape
     return 10 * np.log10(255**2 / max(np.mean((first.astype(float) - second) ** 2), 1e-9))
+
+
+def table_of(dataset):
+    return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))

@@ -19,7 +19,7 @@ from benchmarks.nodes import Nodes, bytes_read_for_workers, can_hide, node_name
 from rayimg.options import Options
 from rayimg.pipeline.distribute import _RayEngine
 from tests.medical.making import write_slice
-from tests.pictures import assert_holds, encode, picture, sample_files, write
+from tests.pictures import assert_holds, encode, picture, sample_files, table_of, write
 
 pytestmark = pytest.mark.timeout(300)
 FILES = sample_files([f"class{n // 100}/{n:03d}.jpg" for n in range(400)])
@@ -38,10 +38,6 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def hidden(cluster):
     return cluster.hidden or pytest.skip("hiding a folder from a node needs root")
-
-
-def table_of(dataset):
-    return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
 def slowly(image):

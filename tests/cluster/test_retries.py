@@ -4,12 +4,11 @@ import os
 import time
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import rayimg
 from rayimg.pipeline import distribute
-from tests.pictures import encode, write
+from tests.pictures import encode, table_of, write
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.timeout(300)]
 COUNT, FLAKY, FATAL = 120, 3, 110
@@ -32,7 +31,7 @@ def load(tmp_path, monkeypatch):
             return change(image, died.exists())
 
         images = rayimg.load(folder, transform=transform, on_error=on_error, threads=1)
-        table = pa.concat_tables(images.iter_batches(batch_size=None, batch_format="pyarrow"))
+        table = table_of(images)
         assert died.exists()
         return table
 

@@ -22,9 +22,14 @@ class CountingFile(File):
         return self.data[start:stop]
 
 
-def header_of(data, name="picture"):
+def opened(data, name="picture"):
     file = CountingFile(name, data)
-    return identify(file).read_header(file)
+    codec = identify(file)
+    return file, codec, codec.read_header(file)
+
+
+def header_of(data, name="picture"):
+    return opened(data, name)[2]
 
 
 def decoded(data, **spec):

@@ -11,7 +11,7 @@ from rayimg.formats import signatures
 from rayimg.sources.file import HEAD_BYTES
 from tests.expected import assert_matches, expected_lines
 from tests.formats import writers
-from tests.formats.loading import CountingFile, assert_shows, header_of, identify, pixels_of, write
+from tests.formats.loading import assert_shows, header_of, opened, pixels_of, write
 from tests.formats.samples import FORMATS, SAMPLES
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
@@ -39,9 +39,7 @@ def test_header_predicts_pixels(sample):
 
 @every_sample
 def test_decoding_gives_the_picture_that_was_saved(sample, capfd):
-    file = CountingFile("picture", sample.data)
-    codec = identify(file)
-    header = codec.read_header(file)
+    file, codec, header = opened(sample.data)
     pixels = codec.decode(file, header)
     assert_shows(pixels, sample.pixels, sample.lossy)
     out = bytearray(header.nbytes)
@@ -90,9 +88,7 @@ def test_a_file_longer_than_its_head(format):
     image = Image.fromarray(noise[..., 0]).convert("P") if format == "GIF" else noise
     options = {"JPEG": {"quality": 98}, "WEBP": {"quality": 98}, "AVIF": {"quality": 98, "speed": 10}}
     data = writers.save(image, format, **options.get(format, {}))
-    file = CountingFile("picture", data)
-    codec = identify(file)
-    header = codec.read_header(file)
+    file, codec, header = opened(data)
     assert len(data) > 2 * HEAD_BYTES
     assert file.fetched < 1024
     expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))

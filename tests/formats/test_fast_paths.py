@@ -7,16 +7,10 @@ from PIL import Image
 from rayimg.errors import BadFile
 from rayimg.formats.codec import Codec
 from tests.formats import writers
-from tests.formats.loading import CountingFile, assert_shows, identify, pixels_of
+from tests.formats.loading import assert_shows, opened, pixels_of
 from tests.medical.samples import SAMPLES as MEDICAL
 
 PICTURE = writers.picture(3, 255, None, 256, 320)
-
-
-def opened(data):
-    file = CountingFile("picture", data)
-    codec = identify(file)
-    return file, codec, codec.read_header(file)
 
 
 def forbid_plain_decoding(monkeypatch, codec):

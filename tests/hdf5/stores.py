@@ -1,5 +1,9 @@
 """Inputs for the patch store's tests, and a check of a store by plain h5py."""
 
+import itertools
+import os
+import signal
+
 import h5py
 import numpy as np
 
@@ -37,3 +41,16 @@ def assert_gives(data, patches, labels):
         assert label == expected_label and type(label) is type(expected_label)
     np.testing.assert_allclose(data.mean, np.moveaxis(patches.mean(0, "float64"), -1, 0), rtol=1e-6)
     data.close()
+
+
+def die_in_write(fatal):
+    """This process is killed half-way through its write of that number."""
+    calls, pwrite = itertools.count(), os.pwrite
+
+    def torn(fd, data, offset):
+        if next(calls) == fatal:
+            pwrite(fd, data[: len(data) // 2], offset)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pwrite(fd, data, offset)
+
+    os.pwrite = torn

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from rayimg import Error, hdf5
 from rayimg.errors import MachineError
 from rayimg.table.image import image_column
-from tests.hdf5.stores import make_store, patches_of, texts
+from tests.hdf5.stores import die_in_write, make_store, patches_of, texts
 from tests.hdf5.test_images import by_hand, picture, table_of
 from tests.hdf5.test_other_programs import READ, run, run_r
 
@@ -231,15 +231,7 @@ def test_r_reads_masks_and_columns(path, package):
 
 
 def append_and_die_in_write(path, fatal):
-    calls, pwrite = itertools.count(), os.pwrite
-
-    def torn(fd, data, offset):
-        if next(calls) == fatal:
-            pwrite(fd, data[: len(data) // 2], offset)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return pwrite(fd, data, offset)
-
-    os.pwrite = torn
+    die_in_write(fatal)
     write_annotated(path, append=True, threads=1)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from rayimg import Error, hdf5
-from tests.hdf5.stores import texts
+from tests.hdf5.stores import die_in_write, texts
 
 BATCH = 5
 
@@ -73,15 +73,7 @@ def test_fifty_kills_at_random_moments(tmp_path, processes):
 
 
 def append_and_die_in_write(path, start, stop, fatal, options):
-    calls, pwrite = itertools.count(), os.pwrite
-
-    def torn(fd, data, offset):
-        if next(calls) == fatal:
-            pwrite(fd, data[: len(data) // 2], offset)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return pwrite(fd, data, offset)
-
-    os.pwrite = torn
+    die_in_write(fatal)
     with hdf5.Writer(path, **options) as writer:
         writer.append(*rows(start, stop))
 

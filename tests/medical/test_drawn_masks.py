@@ -14,7 +14,7 @@ import rayimg
 from rayimg.pipeline import identities
 from tests.medical.grids import OBLIQUE, image_of, nearest_on
 from tests.medical.making import item, noise, save, write
-from tests.medical.test_segmentations import organs, place, rtstruct_of, seg_of, square
+from tests.medical.test_segmentations import organs, rtstruct_of, seg_of, slice_place, square
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 MASKS = {"series": True, "masks": True}
@@ -31,9 +31,7 @@ def write_series(folder, series, image=CT, frame="1.2.9"):
             SeriesInstanceUID=series,
             SOPInstanceUID=f"{series}.{z}",
             FrameOfReferenceUID=frame,
-            ImagePositionPatient=np.round(place(image, 0, 0, z), 6).tolist(),
-            ImageOrientationPatient=np.reshape(image.GetDirection(), (3, 3)).T.ravel()[:6].round(9).tolist(),
-            PixelSpacing=list(image.GetSpacing()[1::-1]),
+            **slice_place(image, z),
         )
 
 

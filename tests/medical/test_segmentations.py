@@ -50,6 +50,14 @@ def place(image, *index):
     return list(image.TransformContinuousIndexToPhysicalPoint([float(each) for each in index]))
 
 
+def slice_place(image, z):
+    return {
+        "ImagePositionPatient": np.round(place(image, 0, 0, z), 6).tolist(),
+        "ImageOrientationPatient": np.reshape(image.GetDirection(), (3, 3)).T.ravel()[:6].round(9).tolist(),
+        "PixelSpacing": list(image.GetSpacing()[1::-1]),
+    }
+
+
 def seg_of(image, pixels, kind="BINARY", numbers=(1, 2, 3), **options):
     """A SEG that highdicom draws on the slices of `image`."""
     empty = dict.fromkeys(
@@ -59,9 +67,7 @@ def seg_of(image, pixels, kind="BINARY", numbers=(1, 2, 3), **options):
     sources = [
         dicom(
             plane,
-            ImagePositionPatient=np.round(place(image, 0, 0, z), 6).tolist(),
-            ImageOrientationPatient=np.reshape(image.GetDirection(), (3, 3)).T.ravel()[:6].round(9).tolist(),
-            PixelSpacing=list(image.GetSpacing()[1::-1]),
+            **slice_place(image, z),
             SliceThickness=image.GetSpacing()[2],
             StudyInstanceUID="1.2",
             FrameOfReferenceUID="1.2.9",

@@ -5,8 +5,6 @@ import gzip
 import io
 import itertools
 import os
-import tarfile
-import zipfile
 
 import nibabel
 import numpy as np
@@ -16,6 +14,7 @@ import rayimg
 from rayimg.sources import local, storage
 from rayimg.sources.file import File
 from tests.pictures import encode, write
+from tests.sources.test_archives import tarred, zipped
 
 SIDES = (170, 150, 3)  # larger than the first read of a file
 
@@ -42,18 +41,8 @@ def packed(container, members):
     """The files that hold these members: themselves, or one archive."""
     if container == "folder":
         return members
-    if container == "zip":
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-            for name, data in members.items():
-                archive.writestr(name, data)
-    else:
-        with tarfile.open(
-            fileobj=(file := io.BytesIO()), mode="w:gz" if "gz" in container else "w"
-        ) as archive:
-            for name, data in members.items():
-                (member := tarfile.TarInfo(name)).size = len(data)
-                archive.addfile(member, io.BytesIO(data))
-    return {f"all.{container}": file.getvalue()}
+    data = zipped(members) if container == "zip" else tarred(members, "gz" if "gz" in container else "")
+    return {f"all.{container}": data}
 
 
 def before_each_read(monkeypatch, action):

@@ -19,7 +19,7 @@ import tifffile
 import rayimg
 from rayimg.options import Options
 from rayimg.pipeline import distribute
-from tests.pictures import assert_holds, by_pillow, encode, sample_files, write
+from tests.pictures import assert_holds, by_pillow, encode, sample_files, table_of, write
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.timeout(180)]
 FILES = sample_files(
@@ -30,10 +30,6 @@ FILES = sample_files(
 @pytest.fixture(scope="module")
 def pets(tmp_path_factory):
     return write(tmp_path_factory.mktemp("pets"), FILES)
-
-
-def table_of(dataset):
-    return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
 @pytest.mark.parametrize(

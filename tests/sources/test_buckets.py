@@ -9,13 +9,9 @@ import pytest
 from fsspec.spec import AbstractBufferedFile
 
 from rayimg import Error
-from rayimg.sources import retries
 from rayimg.sources.storage import Request, Storage
 
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
 def test_prefixes_are_listed_side_by_side(scripted):

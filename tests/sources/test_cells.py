@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import rayimg
-from tests.pictures import assert_holds, by_pillow, encode, picture, sample_files, write
+from tests.pictures import assert_holds, by_pillow, encode, picture, sample_files, table_of, write
 
 FILES = sample_files()
 DATA = list(FILES.values())
@@ -164,19 +164,15 @@ def test_an_image_dataset_of_bytes_pickles():
     assert [np.moveaxis(data[n][0], 0, -1).tolist() for n in range(4)] == [one.tolist() for one in expected]
 
 
-def collected(rows):
-    return pa.concat_tables(rows.iter_batches(batch_size=None, batch_format="pyarrow"))
-
-
 def test_load_sends_each_worker_its_cells(local_ray):
     source = pa.table({"image": DATA * 60, "blob": [bytes([n]) * 3000 for n in range(240)]})
-    assert collected(rayimg.load(source, shuffle=1)) == rayimg.read(source, shuffle=1)
+    assert table_of(rayimg.load(source, shuffle=1)) == rayimg.read(source, shuffle=1)
 
 
 @pytest.mark.parametrize("actors", [None, 1])
 def test_a_ray_dataset_is_a_lazy_source(local_ray, actors):
     blocks = [pa.table({"bytes": DATA[n : n + 2], "label": ["cat", "7"], "n": [n, n + 1]}) for n in (0, 2)]
-    table = collected(rayimg.load(local_ray.data.from_arrow(blocks), actors=actors))
+    table = table_of(rayimg.load(local_ray.data.from_arrow(blocks), actors=actors))
     assert_holds(table, DATA)
     assert table["id"].null_count == 4 and table["n"].to_pylist() == [0, 1, 2, 3]
     assert table["label_id"].to_pylist() == [None, 7, None, 7]
@@ -188,9 +184,9 @@ def test_a_ray_dataset_takes_the_options_that_need_no_other_rows(local_ray, tmp_
     source = local_ray.data.from_arrow([whole.slice(0, 1), whole.slice(1)])
     crop = {"size": (8, 8), "fit": rayimg.RandomCrop(seed=4)}
     options = {"classes": ["young", "dogs", "cats"], "exclude": paths[:1], **crop}
-    assert collected(rayimg.load(source, **options)) == rayimg.read(whole, **options)
+    assert table_of(rayimg.load(source, **options)) == rayimg.read(whole, **options)
     monkeypatch.chdir(tmp_path)
-    relative = collected(rayimg.load(local_ray.data.from_items([{"path": name} for name in FILES])))
+    relative = table_of(rayimg.load(local_ray.data.from_items([{"path": name} for name in FILES])))
     assert relative["path"].to_pylist() == paths and relative["label_id"].null_count == 4
     for refused, cause in [
         ({"shuffle": 0}, "random_shuffle"),
@@ -205,4 +201,4 @@ def test_a_ray_dataset_takes_the_options_that_need_no_other_rows(local_ray, tmp_
 
 def test_rays_own_pixels_are_a_source(local_ray, tmp_path):
     source = local_ray.data.read_images(str(write(tmp_path, {"a.png": DATA[1]})))
-    assert pixels(collected(rayimg.load(source))) == [by_pillow(DATA[1]).tolist()]
+    assert pixels(table_of(rayimg.load(source))) == [by_pillow(DATA[1]).tolist()]

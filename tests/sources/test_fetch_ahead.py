@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.sources import fetch_ahead, retries
+from rayimg.sources import fetch_ahead
 from rayimg.sources.http.hosts import Hosts
 from rayimg.sources.request import Request
 from rayimg.sources.room import Room
@@ -77,8 +77,7 @@ def test_a_stream_that_states_a_huge_length_is_refused_by_its_head(scripted):
         rayimg.read(scripted(webcam) + "/a.jpg")
 
 
-def test_dead_hosts_cost_few_requests_and_no_other_rows(scripted, tmp_path, monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
+def test_dead_hosts_cost_few_requests_and_no_other_rows(scripted, tmp_path, quick_retries):
     (tmp_path / "local.jpg").write_bytes(SMALL[0])
     with socket.create_server(("127.0.0.1", 0)) as closed:
         refusing = f"http://127.0.0.1:{closed.getsockname()[1]}"
@@ -101,8 +100,7 @@ def test_dead_hosts_cost_few_requests_and_no_other_rows(scripted, tmp_path, monk
 
 
 @pytest.mark.parametrize("as_table", [False, True])
-def test_dead_urls_that_look_like_folders_or_patterns_are_bad_files(scripted, monkeypatch, as_table):
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
+def test_dead_urls_that_look_like_folders_or_patterns_are_bad_files(scripted, quick_retries, as_table):
     with socket.create_server(("127.0.0.1", 0)) as closed:
         refusing = f"http://127.0.0.1:{closed.getsockname()[1]}"
     locked, gone = scripted(lambda request: request.send(403)), scripted(lambda request: request.send(404))

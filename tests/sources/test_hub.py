@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import rayimg
-from rayimg.sources import retries
 from rayimg.sources.storage import Storage
 from tests.pictures import assert_holds, encode, sample_files
 
@@ -23,10 +22,9 @@ PAGE = 20
 
 
 @pytest.fixture
-def hub(scripted, monkeypatch):
+def hub(scripted, monkeypatch, quick_retries):
     """Like the real one, it redirects to another host for a file's bytes."""
     pytest.importorskip("huggingface_hub")
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     site = SimpleNamespace(files=dict(FILES), sent=0, stalls=0, listed=[], fault=None)

@@ -11,17 +11,14 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.sources import opening, retries
+from rayimg.sources import opening
 from rayimg.sources.storage import Storage
 from tests.pictures import PETS, assert_holds, encode, sample_files, write
 
 FILES = sample_files()
 LARGE = encode(np.random.default_rng(0).integers(0, 256, (1000, 1000, 3), np.uint8))
 
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
 def test_urls_and_index_pages(http):

@@ -8,8 +8,8 @@ from PIL import Image
 
 import rayimg
 from rayimg.sources import row_order, rows, table_files
-from tests.pictures import assert_holds, encode, picture, write
-from tests.sources.test_cells import collected, pixels
+from tests.pictures import assert_holds, encode, picture, table_of, write
+from tests.sources.test_cells import pixels
 
 DATA = [encode(picture(seed=seed)) for seed in range(40)]
 CLASSES = ["zebra", "unused", "ant"]
@@ -204,9 +204,9 @@ def test_packs_come_back_with_their_classes_and_resume(shards, tmp_path, pack):
 def test_load_gives_the_same_rows_and_its_driver_reads_no_picture(shards, local_ray, monkeypatch):
     expected = rayimg.read(shards, shuffle=1)
     monkeypatch.setattr(table_files._Parquet, "batches", None)
-    assert collected(rayimg.load(shards, shuffle=1)) == expected
-    assert collected(rayimg.load(shards, shuffle=1, read_on="driver")) == expected
-    table = collected(
+    assert table_of(rayimg.load(shards, shuffle=1)) == expected
+    assert table_of(rayimg.load(shards, shuffle=1, read_on="driver")) == expected
+    table = table_of(
         rayimg.load(local_ray.data.read_parquet(str(shards / "data"), file_extensions=["parquet"]))
     )
     assert sorted(pixels(table)) == sorted(pixels(expected)) and set(table["label_id"].to_pylist()) == {0, 2}

@@ -17,16 +17,12 @@ import pytest
 
 from rayimg import Error
 from rayimg.errors import BadFile
-from rayimg.sources import retries
 from rayimg.sources.http import curl
 from rayimg.sources.storage import Request, Storage
 
 DATA = bytes(range(251)) * 800
 
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0.01,) * 3)
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
 @pytest.fixture(params=[{}, {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}], ids=["libcurl", "aiohttp"])

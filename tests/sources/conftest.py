@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    # By name, since --without-c needs rayimg not to be imported when this file is.
+    monkeypatch.setattr("rayimg.sources.retries.BACKOFF_SECONDS", (0.01,) * 3)
