@@ -98,6 +98,7 @@ class Indexer:
         self._max_bytes = max_bytes
         self._keep_bytes = keep_bytes
         self._by_name: dict[str, dict[str, Entry]] = {}
+        self._lacking_sidecars: set[str] = set()  # the archives of `_by_name` whose index left them out
         self._ready: dict[str, Index | None] = {}
         self.map: Map = lambda function, locations: (function(storage, one) for one in locations)
         self.suffixes: tuple[str, ...] = ()  # of the sidecars that are wanted
@@ -155,10 +156,18 @@ class Indexer:
         entries.sort(key=lambda entry: entry.member)
         return entries + faults
 
-    def by_name(self, location: str) -> dict[str, Entry]:
-        """The index for looking members up; the archive's own fault is under ""."""
+    def by_name(self, location: str, wanted: str) -> dict[str, Entry]:
+        """The index for looking up a member or pattern; the archive's own fault is under ""."""
         if location not in self._by_name:
-            self._by_name[location] = {entry.member: entry for entry in self.index(location).entries}
+            index = self.index(location)
+            self._by_name[location] = {entry.member: entry for entry in index.entries}
+            if index.is_flat and self.suffixes:
+                self._lacking_sidecars.add(location)
+        if location in self._lacking_sidecars and wanted not in self._by_name[location]:
+            # It may name or match sidecars, which have ids, so index the shard again with them.
+            self._lacking_sidecars.remove(location)
+            whole = index_shard((), self._storage, location) or Index(self._entries(location))
+            self._by_name[location] = {entry.member: entry for entry in whole.entries}
         return self._by_name[location]
 
     def check_size(self, size: int) -> None:

@@ -89,7 +89,7 @@ class Member(File):
 
     def _sibling(self, name: str) -> File:
         name, storage = posixpath.join(posixpath.dirname(self.name), name), self._storage
-        entry = self._indexer.by_name(self._entry.location).get(name)
+        entry = self._indexer.by_name(self._entry.location, name).get(name)
         if entry is None:
             raise FileNotFoundError(name)
         if entry.fault:

@@ -219,13 +219,11 @@ class Resolver:
 
     def _in_archive(self, scheme: str, member: str, archive: str) -> Found:
         archive = names.as_stored(archive)
-        index = self.indexer.by_name(archive)
         member = member.removeprefix("./").strip("/")
+        index = self.indexer.by_name(archive, member)
         location = os.path.join(names.folder_name(names.plain_name(archive)), member)  # for labels alone
         if member and member in index:
             return _file(location, index[member]._replace(unlisted=0))  # its neighbours were not named
-        if member.endswith(tuple(f".{suffix}" for suffix in self.indexer.suffixes)):
-            return Found(location, "file", [])  # a sidecar gives no row, and the index may have left it out
         shown = f"{scheme}://{member}::{names.public(archive)}"
         files = list(index.items())
         prefix = member and member + "/"

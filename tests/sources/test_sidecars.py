@@ -232,3 +232,24 @@ def test_sidecars_leave_the_ids_of_shards_with_masks_alone(tmp_path, suffixes):
     assert rayimg.scan(tmp_path / "packed", sidecars=suffixes)["id"] == plain["id"]
     named = rayimg.scan(plain["path"].to_pylist(), sidecars=suffixes)
     assert named["id"].to_pylist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("members", "ids"),
+    [
+        (["*.jpg"], [0, 1, 2, 3]),
+        (["**/*.jpg"], [0, 1, 2, 3]),
+        (["000[12].*"], [1, 5]),
+        (["*"], [1, 5, 9, 13]),
+        (["0001.txt", "0002.jpg"], [1]),
+        (["0000.jpg", "0001.*", "0003.jpg"], [0, 2, 5]),
+    ],
+)
+def test_sidecars_leave_the_ids_of_chosen_members_alone(tmp_path, members, ids):
+    shard = write_shards(tmp_path, count=1) / "shard-000.tar"
+    source = [f"tar://{member}::{shard}" for member in members]
+    with warnings.catch_warnings(action="ignore"):  # of the files that it passes over
+        assert rayimg.scan(source)["id"].to_pylist() == ids
+    rows = rayimg.scan(source, **ALL)
+    assert rows["id"].to_pylist() == ids
+    assert rows["txt"].to_pylist() == [f"№ {int(path[6:10])}" for path in rows["path"].to_pylist()]
