@@ -111,16 +111,13 @@ def _kind(output: str) -> str:
 
 
 def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
-    from rayimg.outputs.parquet import with_null_regions, write_parquet
+    from rayimg.outputs.parquet import write_parquet
 
     folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
     if folder.has(name) and not arguments.overwrite:
         raise Error(f"{redact(arguments.output)} exists. Pass --overwrite, or choose another name.")
     images = _images(arguments, **fixed)
     schema = images.schema().base_schema if results.is_dataset(images) else images.schema
-    given = _given(arguments, FLAGS)
-    if given.get("on_error") == "record" and any(flag.startswith("tile") for flag in given):
-        schema = with_null_regions(schema)
     with folder.create(name) as stream:
         rows, bad = write_parquet(stream, schema, results.record_batches(images))
     if bad:

@@ -6,13 +6,6 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayimg.table.schema import VECTOR
-
-
-def with_null_regions(schema: pa.Schema) -> pa.Schema:
-    """For rows whose `region` may be null, which Arrow cannot read back from a list of fixed size."""
-    return schema.set(schema.get_field_index("region"), pa.field("region", VECTOR))
-
 
 def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
     """Gives the number of rows, and of those that have an `error`."""
@@ -22,6 +15,6 @@ def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Reco
     settings = {"compression": "zstd", "use_dictionary": small, "write_statistics": small}
     with pq.ParquetWriter(stream, schema, **settings) as writer:
         for batch in batches:
-            writer.write_batch(batch if batch.schema == schema else batch.cast(schema))
+            writer.write_batch(batch)
             rows, bad = rows + len(batch), bad + len(batch) - batch["error"].null_count
     return rows, bad

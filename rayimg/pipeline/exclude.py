@@ -48,11 +48,12 @@ class Exclude(Step):
                 if "region" not in done.column_names:
                     whole.append(spelt)
                     continue
-                whole.append(spelt.filter(done["region"].is_null().combine_chunks()))
-                tiles.append(_tile_keys(spelt, done["region"]))
+                edges = _edges(done["region"])
+                whole.append(spelt.take(columns.numbers(np.flatnonzero(~edges.any(1)))))  # bad files
+                tiles.append(_tile_keys(spelt, edges))
         is_done = _is_among(paths, whole)
         if tiles and "region" in table.columns.column_names:
-            is_done |= _is_among(_tile_keys(columns.joined(paths), table.columns["region"]), tiles)
+            is_done |= _is_among(_tile_keys(columns.joined(paths), _edges(table.columns["region"])), tiles)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
 
 
@@ -114,14 +115,20 @@ def _text(column: pa.ChunkedArray) -> pa.Array:
     return columns.joined(column.cast(pa.string()))
 
 
-def _tile_keys(paths: pa.Array, regions: pa.ChunkedArray) -> pa.Array:
-    """Each path with its region's bytes."""
+def _edges(regions: pa.ChunkedArray) -> np.ndarray:
+    """(rows, 4), with zeros for a null."""
     try:
         edges = columns.joined(regions.cast(pa.list_(pa.float64(), 4)))
     except pa.ArrowException:
         raise Error(f"exclude: its column 'region' holds {regions.type}, not four numbers a row.") from None
     values = pa.concat_arrays([edges.values.slice(4 * edges.offset, 4 * len(edges))])
-    packed = pa.Array.from_buffers(pa.binary(32), len(edges), [None, values.buffers()[1]])
+    stored = np.frombuffer(values.buffers()[1], np.float64, len(values)).reshape(-1, 4)
+    return np.where(as_mask(edges.is_valid())[:, None], stored, 0.0)
+
+
+def _tile_keys(paths: pa.Array, edges: np.ndarray) -> pa.Array:
+    """Each path with its region's bytes."""
+    packed = pa.Array.from_buffers(pa.binary(32), len(edges), [None, pa.py_buffer(edges)])
     nothing = columns.binaries([b""])[0]
     return pc.binary_join_element_wise(paths.cast(pa.large_binary()), packed.cast(pa.large_binary()), nothing)
 

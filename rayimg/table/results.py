@@ -57,10 +57,11 @@ def require_columns(images: Any, names: Sequence[str], purpose: str) -> None:
 
 
 def region_of(cell: Any) -> tuple[float, ...] | None:
-    """A tile's or a crop's left, top, right and bottom. None for a user's own `region`, such as "neck"."""
+    """A tile's or crop's left, top, right and bottom. None for a bad row's zeros, or a user's "neck"."""
     if not isinstance(cell, list | np.ndarray) or len(cell) != 4:
         return None
-    return tuple(cell) if all(isinstance(edge, float) and abs(edge) < 2**31 for edge in cell) else None
+    are_edges = all(isinstance(edge, float) and abs(edge) < 2**31 for edge in cell)
+    return tuple(cell) if are_edges and any(cell) else None
 
 
 def known_rows(images: Any) -> int | None:

@@ -170,7 +170,7 @@ def test_bad_files_give_one_row_each(tmp_path):
         table = rayimg.read(tmp_path, tiles=Tiles((32, 64), mpp=0.5), on_error="record")
     causes = [None, None, "how many microns", "much coarser", "stack or volume", "no image format", "MIRAX"]
     for error, region, cause in zip(table["error"].to_pylist(), regions(table), causes, strict=True):
-        assert (cause in error and region is None) if cause else error is None
+        assert (cause in error and region == [0, 0, 0, 0]) if cause else error is None
 
 
 def test_a_bad_mask_gives_one_row(tmp_path):

@@ -121,14 +121,26 @@ def test_show_reads_a_small_level_of_a_slide_too_large_to_decode(corpus, tmp_pat
         rayimg.scan(tmp_path / "a.svs", verify=True)
 
 
-def test_a_parquet_file_of_tiles_with_a_bad_row_reads_back(tmp_path):
+@pytest.mark.parametrize("writer", ["command", "pyarrow", "ray"])
+def test_parquet_of_tiles_with_a_bad_row_reads_back_and_resumes(tmp_path, request, writer):
     data = encode(picture(64, 96), "PNG")
     folder, out = tmp_path / "scenes", tmp_path / "tiles.parquet"
     write(folder, {"a.png": data, "b.png": data[:20], "c.png": data})
-    assert main(["scan", str(folder), "--tiles", "32x32", "--on-error", "record", "-o", str(out)]) == 0
     options = {"tiles": Tiles((32, 32)), "on_error": "record"}
-    expected = rayimg.read(folder, **options)
-    assert expected["region"].null_count == 1
-    assert pq.read_table(out)["region"].to_pylist() == expected["region"].to_pylist()
-    assert rayimg.read(out, path_is_list=True, **options)["image"] == expected["image"]
-    assert set(rayimg.scan(folder, exclude=out, **options)["path"].to_pylist()) <= {str(folder / "b.png")}
+    if writer == "command":
+        assert main(["scan", str(folder), "--tiles", "32x32", "--on-error", "record", "-o", str(out)]) == 0
+    elif writer == "pyarrow":
+        pq.write_table(rayimg.scan(folder, **options), out)
+    else:
+        request.getfixturevalue("local_ray")
+        rayimg.load(folder, pixels="none", **options).repartition(1).write_parquet(str(out))
+    grid = [[left, top, left + 32, top + 32] for top in (0, 32) for left in (0, 32, 64)]
+    stored = pq.read_table(out)
+    assert stored["region"].to_pylist() == [*grid, [0, 0, 0, 0], *grid]
+    again, expected = rayimg.read(stored, **options), rayimg.read(folder, **options)
+    assert again.select(["image", "error", "region"]).equals(expected.select(["image", "error", "region"]))
+    assert len(rayimg.scan(folder, exclude=out, **options)) == 0
+    write(folder, {"b.png": data})  # its row stands for the whole file
+    assert len(rayimg.scan(folder, exclude=out, **options)) == 0
+    rest = rayimg.scan(folder, exclude=stored.filter(stored["error"].is_null()), **options)
+    assert rest["region"].to_pylist() == grid

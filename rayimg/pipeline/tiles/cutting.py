@@ -69,7 +69,7 @@ class Cutter:
         tiles = [Tile(self, window, header) for window in windows]
         for index in np.flatnonzero(~is_inside).tolist():  # only a table's can be
             tiles[index].fault = BadFile(
-                f"its region is null, or lies outside its {width}×{height} pixels; "
+                f"its region is empty, or lies outside its {width}×{height} pixels; "
                 "drop the column `region` to cut it anew"
             )
         for tile in compress(tiles, np.ravel(is_inside)) if geometry else ():

@@ -14,7 +14,7 @@ _WAY_OUT = "Drop that column to cut the pictures anew."
 
 
 def regions(table: SampleTable) -> np.ndarray | None:
-    """(rows, 4), with NaN for a null. None without such a column: a user's `region` may be "neck"."""
+    """(rows, 4), with NaN for a null or zeros. None without such a column: a user's may hold "neck"."""
     own = table.carried
     if own is None or "region" not in own.column_names or not len(own):
         return None
@@ -31,6 +31,8 @@ def regions(table: SampleTable) -> np.ndarray | None:
         )
     except pa.ArrowInvalid:
         raise Error(f"`region` must hold left, top, right and bottom for each row. {_WAY_OUT}") from None
+    valid = valid & found.any(1)  # the row of a bad file has zeros
+    found[~valid] = np.nan
     is_sound = (abs(found) < 1 << 40).all(1) & (found[:, 2:] - found[:, :2] > 1e-3).all(1)
     if (bad := np.flatnonzero(valid & ~is_sound)).size:
         raise Error(

@@ -161,8 +161,9 @@ class CutTiles(Step):
         return inputs
 
     def _with_columns(self, table: SampleTable, regions: np.ndarray, shares: np.ndarray) -> SampleTable:
-        edges, valid = columns.numbers(np.nan_to_num(regions).ravel(), np.float64), ~np.isnan(regions[:, 0])
-        region = pa.Array.from_buffers(REGION, len(regions), [columns.validity(valid)], children=[edges])
+        # A bad file's region is zeros: Arrow cannot read a null of this type back from Parquet.
+        edges = columns.numbers(np.nan_to_num(regions).ravel(), np.float64)
+        region = pa.Array.from_buffers(REGION, len(regions), [None], children=[edges])
         added = table.columns.append_column("region", region)
         if self._tiles.tissue:
             buffers = [columns.validity(~np.isnan(shares)), pa.py_buffer(np.ascontiguousarray(shares))]
