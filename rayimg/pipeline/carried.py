@@ -12,7 +12,7 @@ from rayimg import columns
 from rayimg.errors import BadFile, warn
 from rayimg.pipeline import assemble
 from rayimg.pipeline.headers import HeaderReader
-from rayimg.pipeline.pictures import NO_HEADER, Picture, Unreadable
+from rayimg.pipeline.pictures import Picture, StandIn, Unreadable
 from rayimg.pipeline.plan import NO_PLAN, Plan, Planner
 from rayimg.pipeline.samples import Files, Pairing, Sample, SampleTable
 from rayimg.pipeline.spec import Spec
@@ -57,16 +57,14 @@ def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
     return listing.bulky[name].cells.take(places)
 
 
-class _Value(Picture):
-    """Takes a picture's place as the input that is one cell."""
+class _Value(StandIn):
+    """The input that is one cell."""
 
     __slots__ = ("cell",)
 
     def __init__(self, cell: pa.Array) -> None:
-        self.header, self.file_bytes, self.held_bytes, self.cell = NO_HEADER, None, cell.nbytes, cell
-
-    def decode(self) -> np.ndarray:
-        raise BadFile("it is a column's value")
+        super().__init__(cell.nbytes)
+        self.cell = cell
 
 
 class _Values(Files):

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg import columns
-from rayimg.errors import BadFile, as_bad_file
+from rayimg.errors import as_bad_file
 from rayimg.medical.segmentations import Identity, Segmentation, read_identity, read_segmentation
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column, Rows
 from rayimg.pipeline.headers import HeaderReader
-from rayimg.pipeline.pictures import NO_HEADER, Picture, Unreadable
+from rayimg.pipeline.pictures import Picture, StandIn, Unreadable
 from rayimg.pipeline.samples import Files, SampleTable
 from rayimg.pipeline.steps import Context
 from rayimg.sources.entries import Entries
@@ -47,13 +47,10 @@ class _Identities(Files):
         return reader.map(self.files, partial(_identified, reader.spec.max_bytes))
 
 
-class _Identified(Picture):
+class _Identified(StandIn):
     def __init__(self, answer: str) -> None:
-        self.header, self.file_bytes, self.held_bytes = NO_HEADER, None, len(answer)
+        super().__init__(len(answer))
         self.answer = answer  # JSON, to come back from the cluster in a column
-
-    def decode(self) -> np.ndarray:
-        raise BadFile("only its header was read")
 
 
 def _identified(limit: int, file: File) -> Picture:

@@ -20,7 +20,7 @@ from rayimg.options import Options
 from rayimg.pipeline.assemble import Column, Rows
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pairs import relabelled
-from rayimg.pipeline.pictures import ABSENT, NO_HEADER, Picture, Unreadable
+from rayimg.pipeline.pictures import ABSENT, Picture, StandIn, Unreadable
 from rayimg.pipeline.plan import NO_PLAN, Plan, Planner
 from rayimg.pipeline.samples import Files, Input, Pairing, Sample, SampleTable
 from rayimg.pipeline.sidecar_text import Text, labelled_by_cls, read_texts
@@ -33,16 +33,14 @@ _NAME = "sidecars"
 _CHUNK_SAMPLES = 128
 
 
-class _Texts(Picture):
-    """Takes a picture's place as the input of a sample whose sidecars were read with it."""
+class _Texts(StandIn):
+    """The input of a sample whose sidecars were read with it."""
 
     __slots__ = ("texts",)
 
     def __init__(self, texts: dict[str, Text]) -> None:
-        self.header, self.file_bytes, self.held_bytes, self.texts = NO_HEADER, None, 0, texts
-
-    def decode(self) -> np.ndarray:
-        raise BadFile("it is text")
+        super().__init__()
+        self.texts = texts
 
 
 @dataclass(frozen=True)
