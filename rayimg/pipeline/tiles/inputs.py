@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from rayimg.columns import places_by_key
 from rayimg.engines.threads import Pool
 from rayimg.errors import BadFile
 from rayimg.formats.slides.cache import TileCache
@@ -64,16 +65,16 @@ class _ByPicture(Input):
         with closing(open_pictures(self._pictures(owners))) as chunks:
             pictures = _drained(chunks)
             for start in range(0, len(visits), length):
-                chunk = visits[start : start + length]
-                places = np.argsort(chunk, kind="stable")  # visits are numbered in the order of opening
+                # Visits are numbered in the order of opening.
+                groups = places_by_key(visits[start : start + length])
                 tiles: list[Picture] = []
-                for rows in np.split(places + start, np.flatnonzero(np.diff(chunk[places])) + 1):
+                for rows in (places + start for places in groups):
                     visit = int(visits[rows[0]])
                     if visit not in opened:
                         opened[visit] = prepare(next(pictures), self.known[owners[visit]])
                     uses_left[visit] -= len(rows)
                     tiles += cut(opened[visit] if uses_left[visit] else opened.pop(visit), rows)
-                yield list(map(tiles.__getitem__, np.argsort(places).tolist()))
+                yield list(map(tiles.__getitem__, np.argsort(np.concatenate(groups)).tolist()))
 
 
 def _drained(chunks: Iterator[list[Picture]]) -> Iterator[Picture]:
