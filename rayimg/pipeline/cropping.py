@@ -8,6 +8,7 @@ import pyarrow as pa
 from rayimg import columns
 from rayimg.crops import Fit, RandomCrop
 from rayimg.pipeline.assemble import Column, Rows
+from rayimg.pipeline.regions import region_column
 from rayimg.pipeline.samples import Sample, SampleTable
 from rayimg.pixels.placement import Box, Placement
 from rayimg.pixels.random_crop import draw_crops
@@ -53,11 +54,9 @@ def _placements(rows: Rows) -> tuple[list[Placement], pa.Buffer | None]:
 
 
 def _regions(rows: Rows, field: pa.Field) -> pa.Array:
-    """A row that shows nothing has zeros: Arrow cannot read a null of this type back from Parquet."""
     placements, _ = _placements(rows)
     top, left, height, width = np.array([one.box for one in placements], float).T
-    edges = columns.numbers(np.stack([left, top, left + width, top + height], axis=1).ravel(), np.float64)
-    return pa.Array.from_buffers(field.type, len(placements), [None], children=[edges])
+    return region_column(np.stack([left, top, left + width, top + height], axis=1))
 
 
 def _flips(rows: Rows, field: pa.Field) -> pa.Array:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rayimg import columns
 from rayimg.errors import Error, warn
 from rayimg.options import Options
+from rayimg.pipeline.regions import edges_of
 from rayimg.pipeline.samples import SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.sources.bulk import as_listed
@@ -42,13 +43,13 @@ class Exclude(Step):
             if "source_path" in done.column_names:  # read back from a pack, which keeps the original's path
                 is_packed = pc.match_substring_regex(given, r"#\d+$")
                 spellings.append(pc.if_else(is_packed, _text(done["source_path"]), given))
+            edges = _edges(done["region"]) if "region" in done.column_names else None
             for spelt in spellings:
                 if spelt is not given and spelt.equals(given):
                     continue
-                if "region" not in done.column_names:
+                if edges is None:
                     whole.append(spelt)
                     continue
-                edges = _edges(done["region"])
                 whole.append(spelt.take(columns.numbers(np.flatnonzero(~edges.any(1)))))  # bad files
                 tiles.append(_tile_keys(spelt, edges))
         is_done = _is_among(paths, whole)
@@ -116,14 +117,10 @@ def _text(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _edges(regions: pa.ChunkedArray) -> np.ndarray:
-    """(rows, 4), with zeros for a null."""
     try:
-        edges = columns.joined(regions.cast(pa.list_(pa.float64(), 4)))
+        return edges_of(regions)
     except pa.ArrowException:
         raise Error(f"exclude: its column 'region' holds {regions.type}, not four numbers a row.") from None
-    values = pa.concat_arrays([edges.values.slice(4 * edges.offset, 4 * len(edges))])
-    stored = np.frombuffer(values.buffers()[1], np.float64, len(values)).reshape(-1, 4)
-    return np.where(as_mask(edges.is_valid())[:, None], stored, 0.0)
 
 
 def _tile_keys(paths: pa.Array, edges: np.ndarray) -> pa.Array:

@@ -225,6 +225,14 @@ def as_mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return mask
 
 
+def as_floats(values: pa.Array) -> np.ndarray:
+    """Arrow's floats as NumPy's, with NaN for a null."""
+    found = np.full(len(values), np.nan)
+    if values.null_count < len(values):
+        found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
+    return found
+
+
 def entry_at(path: str) -> Entry:
     """A local file's entry. Bytes of its name that are not UTF-8 are spelt so as to name no other file."""
     if not names.has_raw_bytes(path):

@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 
 from rayimg import columns
 from rayimg.errors import Error, redact, warn
+from rayimg.pipeline.regions import edges_of
 from rayimg.pipeline.samples import Files, SampleTable
-from rayimg.sources.entries import as_mask
+from rayimg.sources.entries import as_floats, as_mask
 from rayimg.table.schema import REGION
 
 _WAY_OUT = "Drop that column to cut the pictures anew."
@@ -23,15 +24,11 @@ def regions(table: SampleTable) -> np.ndarray | None:
     item = getattr(kind, "value_type", None)
     if not (pa.types.is_nested(kind) and item and (pa.types.is_floating(item) or pa.types.is_integer(item))):
         return None
-    valid = as_mask(column.is_valid())
-    found = np.full((len(column), 4), np.nan)
     try:
-        found[valid] = _floats(columns.joined(column.cast(kind).drop_null().cast(REGION)).flatten()).reshape(
-            -1, 4
-        )
+        found = edges_of(column.cast(kind))
     except pa.ArrowInvalid:
         raise Error(f"`region` must hold left, top, right and bottom for each row. {_WAY_OUT}") from None
-    valid = valid & found.any(1)  # the row of a bad file has zeros
+    valid = found.any(1)  # the row of a bad file has zeros
     found[~valid] = np.nan
     is_sound = (abs(found) < 1 << 40).all(1) & (found[:, 2:] - found[:, :2] > 1e-3).all(1)
     if (bad := np.flatnonzero(valid & ~is_sound)).size:
@@ -57,15 +54,7 @@ def tissue(table: SampleTable) -> np.ndarray | None:
     own = table.carried
     if own is None or "tissue" not in own.column_names or not pa.types.is_floating(own["tissue"].type):
         return None
-    return _floats(columns.joined(own["tissue"].cast(pa.float64())))
-
-
-def _floats(values: pa.Array) -> np.ndarray:
-    """With NaN for a null."""
-    found = np.full(len(values), np.nan)
-    if values.null_count < len(values):
-        found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
-    return found
+    return as_floats(columns.joined(own["tissue"].cast(pa.float64())))
 
 
 def pictures(table: SampleTable) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from rayimg.errors import BadFile, Error, redact, warn
 from rayimg.options import Options
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column
+from rayimg.pipeline.regions import region_column
 from rayimg.pipeline.samples import Input, SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.pipeline.tiles import listed
@@ -161,10 +162,7 @@ class CutTiles(Step):
         return inputs
 
     def _with_columns(self, table: SampleTable, regions: np.ndarray, shares: np.ndarray) -> SampleTable:
-        # A bad file's region is zeros: Arrow cannot read a null of this type back from Parquet.
-        edges = columns.numbers(np.nan_to_num(regions).ravel(), np.float64)
-        region = pa.Array.from_buffers(REGION, len(regions), [None], children=[edges])
-        added = table.columns.append_column("region", region)
+        added = table.columns.append_column("region", region_column(np.nan_to_num(regions)))
         if self._tiles.tissue:
             buffers = [columns.validity(~np.isnan(shares)), pa.py_buffer(np.ascontiguousarray(shares))]
             added = added.append_column("tissue", pa.Array.from_buffers(pa.float64(), len(shares), buffers))
