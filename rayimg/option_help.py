@@ -20,7 +20,7 @@ OPTIONS = """
         pixels: "decoded", "encoded" for each file's bytes, or "none"
         mode: "RGB", "RGBA" or "L", all uint8, or "P" for a palette's indices
         window: the (low, high) values that `mode` maps to 0 and 255
-        background: the (r, g, b) behind transparency and padding
+        background: the (r, g, b) behind transparency and padding; False drops alpha
         size: (height, width)
         fit: "stretch", "crop", "pad", "inside", a RandomCrop or a CenterCrop
         interpolation: "bicubic", "bilinear" or "nearest"
@@ -29,6 +29,7 @@ OPTIONS = """
 
     Annotations
         masks: a column, folder or function that gives each picture's mask; True for DICOM SEG and RTSTRUCT
+        mask_names: with masks=True, the structures to keep, numbered from 1
         boxes: a column of (left, top, right, bottom) boxes, which move with the picture
 
     Medical images

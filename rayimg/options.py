@@ -16,7 +16,7 @@ import numpy as np
 from rayimg import checks
 from rayimg.checks import one_of, refuse, whole_number
 from rayimg.crops import CenterCrop, Fit, RandomCrop, Tiles
-from rayimg.errors import Error, warn
+from rayimg.errors import Error
 from rayimg.option_help import OPTIONS
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ Interpolation = Literal["bicubic", "bilinear", "nearest"]
 Masks = str | os.PathLike[str] | Callable[[str], str | os.PathLike[str] | None]
 OnError = Literal["raise", "record", "skip"]
 Hash = Literal["sha256", "phash"]
+Background = tuple[int, int, int] | Literal[False] | None
 
 
 class Keywords(TypedDict, total=False):
@@ -56,7 +57,7 @@ class Keywords(TypedDict, total=False):
     pixels: Pixels
     mode: Mode | None
     window: tuple[float, float] | None
-    background: tuple[int, int, int] | None
+    background: Background
     size: tuple[int, int] | None
     fit: Fit
     interpolation: Interpolation | None
@@ -64,6 +65,7 @@ class Keywords(TypedDict, total=False):
     transform: Callable[[np.ndarray], np.ndarray] | None
     # Annotations
     masks: Masks | bool | None
+    mask_names: str | Sequence[str] | None
     boxes: str | None
     # Medical images
     tags: str | Sequence[str] | None
@@ -100,13 +102,14 @@ class Options:
     pixels: Pixels = "decoded"
     mode: Mode | None = None
     window: tuple[float, float] | None = None
-    background: tuple[int, int, int] | None = None
+    background: Background = None
     size: tuple[int, int] | None = None
     fit: Fit = "stretch"
     interpolation: Interpolation | None = None
     tiles: Tiles | None = None
     transform: Callable[[np.ndarray], np.ndarray] | None = None
     masks: Masks | Literal[True] | None = None
+    mask_names: tuple[str, ...] = ()
     boxes: str | None = None
     tags: tuple[str, ...] = ()
     series: bool = False
@@ -138,12 +141,6 @@ def parse(keywords: Mapping[str, Any]) -> Options:
     for clash, message in _clashes(options):
         if clash:
             raise Error(message)
-    unused = [name for name in _FOR_DECODED_PIXELS if values.get(name)]
-    if options.pixels == "encoded" and unused:
-        warn(
-            f'pixels="encoded" gives each file\'s own bytes, which `{"`, `".join(unused)}` cannot change. '
-            "To store changed pictures, read them decoded and use rayimg.save."
-        )
     if options.mode == "P":
         options = replace(options, interpolation="nearest")
     if options.orient:
@@ -160,7 +157,14 @@ def _clashes(options: Options) -> Iterator[tuple[object, str]]:
         options.window and mode in (None, "P"),
         '`window` maps values to 8 bits, so it needs mode="L" or "RGB".',
     )
-    yield options.background and mode not in ("RGB", "L"), '`background` needs mode="RGB" or "L".'
+    yield (
+        options.background is not None and mode not in ("RGB", "L"),
+        '`background` needs mode="RGB" or "L".',
+    )
+    yield (
+        options.mask_names and options.masks is not True,
+        "`mask_names` picks structures of a DICOM SEG or RTSTRUCT, so it needs masks=True.",
+    )
     yield (
         mode == "P" and options.interpolation not in (None, "nearest"),
         f'mode="P" gives class numbers, which interpolation="{options.interpolation}" would blend. Drop it.',
@@ -179,6 +183,12 @@ def _clashes(options: Options) -> Iterator[tuple[object, str]]:
             is_given and options.pixels == "encoded",
             f'`{name}` needs decoded pixels. Drop pixels="encoded".',
         )
+    for name in _FOR_DECODED_PIXELS:
+        yield (
+            options.pixels == "encoded" and getattr(options, name),
+            f'pixels="encoded" gives each file\'s own bytes, which `{name}` cannot change. Drop one of the '
+            "two. To store changed pictures, read them decoded and use rayimg.save.",
+        )
 
 
 def with_series(options: Options) -> Options:
@@ -193,7 +203,7 @@ def spells_out_options(**defaults: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
         own = [item for item in signature.parameters.values() if item.kind != item.VAR_KEYWORD]
-        shown = DEFAULTS | dict.fromkeys(("hashes", "tags", "sidecars")) | defaults
+        shown = DEFAULTS | dict.fromkeys(("hashes", "tags", "sidecars", "mask_names")) | defaults
         named = [
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=shown[name], annotation=hint.__forward_arg__
@@ -244,6 +254,22 @@ def _masks(name: str, value: object) -> object:
     return value
 
 
+def _mask_names(name: str, value: object) -> tuple[str, ...]:
+    names = checks.names(name, value)
+    count = 1 if isinstance(value, str) else len(value) if isinstance(value, Sequence) else len(names)
+    if not names or len({one.strip().casefold() for one in names} - {""}) != count:
+        raise refuse(name, value, 'a list of distinct names of structures, such as ["GTV", "Bladder"]')
+    return names
+
+
+_colour = checks.numbers(
+    3,
+    int,
+    "(r, g, b), three whole numbers from 0 to 255, or False",
+    lambda *rgb: 0 <= min(rgb) <= max(rgb) <= 255,
+)
+
+
 def _sidecars(name: str, value: object) -> tuple[str, ...]:
     suffixes = tuple(dict.fromkeys(suffix.removeprefix(".") for suffix in checks.names(name, value)))
     if not all(suffixes) or any(mark in suffix for suffix in suffixes for mark in "/\\\0"):
@@ -274,15 +300,14 @@ _CHECKS: dict[str, checks.Check] = {
     "pixels": one_of("decoded", "encoded", "none"),
     "mode": one_of("RGB", "RGBA", "L", "P"),
     "window": checks.numbers(2, float, "(low, high), two numbers in rising order", operator.lt),
-    "background": checks.numbers(
-        3, int, "(r, g, b), three whole numbers from 0 to 255", lambda *rgb: 0 <= min(rgb) <= max(rgb) <= 255
-    ),
+    "background": lambda name, value: False if value is False else _colour(name, value),
     "size": checks.height_and_width,
     "fit": _fit,
     "interpolation": one_of("bicubic", "bilinear", "nearest"),
     "tiles": _tiles,
     "transform": checks.function,
     "masks": _masks,
+    "mask_names": _mask_names,
     "boxes": checks.column_name,
     "tags": checks.names,
     "series": checks.flag,

@@ -13,7 +13,7 @@ import numpy as np
 from rayimg.crops import Fit, RandomCrop
 from rayimg.errors import BadFile, check_size
 from rayimg.formats.header import Geometry, Header
-from rayimg.options import Interpolation, Mode
+from rayimg.options import Background, Interpolation, Mode
 from rayimg.pipeline.regrid import VolumeRegrid
 from rayimg.pixels.mode import CHANNELS
 from rayimg.pixels.placement import Placement, place
@@ -32,7 +32,7 @@ class PlanSpec:
     resample: tuple[float, float, float] | None = None
     mode: Mode | None = None  # never "P", which is the codec's business
     window: tuple[float, float] | None = None
-    background: tuple[int, int, int] | None = None
+    background: Background = None
     size: tuple[int, int] | None = None
     fit: Fit = "stretch"
     interpolation: Interpolation | None = None
