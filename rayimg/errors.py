@@ -3,16 +3,15 @@
 import errno
 import importlib
 import logging
-import re
 import sys
 import traceback
 import warnings
 from types import FrameType, ModuleType
 
+from rayimg.credentials import redact as redact
+
 log = logging.getLogger("rayimg")
 
-_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(\b(?!zip:|tar:|file:)[a-z][a-z0-9+]*://[^\s?]*)\?[^\s'\"]*[^\s'\":,.]")
 _SHORTAGES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "disk space. Free some, also in the temporary folder"),
     **dict.fromkeys((errno.EMFILE, errno.ENFILE), "file descriptors. Close some, or raise `ulimit -n`"),
@@ -31,6 +30,13 @@ class BadFile(Error):
     """One file cannot be read. The message is the cause alone; whoever knows the path adds it."""
 
 
+class Unusable(BadFile):
+    """A file that may well be sound cannot be used as asked, so its message has a way out of its own.
+
+    It is over a limit, has a feature that is not supported, is missing, or its server fails.
+    """
+
+
 class MachineError(Error):
     """This machine is out of disk, memory or descriptors. No file is to blame, so `on_error` has no say."""
 
@@ -41,11 +47,6 @@ class NotAnImage(Exception):
 
 class WebPage(NotAnImage):
     """It is HTML, which is also what many servers send in place of a picture that has gone."""
-
-
-def redact(text: str) -> str:
-    """Drop the passwords and queries, which may be signatures, of any URLs in `text`."""
-    return _QUERY.sub(r"\1", _PASSWORD.sub("", text)) if "://" in text else text
 
 
 def describe(error: BaseException) -> str:
@@ -78,9 +79,16 @@ def as_bad_file(error: Exception) -> BadFile:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, _MISTAKES) and (not frames or _is_ours(frames[-1])):
         raise error
-    fault = BadFile(describe(error))
+    is_storage = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+    is_storage = is_storage or isinstance(error, FileNotFoundError | PermissionError)
+    fault = (Unusable if is_storage else BadFile)(describe(error))
     fault.__cause__ = error
     return fault
+
+
+def reworded(fault: BaseException, message: str) -> BadFile:
+    """A fault with another message, which still tells a damaged file from one that cannot be used."""
+    return Unusable(message) if isinstance(fault, Unusable) else BadFile(message)
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -109,4 +117,4 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 def check_size(size: int, limit: int, what: str) -> None:
     """Refuse `size` bytes past the `max_image_bytes` limit; call it before allocating them."""
     if size > limit:
-        raise BadFile(f"{what} is {size:,} bytes, more than max_image_bytes={limit:,}; raise that option")
+        raise Unusable(f"{what} is {size:,} bytes, more than max_image_bytes={limit:,}; raise that option")

@@ -36,9 +36,9 @@ def plain_files(given: pa.Array, root: str | None, must_exist: bool) -> Iterator
     if len(unsure := np.flatnonzero(is_local & ~is_file)):
         is_file[unsure] = _are_files(paths.take(columns.numbers(unsure)))
     if len(rows := np.flatnonzero(is_file)):
-        yield rows, Entries.of_paths(paths if is_file.all() else paths.take(columns.numbers(rows)))
+        yield rows, Entries.of_paths(paths if is_file.all() else paths.take(columns.numbers(rows))).as_named()
     if not is_local.all() and len(rows := np.flatnonzero(_matches(paths, _IMAGE_URL))):
-        yield rows, Entries.of_paths(paths.take(columns.numbers(rows)), are_urls=True)
+        yield rows, Entries.of_paths(paths.take(columns.numbers(rows)), are_urls=True).as_named()
 
 
 def as_listed(given: pa.Array, root: str | None) -> pa.Array:

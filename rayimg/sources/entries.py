@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
+from rayimg.errors import BadFile, Unusable
 from rayimg.sources import names
 from rayimg.sources.cells import Cells
 
@@ -54,9 +55,18 @@ class Entry(NamedTuple):
     pieces: bytes | None = None  # of a sparse tar member: `TarMember.pieces` as little-endian int64
     unlisted: int = 0  # files just before it, such as a shard's sidecars, that have ids but no entries
     crawled: int = 0  # 1 if it was found on an index page, not named by the user
+    named: int = 0  # 1 if the user gave its own name, and not a folder, archive or pattern
+    damaged: int = 0  # 1 if `fault` is damage, and not a limit, an absence or a server's failure
     group: int = 0  # a cell's row group or record batch
     column: str = ""
     root: str = ""  # where a path starts from that a cell has in place of its bytes
+
+    def failed(self, fault: BadFile) -> Entry:
+        return self._replace(fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
+
+    def error(self) -> BadFile:
+        """Its `fault`, as the exception that says whether the file is damaged."""
+        return (BadFile if self.damaged else Unusable)(self.fault)
 
 
 SCHEMA = pa.schema(
@@ -146,8 +156,15 @@ class Entries:
 
     @property
     def are_local_files(self) -> bool:
-        """Whether `paths` says all that there is to say."""
-        return self._table.num_columns == 1
+        """Whether `paths` is all that it takes to open them."""
+        return self._table.num_columns == 1 + self._has("named")
+
+    def named(self) -> np.ndarray:
+        """For each entry, whether the user gave its own name. It must then give a row, sound or bad."""
+        return self.numbers("named") > 0
+
+    def as_named(self) -> Entries:
+        return Entries(self._table.append_column("named", columns.numbers(np.ones(len(self), np.int64))))
 
     @property
     def has_cells(self) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import count
 from urllib.parse import unquote
 
+from rayimg.credentials import without_password
+
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
 IMAGE_SUFFIX = (
     r"\.(?i:jpe?g|jfif|png|tiff?|svs|webp|bmp|gif|avif|hei[cf]|jxl|jp2|j2k|p[bgpn]m|exr|tga"
@@ -45,10 +47,7 @@ def origin(url: str) -> str:
 
 def public(location: str) -> str:
     """`location` as a table shows it: without the user and password."""
-    match = _URL.match(location) if "@" in location else None
-    if match is None or match[1].startswith(("abfs", "wasb")):  # there it is the container's name
-        return location
-    return match[1] + match[3] + match[4]
+    return without_password(location)
 
 
 def plain_name(location: str) -> str:

@@ -87,7 +87,7 @@ class Opener:
 
     def _file(self, entry: Entry, reply: Reply | None) -> File:
         if entry.fault:
-            raise BadFile(entry.fault)
+            raise entry.error()
         if reply and entry.packing is FILE:
             return StoredFile(self._storage, entry.location or entry.path, *unwrap(reply))
         if reply is None and entry.data is None:  # a compressed tar's member that is too large to load

@@ -32,7 +32,8 @@ class Found(NamedTuple):
 
 
 def _file(location: str, entry: str | Entry) -> Found:
-    return Found(location, "file", [Group((), [entry])])
+    named = (entry_at(entry) if isinstance(entry, str) else entry)._replace(named=1)
+    return Found(location, "file", [Group((), [named])])
 
 
 def missing(location: str, cause: str) -> Found:

@@ -139,7 +139,7 @@ class StoredFile(File):
     __slots__ = ("_location", "_storage")
 
     def __init__(self, storage: Storage, location: str, head: bytes, size: int, version: int) -> None:
-        super().__init__(names.plain_name(location), head, size, version)
+        super().__init__(names.plain_name(names.public(location)), head, size, version)
         self._storage, self._location = storage, location
 
     def _fetch(self, start: int, stop: int) -> bytes:
