@@ -5,6 +5,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from rayimg.errors import Error
+from rayimg.pipeline.job import Job
+from rayimg.sources.streams import as_stream
+
+
+def stream_of(job: Job, rows: int, most_bytes: int) -> pa.RecordBatchReader:
+    return as_stream(job.spec.schema, lambda: even_out(job.run(rows), rows, most_bytes))
 
 
 def even_out(batches: Iterator[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[pa.RecordBatch]:

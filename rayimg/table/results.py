@@ -1,23 +1,22 @@
 """One way to consume whatever `load`, `read` or `stream` gave."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.engines.threads import Pool
-from rayimg.errors import Error, warn
+from rayimg.errors import Error
 from rayimg.options import whole_number
 from rayimg.progress import progress_bar
+from rayimg.sources.streams import all_batches
 from rayimg.table.image import IMAGE, arrays, image_column
 
 Result = TypeVar("Result")
 _PIECE_BYTES = 4 << 20
-_begun_streams: WeakSet[pa.RecordBatchReader] = WeakSet()
 
 
 def is_dataset(images: object) -> bool:
@@ -80,15 +79,14 @@ def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterato
     if _is_pandas(images):
         yield from _frame_batches(images, columns)
         return
+    batches: Iterable[pa.RecordBatch]
     if is_dataset(images):
         tables = images.iter_batches(batch_size=None, batch_format="pyarrow")
         batches = (batch for table in tables for batch in table.to_batches())
     elif isinstance(images := _arrow(images), pa.Table):
         batches = images.to_batches()
     else:
-        if images in _begun_streams:
-            warn("This stream was read before, so its earlier rows are gone. Call rayimg.stream again.")
-        _begun_streams.add(batches := images)
+        batches = all_batches(images)
     for batch in batches:
         yield (
             batch

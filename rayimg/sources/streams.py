@@ -1,0 +1,56 @@
+"""Streams of rows. Arrow's reader can be read only once, so each of ours is kept with a way to start over."""
+
+import threading
+from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary, WeakSet
+
+import pyarrow as pa
+
+from rayimg.errors import Error
+
+Start = Callable[[], Iterator[pa.RecordBatch]]
+_starts: WeakKeyDictionary[pa.RecordBatchReader, Start] = WeakKeyDictionary()
+_used: WeakSet[pa.RecordBatchReader] = WeakSet()  # of those that others made
+
+
+def as_stream(schema: pa.Schema, start: Start) -> pa.RecordBatchReader:
+    """A reader of the batches that `start` gives. `start` is called again for each `all_batches`."""
+    reader = pa.RecordBatchReader.from_batches(schema, _Shared(start()))
+    _starts[reader] = start
+    return reader
+
+
+def all_batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Every row from the first, however much has been read. One of our streams is left where it was."""
+    if start := _starts.get(reader):
+        return start()
+    if reader in _used:
+        raise Error(
+            "This stream was read before, so it lacks rows. Make it again, or pass its read_all() each time."
+        )
+    _used.add(reader)
+    return iter(reader)
+
+
+class _Shared(Iterator[pa.RecordBatch]):
+    """Threads take turns, and a failure stays one.
+
+    A generator that has raised is simply empty afterwards, which a reader would take for the end.
+    """
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches, self._turn = batches, threading.Lock()
+        self._failure: Exception | None = None
+
+    def __next__(self) -> pa.RecordBatch:
+        with self._turn:
+            if self._failure:
+                raise self._failure
+            try:
+                return next(self._batches)
+            except StopIteration:
+                raise
+            except BaseException as error:
+                stopped = Error("This stream was interrupted, so it lacks rows. Call rayimg.stream again.")
+                self._failure = error if isinstance(error, Exception) else stopped
+                raise
