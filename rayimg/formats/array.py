@@ -27,4 +27,11 @@ class ArrayCodec(Codec[Header]):
 def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
     if not 2 <= len(shape) <= 5 or 0 in shape:
         raise BadFile(f"its cell has the shape {shape}, and a picture has (height, width, channels)")
-    return Header("array", shape if len(shape) > 2 else (*shape, 1), dtype.newbyteorder("="))
+    # In a stack, or among measurements, a second or fourth channel is seldom opacity.
+    is_bands = shape[-1] in (2, 4) and len(shape) > 2 and (len(shape) > 3 or dtype.kind != "u")
+    return Header(
+        "array",
+        shape if len(shape) > 2 else (*shape, 1),
+        dtype.newbyteorder("="),
+        photometric="bands" if is_bands else "",
+    )

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from rayimg.formats.header import Header
+from rayimg.formats.reading import no_such_scene
 from rayimg.formats.samples import match_header
 from rayimg.formats.slides.pyramid import Pyramid
 from rayimg.sources.file import File
@@ -54,6 +55,10 @@ class Codec(ABC, Generic[H]):
     def read_header(self, file: File) -> H:
         """Read as little as possible. Files that are alike may share one header, so never change it."""
 
+    def read_scene(self, file: File, number: int) -> H:
+        """The header of one of the file's `scenes`, from 2, which the other methods take like the first's."""
+        raise no_such_scene(number, 1)
+
     @abstractmethod
     def decode(self, file: File, header: H) -> np.ndarray:
         """The pixels, of the header's shape and dtype, with any strides."""
@@ -74,8 +79,8 @@ class Codec(ABC, Generic[H]):
         """From the smallest level that is at most `most` times smaller. For a header that is `by_region`."""
         return LevelPixels(self.decode_checked(file, header), *header.shape[-3:-1])
 
-    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
-        """The file as one 2-D picture that is read by region; None if it can only be decoded whole."""
+    def open_slide(self, file: File, scene: int = 1) -> tuple[Header, Pyramid] | None:
+        """A scene as one 2-D picture that is read by region; None if it can only be decoded whole."""
         return None
 
     def to_display(

@@ -55,7 +55,9 @@ class GifCodec(Codec[Detailed[_Frame]]):
         frame = _Frame(start, (left, top), (across, down), bool(flags & 0x40), own or palette, transparent)
         channels = 1 if self.spec.indices else 3 if transparent is None else 4
         shape = max(height, top + down), max(width, left + across), channels
-        header = Detailed("gif", shape, np.dtype("u1"), frame)
+        header = Detailed(
+            "gif", shape, np.dtype("u1"), frame, photometric="indexed" if self.spec.indices else ""
+        )
         # The canvas around the frame takes no bytes.
         check_claim(header, file.size - start, across * down // _LZW_RATIO, self.spec.max_bytes)
         return header

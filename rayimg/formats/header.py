@@ -14,6 +14,8 @@ TagItem = float | int | str | datetime.date | datetime.time | None
 TagValue = TagItem | list[TagItem]
 D = TypeVar("D")
 
+_USUAL = {1: "gray", 2: "gray+alpha", 3: "rgb", 4: "rgb+alpha"}
+
 
 class BadSlice(BadFile):
     """A bad file that still shows which series it belongs to."""
@@ -40,7 +42,11 @@ class Header:
     _: KW_ONLY
     bits: int | None = None  # the declared depth of unsigned samples that do not span their dtype
     medical: bool = False  # padding takes the minimum, since 0 is water on a CT
-    alpha: bool = True  # the last of 2 or 4 channels is opacity; set to False for other counts, or if medical
+    # What the decoded values mean: gray, inverted, rgb, indexed or bands, and "+alpha" if the last channel is
+    # opacity. Left empty, it is what such channels usually are.
+    photometric: str = ""
+    premultiplied: bool = False  # the colours are multiplied by their alpha already
+    scenes: int = 1  # how many pictures the file holds; `Codec.read_scene` gives the others
     geometry: Geometry | None = None
     nodata: float | None = None  # the declared no-data or padding value, in the units that `decode` gives
     series_uid: str | None = None
@@ -48,10 +54,19 @@ class Header:
     warning: str | None = None  # something that the user should know about this file, without its path
     by_region: bool = False  # `max_image_bytes` holds for what is decoded, not for the file or the picture
     nbytes: int = field(init=False)
+    alpha: bool = field(init=False)  # a resize must weigh the colours by the last channel
 
     def __post_init__(self) -> None:
         self.nbytes = prod(self.shape) * self.dtype.itemsize
-        self.alpha = self.alpha and self.shape[-1] in (2, 4) and not self.medical
+        channels = self.shape[-1]
+        if not self.photometric:
+            is_colour = not self.medical or channels == 1 or (channels == 3 and self.dtype == np.uint8)
+            self.photometric = _USUAL.get(channels, "bands") if is_colour else "bands"
+        self.alpha = (
+            channels in (2, 4)
+            and self.photometric.endswith("+alpha")
+            and not (self.premultiplied or self.medical)
+        )
 
 
 @dataclass(slots=True)

@@ -49,7 +49,9 @@ class Jpeg2000Codec(Codec[Detailed[_Codestream]]):
         dtype, declared = unsigned_type(bits)
         if signed:
             dtype, declared = np.dtype(f"i{dtype.itemsize}"), None
-        return Detailed("jpeg2000", shape, dtype, stream, bits=declared)
+        return Detailed(
+            "jpeg2000", shape, dtype, stream, bits=declared, photometric="indexed" if stream.bare else ""
+        )
 
     @override
     def decode(self, file: File, header: Detailed[_Codestream]) -> np.ndarray:

@@ -68,7 +68,8 @@ class JxlCodec(Codec[Detailed[_Metadata]]):
         floating = metadata.floating or metadata.bits > 16
         dtype, declared = (np.dtype("f4"), None) if floating else unsigned_type(metadata.bits)
         shape = exif.oriented_shape((height, width, channels), metadata.orientation)
-        return Detailed("jxl", shape, dtype, metadata, bits=declared)
+        is_bands = metadata.grey and channels > 1 and _ALPHA not in metadata.extras
+        return Detailed("jxl", shape, dtype, metadata, bits=declared, photometric="bands" if is_bands else "")
 
     @override
     def decode(self, file: File, header: Detailed[_Metadata]) -> np.ndarray:

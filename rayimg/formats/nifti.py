@@ -59,7 +59,10 @@ class NiftiCodec(Codec[Detailed[_Scaled]]):
         front = (times, depth) if times > 1 else (depth,) if rank > 2 else ()
         geometry = _geometry(fields, rank) if self.spec.geometry else None
         shape = (*front, height, width, components * colours)
-        header = Detailed("nifti", shape, dtype, (voxels, line), medical=True, geometry=geometry)
+        photometric = "bands" if components > 1 else {1: "gray", 3: "rgb", 4: "rgb+alpha"}[colours]
+        header = Detailed(
+            "nifti", shape, dtype, (voxels, line), medical=True, photometric=photometric, geometry=geometry
+        )
         voxels.check_claim(file, header, self.spec.max_bytes)
         return header
 

@@ -46,7 +46,13 @@ class PillowCodec(Codec[Header]):
             raise BadFile(f"its header is cut short, corrupt or of an unknown kind ({error})") from error
         has_colours = image.mode == "P" and not self.spec.indices
         channels = 3 + image.has_transparency_data if has_colours else len(image.getbands())
-        header = Header(self.format, picture_shape(image.height, image.width, channels), np.dtype("u1"))
+        photometric = "indexed" if image.mode == "P" and self.spec.indices else ""
+        header = Header(
+            self.format,
+            picture_shape(image.height, image.width, channels),
+            np.dtype("u1"),
+            photometric=photometric,
+        )
         for coding, _, start, _ in image.tile:
             plain = image.height * image.width * self.depth(file) // 8
             # A run-length BMP may skip 255 rows in four bytes.

@@ -126,6 +126,7 @@ def _parse(file: File, indices: bool) -> Detailed[_Coding]:
         raise BadFile(f"its header is corrupt: it claims colour type {colour} at {depth} bits")
 
     colour_chunks, transparency = b"", chunks.get(b"tRNS", b"")
+    is_indexed = indices and colour == _PALETTE
     if indices:  # they are stored just as grey is
         colour, transparency = _GREY if colour == _PALETTE else colour, b""
     elif colour == _PALETTE:
@@ -156,7 +157,11 @@ def _parse(file: File, indices: bool) -> Detailed[_Coding]:
     if size <= MOST_BYTES:
         coding.stored_png = StoredPng(_header_chunks(coding, height, width, interlaced), size)
     return Detailed(
-        "png", exif.oriented_shape(shape, orientation), np.dtype("u2" if depth > 8 else "u1"), coding
+        "png",
+        exif.oriented_shape(shape, orientation),
+        np.dtype("u2" if depth > 8 else "u1"),
+        coding,
+        photometric="indexed" if is_indexed else "",
     )
 
 

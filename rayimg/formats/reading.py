@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.header import Header
 from rayimg.sources.file import File
 
@@ -13,6 +13,12 @@ _SMALL_CLAIM = 1 << 22
 
 def cut_short(file: File) -> BadFile:
     return BadFile(f"it is cut short at {file.size:,} bytes; copy it again")
+
+
+def no_such_scene(number: int, scenes: int) -> BadFile:
+    return Unusable(
+        f"it has no scene {number}, since it holds {scenes}; drop #scene from its path to read them all"
+    )
 
 
 def check_claim(header: Header, held: int, least: int, limit: int) -> None:

@@ -100,7 +100,8 @@ class TiffCodec(Codec[Detailed[_Pages]]):
             kind.dtype,
             pages,
             bits=kind.bits,
-            alpha=False,
+            photometric=kind.photometric if shape[-1] == kind.shape[-1] else "bands",
+            premultiplied=kind.premultiplied,
             geometry=geometry,
             warning=warning,
             nodata=nodata,
@@ -136,7 +137,8 @@ class TiffCodec(Codec[Detailed[_Pages]]):
             own.dtype,
             _Pages([]),
             bits=own.bits,
-            alpha=False,
+            photometric=own.photometric,
+            premultiplied=own.premultiplied,
             geometry=own.geometry,
             nodata=own.nodata,
             by_region=True,
@@ -146,7 +148,7 @@ class TiffCodec(Codec[Detailed[_Pages]]):
         return recent_or_opened(open_tiff, file, self.spec)
 
     @override
-    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
+    def open_slide(self, file: File, scene: int = 1) -> tuple[Header, Pyramid] | None:
         pyramid = None if tiff_file.is_named_as_raw(file) else self._pyramid(file)
         return (pyramid.header("tiff"), pyramid) if pyramid else None
 

@@ -5,7 +5,7 @@ from math import copysign, inf, isclose, prod
 
 import numpy as np
 from imagecodecs import tiff_decode
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from rayimg.errors import BadFile
 from rayimg.formats import exif
@@ -30,6 +30,8 @@ class PageType:
     shape: tuple[int, ...]  # (D, H, W, C)
     dtype: np.dtype
     bits: int | None
+    photometric: str
+    premultiplied: bool
 
 
 def describe(page: TiffPage, indices: bool = False) -> PageType:
@@ -53,9 +55,27 @@ def describe(page: TiffPage, indices: bool = False) -> PageType:
     elif page.photometric not in (*_AS_STORED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.SEPARATED):
         name = getattr(page.photometric, "name", page.photometric)
         raise BadFile(f"its colours are of kind {name}, which rayimg cannot convert; save it as RGB")
-    return PageType(
-        (depth, *exif.oriented_shape((height, width, channels), orientation_of(page))), dtype, bits
-    )
+    shape = depth, *exif.oriented_shape((height, width, channels), orientation_of(page))
+    return PageType(shape, dtype, bits, *_meaning(page, channels, indices))
+
+
+def _meaning(page: TiffPage, channels: int, indices: bool) -> tuple[str, bool]:
+    """The header's `photometric` and `premultiplied`."""
+    if page.photometric == PHOTOMETRIC.PALETTE and indices:
+        return "indexed", False
+    is_grey = page.photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MASK)
+    if page.photometric == PHOTOMETRIC.SEPARATED and not _is_cmyk(page):
+        name, colours = "bands", channels
+    elif is_grey or channels < 3:
+        stays_inverted = _white_is_zero(page) and (indices or np.dtype(page.dtype).kind == "f")
+        name, colours = "inverted" if stays_inverted else "gray", 1
+    else:
+        name, colours = "rgb", 3
+    # Old programs wrote RGBA without saying what the fourth sample is.
+    last = (page.extrasamples or [EXTRASAMPLE.UNASSALPHA if channels == 4 and colours == 3 else 0])[-1]
+    has_alpha = channels > colours and last in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+    name = "bands" if channels - has_alpha > colours else name
+    return name + "+alpha" * has_alpha, has_alpha and last == EXTRASAMPLE.ASSOCALPHA
 
 
 def is_like(page: TiffPage, kind: PageType, indices: bool = False) -> bool:

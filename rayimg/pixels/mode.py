@@ -1,10 +1,50 @@
 """Any pixels to 8-bit RGB, RGBA or grey."""
 
+from typing import Literal
+
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
+from rayimg.formats.header import Header
 
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+Background = tuple[int, int, int] | Literal[False] | None
+
+_WHITE = (255, 255, 255)
+_ALREADY = {"L": ("gray", "indexed"), "RGB": ("rgb", "bands"), "RGBA": ("rgb+alpha",)}
+
+
+def to_mode(
+    array: np.ndarray,
+    header: Header,
+    mode: str,
+    *,
+    window: tuple[float, float] | None = None,
+    background: Background = None,
+    shown: np.ndarray | None = None,
+) -> np.ndarray:
+    """A picture's pixels in `mode`. `shown` is what its format's `to_display` made of them, if any."""
+    meaning = header.photometric
+    if shown is not None:
+        if shown.shape[-1] == CHANNELS[mode] and (mode != "RGBA" or not header.medical):  # as a tile's is
+            return shown
+        return convert(shown, mode, background=background, photometric=meaning.replace("inverted", "gray"))
+    return convert(
+        array,
+        mode,
+        header.bits,
+        window=window,
+        background=background,
+        nodata=header.nodata,
+        photometric=meaning,
+        premultiplied=header.premultiplied,
+    )
+
+
+def is_in_mode(header: Header, mode: str) -> bool:
+    """Whether plain 8-bit pixels with this header's channels are what `mode` asks for already."""
+    is_alike = header.shape[-1] == CHANNELS[mode] and not header.premultiplied
+    return is_alike and header.photometric in _ALREADY[mode]
 
 
 def convert(
@@ -13,26 +53,44 @@ def convert(
     bits: int | None = None,
     *,
     window: tuple[float, float] | None = None,
-    background: tuple[int, int, int] | None = None,
+    background: Background = None,
     nodata: float | None = None,
+    photometric: str | None = None,
+    premultiplied: bool = False,
 ) -> np.ndarray:
-    """A (..., H, W, C) array as uint8 in `mode`. Two or four channels end in alpha.
+    """A (..., H, W, C) array as uint8 in `mode`. With no `photometric`, two or four channels end in alpha.
 
-    RGB and L drop alpha, or with a `background` blend the picture onto that colour.
+    RGB and L lay the picture on `background`: white for None, while False drops alpha. A second or fourth
+    band that is not alpha is left out.
     """
     channels = array.shape[-1]
     if channels > 4 or array.dtype.kind == "c":
-        raise BadFile(f"mode={mode!r} has no meaning for {channels} channels of {array.dtype}; drop `mode`")
-    colors = 1 if channels < 3 else 3
-    blends = background is not None and channels > colors and mode != "RGBA"
-    if array.dtype == np.uint8 and bits in (None, 8) and window is None and nodata is None and not blends:
-        if channels == CHANNELS[mode]:
-            return array
-        if mode == "L" and colors == 3:
-            return _luma(array)  # with its alpha, since a view without it is slow to copy
-    color = to_uint8(array[..., :colors], bits, window=window, nodata=nodata)
-    if blends and background:
-        color, colors = _blended(color, _alpha(array[..., -1], bits), background), 3
+        raise Unusable(
+            f"mode={mode!r} has no meaning for {channels} channels of {array.dtype}; "
+            "drop `mode`, and choose channels with `transform`"
+        )
+    has_alpha = channels > 1 and (photometric.endswith("+alpha") if photometric else channels != 3)
+    colors = 1 if channels - has_alpha < 3 else 3
+    is_inverted = bool(photometric and photometric.startswith("inverted"))
+    alpha = _alpha(array[..., -1], bits) if has_alpha else None
+    is_plain = array.dtype == np.uint8 and bits in (None, 8) and window is None and nodata is None
+    is_plain = is_plain and not (is_inverted or premultiplied)
+    if is_plain and channels == CHANNELS[mode] and has_alpha == (mode == "RGBA"):
+        return array
+    blends = alpha is not None and mode != "RGBA" and background is not False and alpha.min() < 255
+    if is_plain and not blends and mode == "L" and colors == 3:
+        return _luma(array)  # with any fourth channel, since a view without it is slow to copy
+    if is_plain and blends and channels == 4:
+        color = _laid_on(array, background or _WHITE)
+    else:
+        color = to_uint8(array[..., :colors], bits, window=window, nodata=nodata)
+        if is_inverted:
+            color = 255 - color if nodata is None else (255 - color) * (array[..., :colors] != nodata)
+        if premultiplied and alpha is not None:
+            color = _unmultiplied(color, alpha)
+        if blends and alpha is not None:
+            color = np.broadcast_to(color, (*alpha.shape, 3))
+            color, colors = _laid_on(np.concatenate([color, alpha[..., None]], -1), background or _WHITE), 3
     if mode == "L":
         return color if colors == 1 else _luma(color)
     if mode == "RGB" and colors == 3 and color.flags.c_contiguous:
@@ -41,7 +99,7 @@ def convert(
     for channel in range(3):  # a plane at a time is several times faster than broadcasting
         out[..., channel] = color[..., channel % colors]
     if mode == "RGBA":
-        out[..., 3] = _alpha(array[..., -1], bits) if channels > colors else 255
+        out[..., 3] = 255 if alpha is None else alpha
     return out
 
 
@@ -93,14 +151,18 @@ def _scaled(array: np.ndarray, low: float, high: float) -> np.ndarray:
     return np.minimum(values, 255, out=values).astype(np.uint8)
 
 
-def _blended(color: np.ndarray, alpha: np.ndarray, background: tuple[int, int, int]) -> np.ndarray:
-    opacity = alpha.astype(np.uint16)
-    transparency = 255 - opacity
-    out = np.empty((*alpha.shape, 3), np.uint8)
-    for channel, behind in enumerate(background):
-        mixed = color[..., channel % color.shape[-1]] * opacity + transparency * np.uint16(behind)
-        out[..., channel] = (mixed + 127) // 255
-    return out
+def _laid_on(rgba: np.ndarray, background: tuple[int, int, int]) -> np.ndarray:
+    from PIL import Image
+
+    rows = Image.fromarray(rgba.reshape(-1, *rgba.shape[-2:]))
+    canvas = Image.new("RGB", rows.size, tuple(background))
+    canvas.paste(rows, mask=rows)
+    return np.asarray(canvas).reshape(*rgba.shape[:-1], 3)
+
+
+def _unmultiplied(color: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    opacity = np.maximum(alpha, 1)[..., None]
+    return np.minimum(color * np.uint16(255) // opacity, 255).astype(np.uint8)
 
 
 def _luma(rgb: np.ndarray) -> np.ndarray:

@@ -27,10 +27,10 @@ class DicomCodec(Codec[DicomHeader]):
         pixels.fill(np.ndarray(header.shape, header.dtype, out), file, header, self.spec.max_bytes)
 
     @override
-    def open_slide(self, file: File) -> tuple[Header, Pyramid] | None:
+    def open_slide(self, file: File, scene: int = 1) -> tuple[Header, Pyramid] | None:
         from rayimg.formats.slides.dicom import open_slide  # it imports this module
 
-        return open_slide(self, file)
+        return open_slide(self, file) if scene == 1 else None
 
     @override
     def to_display(

@@ -94,6 +94,7 @@ def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
         series_uid=body.code(SERIES_UID) or None,
         bits=bits,
         medical=True,
+        photometric=_photometric(stored, channels),
         geometry=geometry,
         nodata=nodata_value(padding, modality, spec.rescale, dtype),
     )
@@ -109,6 +110,12 @@ def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
         if planes and stored.frames > 1 and tags.vary:
             header.frame_tags = tags.of_frame
     return header
+
+
+def _photometric(stored: Stored, channels: int) -> str:
+    if channels == 1:
+        return {"MONOCHROME1": "inverted", "PALETTE COLOR": "indexed"}.get(stored.photometric, "gray")
+    return "rgb" if channels == 3 and not stored.photometric.startswith("MONOCHROME") else "bands"
 
 
 def as_segmentation(geometry: Geometry | None, warning: str | None) -> tuple[Geometry | None, str | None]:

@@ -76,7 +76,9 @@ def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
     level = Level(
         height, width, (1.0, 1.0), frames.shape, tiles, blank_pixel(tiles.shape[2], tiles.dtype), origin
     )
-    return Pyramid((level,), header.bits, _microns_per_pixel(body), header.nodata)
+    return Pyramid(
+        (level,), header.bits, _microns_per_pixel(body), header.nodata, photometric=header.photometric
+    )
 
 
 def _full_grid(

@@ -70,6 +70,8 @@ class Pyramid:
     mpp: tuple[float, float] | None = None  # microns a full-size pixel, down and across
     nodata: float | None = None
     pages: int = 1  # more where each channel is a page, which a whole read gives as a stack
+    photometric: str = ""
+    premultiplied: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -92,7 +94,14 @@ class Pyramid:
             spacing = self.mpp[1] / 1000, self.mpp[0] / 1000
             geometry = Geometry((*spacing, 1.0), None, None, pixel_spacing=spacing)
         return Header(
-            format, self.shape, self.dtype, bits=self.bits, alpha=False, geometry=geometry, nodata=self.nodata
+            format,
+            self.shape,
+            self.dtype,
+            bits=self.bits,
+            photometric=self.photometric,
+            premultiplied=self.premultiplied,
+            geometry=geometry,
+            nodata=self.nodata,
         )
 
     def level_for(self, downsample: float) -> Level:

@@ -55,7 +55,15 @@ def _pyramid(tiff: TiffFile, count: int, spec: CodecSpec) -> Pyramid | None:
         drop_places(page)
     mpp = scale.microns_per_pixel(first)
     nodata = tiff_page.nodata(first, spec.indices)
-    return Pyramid(tuple(levels), kind.bits, mpp and _upright(mpp, first), nodata, len(channels))
+    return Pyramid(
+        tuple(levels),
+        kind.bits,
+        mpp and _upright(mpp, first),
+        nodata,
+        len(channels),
+        "bands" if len(channels) > 1 else kind.photometric,
+        kind.premultiplied,
+    )
 
 
 def _are_channels(pages: list[TiffPage]) -> bool:

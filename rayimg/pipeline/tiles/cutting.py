@@ -18,7 +18,7 @@ from rayimg.formats.slides.windows import Fill, Stride
 from rayimg.options import Interpolation, Mode
 from rayimg.pipeline.tiles.scenes import Resolution, Run, Scene
 from rayimg.pipeline.tiles.tile import Tile
-from rayimg.pixels.mode import convert
+from rayimg.pixels.mode import Background, convert
 from rayimg.pixels.placement import Box
 
 _FILTER_RADIUS = 2  # bicubic's, in the pixels of the coarser of source and result
@@ -30,7 +30,7 @@ class CutSpec:
     stride: tuple[int, int]
     interpolation: Interpolation | None = None
     mode: Mode | None = None
-    background: tuple[int, int, int] | None = None
+    background: Background = None
     is_mask: bool = False  # a smaller level may blend its classes, so only the largest is read
 
 
@@ -167,7 +167,7 @@ def _span(height: float, width: float) -> tuple[float, float]:
 
 def _plain(header: Header) -> Header:
     """Without what only its codec needs."""
-    names = ("bits", "medical", "alpha", "geometry", "nodata", "series_uid", "tags")
+    names = ("bits", "medical", "photometric", "premultiplied", "geometry", "nodata", "series_uid", "tags")
     return Header(
         header.format, header.shape, header.dtype, **{name: getattr(header, name) for name in names}
     )

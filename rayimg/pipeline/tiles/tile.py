@@ -12,7 +12,7 @@ from rayimg.formats.header import Header
 from rayimg.formats.slides.windows import Fill
 from rayimg.pipeline.pictures import Picture
 from rayimg.pipeline.tiles.scenes import Run
-from rayimg.pixels.mode import convert
+from rayimg.pixels.mode import convert, to_mode
 from rayimg.pixels.placement import Box
 from rayimg.pixels.resize import resize_into
 
@@ -103,14 +103,11 @@ class Tile(Picture):
         scene, spec, header = self._cutter.scene, self._cutter.spec, self.header
         assert spec.mode
         shown = scene.to_display(array, window)
-        if shown is None:
-            window = window or (scene.value_range() if array.dtype.kind != "u" else None)
-            shown = convert(
-                array, spec.mode, header.bits, window=window, background=spec.background, nodata=header.nodata
-            )
+        if shown is None and array.dtype.kind != "u":
+            window = window or scene.value_range()
+        shown = to_mode(array, header, spec.mode, window=window, background=spec.background, shown=shown)
         if (inside := self._inside()) is None:
             return shown
-        shown = convert(shown, spec.mode, background=spec.background)
         padded = np.zeros_like(shown)
         if spec.background:
             padded[...] = convert(np.array([[spec.background]], np.uint8), spec.mode)
