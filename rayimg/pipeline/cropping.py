@@ -1,6 +1,7 @@
 """The crops of `fit`: drawing each sample's random one, and the columns that say what a row shows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,40 @@ from rayimg.pixels.random_crop import draw_crops
 from rayimg.sources.entries import as_mask
 from rayimg.table.schema import REGION
 
+_KEY = "rayimg.crop_key"  # a listed column, which is there only where ids repeat
+_REPEAT_STEP = 0x2545F4914F6CDD1D  # so large that a repeat's key is no other row's id
+
+
+def with_crop_keys(table: SampleTable, fit: Fit) -> SampleTable:
+    """Give each repeat of an id a crop of its own. This must come before rows are shuffled or dealt out."""
+    if not isinstance(fit, RandomCrop):
+        return table
+    keys = _keys(table)
+    if (keys[1:] > keys[:-1]).all():
+        return table
+    order = keys.argsort(kind="stable")
+    repeats = np.empty_like(keys)
+    repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return with_other_crops(table, repeats)
+
+
+def with_other_crops(table: SampleTable, draws: np.ndarray) -> SampleTable:
+    """Give each sample another of its crops. Draw 0 is the one that it has."""
+    if not draws.any():
+        return table
+    keys = columns.numbers(_keys(table) + draws * _REPEAT_STEP)
+    listed = table.columns.drop_columns([_KEY] if _KEY in table.columns.column_names else [])
+    return replace(table, columns=listed.append_column(_KEY, keys))
+
+
+def _keys(table: SampleTable) -> np.ndarray:
+    """A row with no id goes by its place."""
+    keys = np.arange(len(table))
+    known = table.columns[_KEY if _KEY in table.columns.column_names else "id"]
+    if known.null_count < len(known):
+        keys[as_mask(known.is_valid())] = np.from_dlpack(known.drop_null().combine_chunks())
+    return keys
+
 
 class RandomCropper:
     """For one pass over `table`."""
@@ -22,10 +57,7 @@ class RandomCropper:
     def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable) -> None:
         self._crop = crop
         self._seed = np.random.SeedSequence(crop.seed, spawn_key=(epoch,)).generate_state(1, np.uint64)[0]
-        self._keys = np.arange(len(table))
-        if crop.seed is not None:  # a row with no id goes by its place
-            ids = table.columns["id"]
-            self._keys[as_mask(ids.is_valid())] = np.from_dlpack(ids.drop_null().combine_chunks())
+        self._keys = np.arange(len(table)) if crop.seed is None else _keys(table)
 
     def apply(self, samples: Sequence[Sample]) -> None:
         planned = [(sample, whole) for sample in samples if (whole := sample.plan.placement)]

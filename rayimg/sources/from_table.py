@@ -51,10 +51,9 @@ def list_table(
         if name not in table.column_names:
             table = table.append_column(name, cells)
             bulky |= {name: listing.bulky[name]} if name in listing.bulky else {}
-    numbering = source.numbering or ("own" if is_embedded else "sorted")
     listing, table = replace(listing, bulky=bulky), table.drop_columns(column)
     class_names = class_names or table_labels.if_true_of(table, noted)
-    return table_labels.with_columns_of(table, listing, class_names, spec.classes, numbering)
+    return table_labels.with_columns_of(table, listing, class_names, spec.classes, source.is_part)
 
 
 def _rows_of_files(table: pa.Table) -> str | None:

@@ -3,9 +3,15 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from unicodedata import normalize
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from rayimg.errors import Error, warn
 from rayimg.sources import names
 from rayimg.sources.resolve import Found
+
+PICTURE_FOLDERS = ("images", "imgs")  # as in cat/images, where the folder above is the class
+_LABELS = ("label", "label_id")
 
 
 def folder_label(
@@ -22,17 +28,25 @@ def folder_label(
     elif not (alone and found.kind == "folder") and (not folders or (levels < 0 and found.kind == "folder")):
         own = names.folders_of(_as_folder(names.plain_name(found.location)))[-1:]
         folders = [*map(names.folder_name, own), *folders]
-    return "/".join(folders[:levels] if levels > 0 else folders[levels:]) or None
+    return normalize("NFC", "/".join(folders[:levels] if levels > 0 else folders[levels:])) or None
+
+
+def label_above(found: Found, folders: Sequence[str], alone: bool, root: str | None) -> str | None:
+    """Give the label that a file would have without its last folder."""
+    if folders:
+        return folder_label(found, folders[:-1], -1, alone, root)
+    location = found.location if found.kind in ("file", "missing") else _as_folder(found.location)
+    return normalize("NFC", "".join(names.folders_of(location)[-2:-1])) or None
 
 
 def _as_folder(folder: str) -> str:
     return folder.rstrip("/") + "/"
 
 
-def warn_of_shared_label(homes: Mapping[str, Collection[object]], source: str) -> None:
-    """`homes` has each class's folders. In CLASS/images/*, the last folder is not the class."""
+def warn_of_shared_label(homes: Mapping[str, Collection[Sequence[str]]], source: str) -> None:
+    """`homes` has each class's folders. In CLASS/photos/*, the last folder is not the class."""
     for label, folders in homes.items():
-        if len(folders) > 1 and (len(homes) == 1 or label.lower() == "images"):
+        if len(set(map(composed, folders))) > 1 and (len(homes) == 1 or label.lower() in PICTURE_FOLDERS):
             warn(
                 f"{source} has several folders named {label!r}, whose files all get that one label. If the "
                 "classes are the folders above, pass label_levels=1 (the outermost) or -2 (the last two); "
@@ -42,19 +56,36 @@ def warn_of_shared_label(homes: Mapping[str, Collection[object]], source: str) -
 
 
 def class_ids(labels: Iterable[str], classes: Sequence[str] | None, source: str) -> dict[str, int]:
-    """Each class with its id, in that order."""
+    """Give each class with its id, in that order. Names are NFC, as `labels` must be."""
     found = sorted(set(labels))
-    ids = {name: index for index, name in enumerate(found if classes is None else classes)}
+    ids = {name: index for index, name in enumerate(found if classes is None else composed(classes))}
+    if classes is not None and len(ids) < len(classes):
+        raise Error("`classes` has one name twice, with its accents stored in two ways. Keep one.")
     if unknown := [label for label in found if label not in ids]:
         shown = ", ".join(map(repr, unknown[:5])) + ", …" * (len(unknown) > 5)
         raise Error(
             f"{source} has labels that are not in `classes`: {shown}. Add them, or leave those files out."
         )
-    spellings: dict[str, str] = {}
-    for label in found:
-        if (other := spellings.setdefault(normalize("NFC", label), label)) != label:
-            warn(
-                f"{source} has two labels that look the same, {other!a} and {label!a}: a Mac and a PC store "
-                "accents differently. They are two classes. Rename one to make them the same."
-            )
     return ids
+
+
+def composed(labels: Iterable[str]) -> tuple[str, ...]:
+    """Spell labels in NFC, since a Mac and a PC store accents differently."""
+    return tuple(normalize("NFC", label) for label in labels)
+
+
+def require_labels(
+    listed: pa.Table, carried: pa.Table | None, classes: Sequence[str] | None, source: str
+) -> None:
+    """Refuse `classes` where they would number nothing, as in a flat folder of validation pictures."""
+    if not classes or not len(listed) or any(listed[name].null_count < len(listed) for name in _LABELS):
+        return
+    for table in (listed, carried):
+        if table is not None and "box_labels" in table.column_names:
+            boxes = table["box_labels"]
+            if not pa.types.is_nested(boxes.type) or len(pc.list_flatten(boxes)):
+                return
+    raise Error(
+        f"`classes` was given, but no picture of {source} has a label. Put the pictures in a folder for "
+        "each class, list them in a table with a `label` column, or drop `classes`."
+    )

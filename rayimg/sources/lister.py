@@ -51,14 +51,14 @@ class Lister:
 
     def __init__(self, spec: ListSpec, map: Map | None = None) -> None:
         self._spec = spec
-        self.storage = Storage(spec.storage_options)
+        self.storage = Storage(spec.storage_options, max_bytes=spec.max_bytes)
         self.resolver = Resolver(self.storage, spec.max_bytes, spec.recurse, spec.archives)
         self.resolver.indexer.map = map or self.resolver.indexer.map
         self.resolver.indexer.suffixes = spec.sidecars
 
     def list(self, source: object) -> Listing:
         root = names.absolute(self._spec.root, None) if self._spec.root else None
-        if (table := tables.as_table(source)) is not None:
+        if (table := tables.as_table(source, self._spec.boxes)) is not None:
             listing = self._from_table(table, root)
         elif self._spec.path_is_list:
             listing = self._from_list_file(source, root)
@@ -98,7 +98,7 @@ class Lister:
                 raise Error(f"{redact(entry.path)}: {entry.fault}.")
             if alone and names.is_url(found.location) and found.kind != "glob":
                 found = self._confirmed(found)
-            if isinstance(judged := whole_tables(row, found, self._has_image), Whole):
+            if isinstance(judged := whole_tables(row, found, self._has_image, self.storage), Whole):
                 builder.tables.append(judged)
             elif not builder.add(row, judged, alone) and not alone and found.kind != "file":
                 raise no_images(redact(name))
@@ -137,7 +137,7 @@ class Lister:
     def _from_table(self, source: tables.SourceTable, root: str | None) -> Listing:
         def list_paths(paths: pa.ChunkedArray, by_folder: bool) -> tuple[Listing, np.ndarray]:
             labelling = (self._spec.label_levels, self._spec.classes) if by_folder else (0, None)
-            builder = ListingBuilder(source.shown, root, *labelling)
+            builder = ListingBuilder(source.shown, root, *labelling, source.is_part)
             for row, _, found in self._resolve(paths, builder, ask_server=False):
                 builder.add(row, found, alone=False)
             return self._built(builder)

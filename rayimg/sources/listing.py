@@ -20,7 +20,7 @@ class ListSpec:
     archives: bool = True
     path_is_list: bool = False
     storage_options: Mapping[str, object] | None = None
-    label_levels: int = -1
+    label_levels: int | None = None  # None is the last folder, but for a shared `images`
     classes: Sequence[str] | None = None
     max_bytes: int = 2 << 30
     sidecars: tuple[str, ...] = ()

@@ -5,21 +5,17 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import warn
-from rayimg.sources.labels import class_ids
+from rayimg.sources.labels import class_ids, composed
 from rayimg.sources.listing import Listing
 
-# "own": whole numbers are their own ids. "sorted": they are names like any other.
-# "open": as "own", but there are more rows than these, so only `classes` can number names.
-Numbering = Literal["own", "sorted", "open"]
-
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WHOLE_FLOAT = re.compile(rf"({WHOLE.pattern})(?:\.0)?")  # as pandas writes a column that has a gap
 _FLAGS = ("false", "true")
 _MOST_NUMBERED_CLASSES = 1 << 20
 _ZERO, _NO_NUMBER = columns.numbers([0, None])
@@ -39,14 +35,14 @@ def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
         for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
             is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
             if is_class and name in schema.names and pa.types.is_integer(schema.field(name).type):
-                found[name] = tuple(map(str, feature["names"]))
+                found[name] = composed(map(str, feature["names"]))
     return found
 
 
 def noted_classes(schema: pa.Schema) -> tuple[str, ...]:
     """The names that an earlier read left in the schema, those of classes with no rows too."""
     with suppress(KeyError, TypeError, ValueError):
-        return tuple(map(str, json.loads(schema.metadata[columns.CLASSES_KEY])))
+        return composed(map(str, json.loads(schema.metadata[columns.CLASSES_KEY])))
     return ()
 
 
@@ -54,7 +50,7 @@ def if_true_of(table: pa.Table, names: tuple[str, ...]) -> tuple[str, ...]:
     """`names`, unless the table's labels or ids were changed since they were noted."""
     if not names or not {"label", "label_id"} <= set(table.column_names):
         return ()
-    ids = pc.index_in(table["label"], columns.strings(names)).cast(pa.int64())
+    ids = pc.index_in(_respelt(table["label"].cast(pa.string()))[0], columns.strings(names)).cast(pa.int64())
     is_true = ids.null_count == table["label"].null_count and ids.equals(table["label_id"])
     return names if is_true else ()
 
@@ -78,17 +74,20 @@ def with_columns_of(
     listing: Listing,
     names: Sequence[str],
     classes: Sequence[str] | None,
-    numbering: Numbering,
+    is_part: bool = False,
 ) -> Listing:
-    """The listing with a source table's ids and labels, carrying its other columns."""
+    """Give the listing a source table's ids and labels, and carry its other columns.
+
+    `is_part` says that there are more rows than these, so only `classes` can number names.
+    """
     kept = {name: table[name] for name in ("id", "label", "label_id") if name in table.column_names}
     carried = table.drop_columns([name for name in ("path", *kept) if name in table.column_names])
     if "label" in kept:
-        kept["label"], kept["label_id"], names = _numbered(table, names, classes, numbering, listing.source)
+        kept["label"], kept["label_id"], names = _numbered(table, names, classes, is_part, listing.source)
         listing = replace(listing, classes=names)
-    elif numbering == "open" and classes is None:  # the labels, if any, are those of folders
+    elif is_part and classes is None:  # the labels, if any, are those of folders
         kept.setdefault("label_id", pa.nulls(len(table), pa.int64()))
-    if numbering == "open":
+    if is_part:
         kept.setdefault("id", pa.nulls(len(table), pa.int64()))
     ours = listing.columns
     ours = pa.Table.from_arrays([kept.get(name, ours[name]) for name in ours.column_names], ours.column_names)
@@ -96,40 +95,43 @@ def with_columns_of(
     return replace(listing, columns=ours, carried=carried)
 
 
+def _respelt(label: pa.ChunkedArray, as_numbers: bool = False) -> tuple[pa.ChunkedArray, list[str]]:
+    """Give the labels in NFC, and the distinct ones. With `as_numbers`, 2.0 is 2 if all are whole."""
+    distinct = label.unique().drop_null()
+    present = distinct.to_pylist()
+    if as_numbers and all(map(_WHOLE_FLOAT.fullmatch, present)):
+        spelt = [text.removesuffix(".0") for text in present]
+    else:
+        spelt = list(composed(present))
+    if spelt != present:
+        label = pc.take(columns.strings(spelt), pc.index_in(label, distinct))
+    return label, list(dict.fromkeys(spelt))
+
+
 def _numbered(
-    table: pa.Table, names: Sequence[str], classes: Sequence[str] | None, numbering: Numbering, shown: str
+    table: pa.Table, names: Sequence[str], classes: Sequence[str] | None, is_part: bool, shown: str
 ) -> Labels:
     """The labels of a table that has `label` as text. `names` are the classes that came with it."""
-    label = table["label"]
-    present = label.unique().drop_null().to_pylist()
-    are_whole = bool(present) and not names and all(map(WHOLE.fullmatch, present))
-    are_ids = are_whole and numbering == "own"
+    label, present = _respelt(
+        table["label"], as_numbers=not (names or any("." in one for one in classes or ()))
+    )
+    are_ids = bool(present) and not names and all(map(WHOLE.fullmatch, present))
     negative = [text for text in present if text[:1] == "-" and WHOLE.fullmatch(text)]
-    if (are_ids or numbering == "open") and (negative := list(set(negative) - set(classes or ()))):
+    if (are_ids or is_part) and (negative := list(set(negative) - set(classes or ()))):
         label = pc.if_else(pc.is_in(label, columns.strings(negative)), _NO_TEXT, label)
         present = list(set(present) - set(negative))
     if classes is None and "label_id" in table.column_names:
         return Labels(label, table["label_id"], tuple(names or class_ids(present, None, shown)))
-    if (
-        classes is None
-        and not names
-        and numbering != "sorted"
-        and set(present) in ({"false"}, {"true"}, {*_FLAGS})
-    ):
+    if classes is None and not names and set(present) in ({"false"}, {"true"}, {*_FLAGS}):
         classes = _FLAGS  # so that true is 1 even in a shard with no false
     if classes is None and are_ids:
         count = max(map(int, present), default=-1) + 1
         names = tuple(map(str, range(count))) if count <= _MOST_NUMBERED_CLASSES else ()
         return Labels(label, label.cast(pa.int64()), tuple(names))
-    if classes is None and numbering == "open":
+    if classes is None and is_part:
         ids = pc.if_else(pc.match_substring_regex(label, f"^(?:{WHOLE.pattern})$"), label, _NO_TEXT)
         return Labels(label, ids.cast(pa.int64()), ())
     if classes is None and names:
         classes = list(dict.fromkeys([*names, *sorted(present)]))
     ids = class_ids(present, classes, shown)
-    if are_whole and classes is None and (moved := [text for text in ids if ids[text] != int(text)]):
-        warn(
-            f"{shown}: its labels are numbered in the order of their text, so the label {moved[0]} has the "
-            f"label_id {ids[moved[0]]}. To keep the numbers, name that column label_id, or pass `classes`."
-        )
     return Labels(label, pc.index_in(label, columns.strings(list(ids))).cast(pa.int64()), tuple(ids))

@@ -116,7 +116,7 @@ def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) 
     if not np.array_equal(order, np.arange(len(order))):
         table, files = table.take(columns.numbers(order)), files.take(order)
     listing = replace(Listing.unlabelled(files, like.source, like.root), bulky=bulky)
-    return table_labels.with_columns_of(table, listing, known, classes, "own"), places[order]
+    return table_labels.with_columns_of(table, listing, known, classes), places[order]
 
 
 def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, tuple[str, ...]]:

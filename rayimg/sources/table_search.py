@@ -1,5 +1,6 @@
 """Picking table files, and single rows of them such as `train.parquet#17`, out of a source's names."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -10,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
+from rayimg.errors import Error, as_bad_file, redact
 from rayimg.sources import names
 from rayimg.sources.entries import Entries, Entry, as_mask
 from rayimg.sources.resolve import Found
+from rayimg.sources.storage import Storage
 
 _SUFFIX = r"\.(?i:parquet|pq|arrows?|feather|ipc)"
 _TABLE = re.compile(_SUFFIX + r"\Z")
@@ -58,11 +61,14 @@ def named_rows(given: pa.Array, places: np.ndarray, root: str | None) -> Iterato
         yield Rows(names.as_stored(names.absolute(name, root)), places[some], rows[some])
 
 
-def whole_tables(place: int, found: Found, has_image: Callable[[list[str]], bool]) -> Whole | Found:
+def whole_tables(
+    place: int, found: Found, has_image: Callable[[list[str]], bool], storage: Storage
+) -> Whole | Found:
     """`found` again if it has images, or no table. `has_image` judges files whose names do not tell."""
     groups, seen = iter(found.groups), []
     locations: list[str] = []
     unknown: list[str] = []
+    states: list[str] = []
     for group in groups:
         seen.append(group)
         if isinstance(group.entries, Entries):  # an archive's
@@ -76,8 +82,34 @@ def whole_tables(place: int, found: Found, has_image: Callable[[list[str]], bool
                 continue
             if _TABLE.search(name) and not (isinstance(entry, Entry) and entry.fault):
                 locations.append(location)
+            elif name.endswith(("/state.json", "\\state.json")):
+                states.append(location)
             elif not names.is_named_as_other(name):
                 unknown.append(location)
     found = found._replace(groups=seen)
     is_tables = locations and not has_image(unknown[:: len(unknown) // _JUDGED_FILES + 1])
-    return Whole(place, found, locations) if is_tables else found
+    if not is_tables:
+        return found
+    for state in states:
+        locations = _as_saved(locations, state, storage)
+    return Whole(place, found, locations)
+
+
+def _as_saved(locations: list[str], state: str, storage: Storage) -> list[str]:
+    """Keep only the files that `save_to_disk` wrote last into this folder, as `load_from_disk` does."""
+    folder = names.parent(state)
+    inside = [at for at, location in enumerate(locations) if names.parent(location) == folder]
+    if not any(names.plain_name(locations[at]).endswith(".arrow") for at in inside):
+        return locations
+    try:
+        saved = json.loads(storage.open(state).read())
+        files = [names.join(folder, one["filename"]) for one in saved["_data_files"]]
+    except (KeyError, TypeError):  # another program's state
+        return locations
+    except (Error, OSError, ValueError) as error:
+        raise Error(
+            f"{redact(state)} says which files hold the data set, and cannot be read: {as_bad_file(error)}. "
+            "Save the data set again, or name its .arrow files."
+        ) from None
+    later = [location for location in locations[inside[0] :] if names.parent(location) != folder]
+    return [*locations[: inside[0]], *files, *later]

@@ -15,7 +15,6 @@ from rayimg import columns
 from rayimg.errors import Error
 from rayimg.sources.cells import is_decoded, is_embedded, is_text, takeable, without_views
 from rayimg.sources.names import IMAGE_SUFFIX
-from rayimg.sources.table_labels import Numbering
 
 if TYPE_CHECKING:
     import ray.data
@@ -26,7 +25,7 @@ _OUR_TYPES = {"path": pa.string(), "label": pa.string(), "id": pa.int64(), "labe
 
 class SourceTable(NamedTuple):
     table: pa.Table
-    numbering: Numbering | None = None  # of its labels, unless that follows from the kind of its pictures
+    is_part: bool = False  # of a larger table, as a Ray Dataset's block is
     order: np.ndarray | None = None  # the rows that are meant, after Hugging Face's shuffle, select or filter
     shown: str = "The table"
 
@@ -35,8 +34,8 @@ def is_ray_dataset(source: object) -> TypeGuard[ray.data.Dataset]:
     return hasattr(source, "map_batches") and hasattr(source, "to_pandas")
 
 
-def as_table(source: Any) -> SourceTable | None:
-    """`source` as an Arrow table, if it is a table of any library's."""
+def as_table(source: Any, boxes: str | None = None) -> SourceTable | None:
+    """`source` as an Arrow table, if it is a table of any library's. `boxes` names a column of them."""
     if isinstance(source, SourceTable):
         return source
     if isinstance(source, pa.Table):
@@ -46,8 +45,10 @@ def as_table(source: Any) -> SourceTable | None:
     if any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__):
         return _from_huggingface(source)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return SourceTable(_from_pandas(source))
-    if isinstance(source, pa.RecordBatch | pa.RecordBatchReader) or (
+        return SourceTable(_from_pandas(source, boxes))
+    if isinstance(source, pa.RecordBatchReader):
+        return SourceTable(source.read_all())  # `pa.table` would turn Ctrl-C into an error of Arrow's
+    if isinstance(source, pa.RecordBatch) or (
         hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
     ):
         return SourceTable(pa.table(source))
@@ -66,33 +67,67 @@ def _from_huggingface(source: Any) -> SourceTable | None:
         return None
     table = source.data.table.replace_schema_metadata(source.features.arrow_schema.metadata)
     if source._indices is None:
-        return SourceTable(table, "own")
+        return SourceTable(table)
     return SourceTable(
-        table, "own", np.from_dlpack(source._indices.column(0).cast(pa.int64()).combine_chunks())
+        table, order=np.from_dlpack(source._indices.column(0).cast(pa.int64()).combine_chunks())
     )
 
 
-def _from_pandas(frame: Any) -> pa.Table:
-    plain, pixels = frame.copy(deep=False), {}
+def _from_pandas(frame: Any, boxes: str | None) -> pa.Table:
+    plain, own = frame.copy(deep=False), {}
     for place, (name, cells) in enumerate(frame.items()):
         if cells.dtype == object and (
             name == "path" or any(isinstance(one, os.PathLike) for one in cells[:64])
         ):
             plain.isetitem(place, cells.map(str, na_action="ignore"))
+        elif cells.dtype == object and name in (boxes, "boxes"):
+            plain.isetitem(place, cells.map(_as_lists))
         elif cells.dtype == object and any(
             isinstance(one, np.ndarray) and one.ndim > 1 for one in cells[:64]
         ):
             plain.isetitem(place, None)
-            pixels[place] = _pixel_column(name, cells)
+            own[place] = _pixel_column(name, cells)
+        elif cells.dtype == object and (large := _large_integers(cells)) is not None:
+            plain.isetitem(place, None)
+            own[place] = large
     try:
         table = pa.Table.from_pandas(plain, preserve_index=False).replace_schema_metadata()
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, ValueError, OverflowError) as error:
         raise Error(
             f"The frame does not fit Arrow ({error}). Drop that column, or give it one type."
         ) from None
-    for place, column in pixels.items():
+    for place, column in own.items():
         table = table.set_column(place, table.column_names[place], column)
     return table
+
+
+def _as_lists(cell: Any) -> Any:
+    """Turn an array or tensor of boxes into lists, since Arrow takes no cell of two axes."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    return list(map(_as_lists, cell)) if isinstance(cell, list | tuple) else cell
+
+
+def _large_integers(cells: Any) -> pa.Array | None:
+    """Convert a column of Python's integers that int64 cannot hold, such as hashes."""
+    from pandas.api.types import infer_dtype
+
+    if infer_dtype(cells) not in ("integer", "integer-na"):
+        return None
+    values = [None if is_gap else int(one) for one, is_gap in zip(cells, cells.isna(), strict=True)]
+    kind = integer_type([one for one in values if one is not None])
+    return (
+        columns.strings([one if one is None else str(one) for one in values])
+        if kind == pa.string()
+        else pa.array(values, kind)
+    )
+
+
+def integer_type(values: list[int]) -> pa.DataType:
+    """Choose the type that holds these integers exactly. Past 64 bits that is text."""
+    least, most = min(values, default=0), max(values, default=0)
+    if least >= -(1 << 63) and most < 1 << 63:
+        return pa.int64()
+    return pa.uint64() if least >= 0 and most < 1 << 64 else pa.string()
 
 
 def _pixel_column(name: str, cells: Any) -> pa.Array:

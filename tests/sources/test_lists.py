@@ -191,9 +191,12 @@ def test_a_column_of_names_gives_one_entry_a_name(folder, times):
 def test_accents_as_a_mac_and_a_pc_store_them(tmp_path):
     composed, decomposed = "caf\u00e9", "cafe\u0301"
     write(tmp_path, sample_files([f"{composed}/1.jpg", f"{decomposed}/2.jpg"]))
-    with pytest.warns(UserWarning, match="two labels that look the same"):
-        table = rayimg.scan([f"{decomposed}/1.jpg", f"{composed}/2.jpg"], root=tmp_path)
-    assert table["path"].to_pylist() == [f"{tmp_path}/{composed}/1.jpg", f"{tmp_path}/{decomposed}/2.jpg"]
+    table = rayimg.scan([f"{decomposed}/1.jpg", f"{composed}/2.jpg"], root=tmp_path)
+    assert table.select(["label", "label_id"]).to_pydict() == {"label": [composed] * 2, "label_id": [0, 0]}
+    listed = table.select(["path"]).append_column("label", [[decomposed, composed]])
+    for source in (tmp_path, listed):
+        rows = rayimg.scan(source, classes=["tea", decomposed])
+        assert (rows["label"].to_pylist(), rows["label_id"].to_pylist()) == ([composed] * 2, [1, 1])
 
 
 def test_a_point_that_may_mark_thousands_stays_text(tmp_path):

@@ -1,0 +1,40 @@
+"""The note in a schema that keeps large integers exact in `to_pandas`, which makes floats beside a null."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MARK = b"rayimg.exact"
+_NULLABLE = {pa.int64(): "Int64", pa.uint64(): "UInt64"}
+
+
+def would_round(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Say whether a column has a null beside an integer that a float cannot hold."""
+    if column.type not in _NULLABLE or not 0 < column.null_count < len(column):
+        return False
+    return max(map(abs, pc.min_max(column).as_py().values())) > 1 << 53
+
+
+def marked_if_large(field: pa.Field, column: pa.Array | pa.ChunkedArray) -> pa.Field:
+    """Mark the field of a carried column for `exact_in_pandas`, if pandas would round it."""
+    return field.with_metadata({**(field.metadata or {}), _MARK: b"1"}) if would_round(column) else field
+
+
+def exact_in_pandas(schema: pa.Schema) -> pa.Schema:
+    """Have pandas take `phash` and the marked columns as nullable integers. Others keep NumPy's types."""
+    described = [
+        {
+            "name": field.name,
+            "field_name": field.name,
+            "pandas_type": str(field.type),
+            "numpy_type": _NULLABLE[field.type],
+            "metadata": None,
+        }
+        for field in schema
+        if (field.name == "phash" or _MARK in (field.metadata or ())) and field.type in _NULLABLE
+    ]
+    if not described:
+        return schema
+    note = json.dumps({"index_columns": [], "column_indexes": [], "columns": described})
+    return schema.with_metadata({**(schema.metadata or {}), b"pandas": note})
