@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.sources import names
 from rayimg.sources.cells import Cell, Cells
 from rayimg.sources.entries import Entries, Entry
@@ -46,7 +46,7 @@ class CellOpener:
                 opened.append(PixelFile(value))
             else:
                 opened.append(
-                    value if isinstance(value, BadFile) else next(fetched) if value else BadFile(_NULL)
+                    value if isinstance(value, BadFile) else next(fetched) if value else Unusable(_NULL)
                 )
         return opened
 

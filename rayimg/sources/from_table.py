@@ -47,11 +47,11 @@ def list_table(
         table = tables.take(table, rows)
     # Rows such as train.parquet#17 bring the masks and boxes that the table lacks.
     brought = listing.carried
-    for name, cells in () if brought is None else zip(brought.column_names, brought.columns, strict=True):
-        if name not in table.column_names:
-            table = table.append_column(name, cells)
+    for field, cells in () if brought is None else zip(brought.schema, brought.columns, strict=True):
+        if (name := field.name) not in table.column_names:
+            table = table.append_column(field, cells)
             bulky |= {name: listing.bulky[name]} if name in listing.bulky else {}
-    listing, table = replace(listing, bulky=bulky), table.drop_columns(column)
+    listing, table = replace(listing, bulky=bulky, has_own_pixels=is_embedded), table.drop_columns(column)
     class_names = class_names or table_labels.if_true_of(table, noted)
     return table_labels.with_columns_of(table, listing, class_names, spec.classes, source.is_part)
 

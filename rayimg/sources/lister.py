@@ -21,6 +21,7 @@ from rayimg.sources.file import HEAD_BYTES
 from rayimg.sources.from_table import list_table
 from rayimg.sources.listing import Listing, ListSpec
 from rayimg.sources.resolve import Found, Resolver, missing
+from rayimg.sources.saved_masks import without_saved_masks
 from rayimg.sources.storage import Request, Storage
 from rayimg.sources.table_choice import list_with_tables
 from rayimg.sources.table_search import Whole, named_rows, table_names, whole_tables
@@ -174,7 +175,10 @@ class Lister:
                     "",
                     missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)._replace(location=""),
                 )
-            return row, name, self.resolver.resolve(name, root, ask_server)
+            found = self.resolver.resolve(name, root, ask_server)
+            if found.kind in ("folder", "glob") and not self._spec.saved_masks:
+                found = found._replace(groups=without_saved_masks(found.groups))
+            return row, name, found
 
         (least, most), is_arrow = _BULK_ROWS, isinstance(given, pa.ChunkedArray)
         for start in range(0, len(given), most):

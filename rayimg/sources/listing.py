@@ -28,6 +28,7 @@ class ListSpec:
     masks: str | None = None  # which may name a column
     boxes: str | None = None
     has_tiles: bool = False
+    saved_masks: bool = False  # whether STEM.mask.png is listed beside its picture
     is_image: Callable[[bytes], bool] = bool  # by a file's first bytes
 
 
@@ -48,6 +49,7 @@ class Listing:
     root: str | None = None  # where relative names in `carried` start from
     # Under each of these names, `carried` has only the row's place in `cells`.
     bulky: Mapping[str, BulkyColumn] = field(default_factory=dict)
+    has_own_pixels: bool = False  # whether the pictures are cells of the table that `carried` comes from
 
     @classmethod
     def unlabelled(cls, files: Entries, source: str, root: str | None) -> Listing:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.errors import BadFile, Error, Unusable, redact, warn
 from rayimg.sources.archives import Map
 from rayimg.sources.builder import ListingBuilder
 from rayimg.sources.held import Resolve
@@ -61,7 +61,7 @@ def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart) ->
         if isinstance(summary, NoPictures):
             passed.append(f"{redact(location)}: {summary}")
         elif isinstance(summary, BadFile):
-            yield bad_part(location, str(summary), np.array([place]), None)
+            yield bad_part(location, summary, np.array([place]), None)
         elif are_embedded and not summary.has_pictures:
             passed.append(f"{redact(location)}: it has only paths")
         else:
@@ -78,12 +78,12 @@ def _row_parts(named: Rows, summary: Summary | BadFile, make: _MakePart, must_ex
     if isinstance(summary, BadFile):
         if isinstance(summary, NoPictures) or (must_exist and is_absent(summary)):
             raise Error(f"{redact(location)}: {summary}.")
-        yield bad_part(location, str(summary), places, rows)
+        yield bad_part(location, summary, places, rows)
         return
     count = int(summary.counts.sum())
     if (is_past := rows >= count).any():
         fault = f"it has only {count:,} rows, which count from 0"
         if must_exist:
             raise Error(f"{redact(location)}#{rows[is_past][0]}: {fault}.")
-        yield bad_part(location, fault, places[is_past], rows[is_past])
+        yield bad_part(location, Unusable(fault), places[is_past], rows[is_past])
     yield make(summary, places[~is_past], rows[~is_past])

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import Error
+from rayimg.errors import BadFile, Error, Unusable
 from rayimg.sources import cells, names, table_labels, tables
 from rayimg.sources.entries import Entries, Packing, entry_at
 from rayimg.sources.held import Resolve, held_column
@@ -29,6 +29,7 @@ class Part(NamedTuple):
     bulky: Mapping[str, BulkyColumn] = MappingProxyType({})
     classes: tuple[str, ...] = ()
     order: Sequence[str] = ()  # of the columns in their file
+    has_pictures: bool = False  # in that file itself
 
 
 def _shown(location: str) -> str:
@@ -40,10 +41,11 @@ def _row_paths(location: str, rows: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise(prefix, columns.numbers(rows).cast(pa.string()), mark)
 
 
-def bad_part(location: str, fault: str, places: np.ndarray, rows: np.ndarray | None) -> Part:
+def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> Part:
     """A bad row for each of `rows`, or one for the whole file."""
     paths = columns.strings([_shown(location)]) if rows is None else _row_paths(location, rows)
-    return Part(pa.Table.from_arrays([paths], ["path"]), Entries.alike(paths, fault=fault), places)
+    files = Entries.alike(paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
+    return Part(pa.Table.from_arrays([paths], ["path"]), files, places)
 
 
 def file_part(
@@ -78,12 +80,14 @@ def file_part(
         own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows)
         if root is None and file.masks in own.column_names and cells.is_text(own[file.masks].type):
             beside = _beside(own[file.masks].cast(pa.string()), file.location)
-            own = own.set_column(own.column_names.index(file.masks), file.masks, beside)
+            own = own.set_column(
+                own.column_names.index(file.masks), own.field(file.masks).with_type(beside.type), beside
+            )
         table, classes = (
             own.append_column("path", files.paths),
             classes or table_labels.if_true_of(own, file.noted),
         )
-    return Part(table.replace_schema_metadata(), files, places, bulky, classes, file.order)
+    return Part(table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures)
 
 
 def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
@@ -115,7 +119,8 @@ def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) 
     files = Entries.concat([part.files for part in parts])
     if not np.array_equal(order, np.arange(len(order))):
         table, files = table.take(columns.numbers(order)), files.take(order)
-    listing = replace(Listing.unlabelled(files, like.source, like.root), bulky=bulky)
+    listing = Listing.unlabelled(files, like.source, like.root)
+    listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
     return table_labels.with_columns_of(table, listing, known, classes), places[order]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg import columns
-from rayimg.errors import BadFile, Error, as_bad_file
+from rayimg.errors import BadFile, Error, Unusable, as_bad_file
 from rayimg.sources import names, table_labels, tables
 from rayimg.sources.storage import Storage
 from rayimg.sources.table_files import TableFile, open_table
@@ -21,7 +21,7 @@ _PARTITION = re.compile(r"\w+(?:=|%3D).*")
 _NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
-class NoPictures(BadFile):
+class NoPictures(Unusable):
     """A sound table with no column of pictures or paths."""
 
 
@@ -89,7 +89,8 @@ def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
         if name in (column, masks):
             is_bulky = tables.holds_pictures(spelt.schema, name)
         elif wanted.all_columns or name in needed:
-            is_bulky = name not in (*needed, *_LISTED) and file.is_bulky(field)
+            is_boxes = (field.metadata or {}).get(b"rayimg") == b"boxes"
+            is_bulky = name not in (*needed, *_LISTED) and not is_boxes and file.is_bulky(field)
         else:
             continue
         if is_bulky:
@@ -102,7 +103,7 @@ def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
     for key, value in folders.items():
         if wanted.all_columns or key in needed:
             arrays = [*table.columns, pa.repeat(value, int(counts.sum()))]
-            table = pa.Table.from_arrays(arrays, [*table.column_names, key])
+            table = pa.Table.from_arrays(arrays, schema=table.schema.append(pa.field(key, value.type)))
     if masks == "label" and "label" in table.column_names:  # only their values tell paths from classes
         table = tables.without_label_masks(table, masks)
         masks = None if "label" in table.column_names else "source_label"

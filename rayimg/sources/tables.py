@@ -15,6 +15,7 @@ from rayimg import columns
 from rayimg.errors import Error
 from rayimg.sources.cells import is_decoded, is_embedded, is_text, takeable, without_views
 from rayimg.sources.names import IMAGE_SUFFIX
+from rayimg.sources.streams import all_batches
 
 if TYPE_CHECKING:
     import ray.data
@@ -47,7 +48,7 @@ def as_table(source: Any, boxes: str | None = None) -> SourceTable | None:
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return SourceTable(_from_pandas(source, boxes))
     if isinstance(source, pa.RecordBatchReader):
-        return SourceTable(source.read_all())  # `pa.table` would turn Ctrl-C into an error of Arrow's
+        return SourceTable(pa.Table.from_batches(list(all_batches(source)), source.schema))
     if isinstance(source, pa.RecordBatch) or (
         hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
     ):
@@ -98,6 +99,15 @@ def _from_pandas(frame: Any, boxes: str | None) -> pa.Table:
         ) from None
     for place, column in own.items():
         table = table.set_column(place, table.column_names[place], column)
+    return with_marks_of(frame, table)
+
+
+def with_marks_of(frame: Any, table: pa.Table) -> pa.Table:
+    """Put back the fields' marks, such as that of a column of boxes, which pandas keeps in `attrs`."""
+    marks = frame.attrs.get("rayimg")
+    for place, field in enumerate(table.schema if isinstance(marks, dict) else ()):
+        if field.name in marks:
+            table = table.set_column(place, field.with_metadata(marks[field.name]), table.column(place))
     return table
 
 

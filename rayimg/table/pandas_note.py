@@ -1,4 +1,4 @@
-"""The note in a schema that keeps large integers exact in `to_pandas`, which makes floats beside a null."""
+"""What a schema tells `to_pandas`, which would round large integers and drop the marks of fields."""
 
 import json
 
@@ -22,7 +22,10 @@ def marked_if_large(field: pa.Field, column: pa.Array | pa.ChunkedArray) -> pa.F
 
 
 def exact_in_pandas(schema: pa.Schema) -> pa.Schema:
-    """Have pandas take `phash` and the marked columns as nullable integers. Others keep NumPy's types."""
+    """Have pandas take `phash` and the marked columns as nullable integers. Others keep NumPy's types.
+
+    The fields' marks go into the frame's `attrs`.
+    """
     described = [
         {
             "name": field.name,
@@ -34,7 +37,16 @@ def exact_in_pandas(schema: pa.Schema) -> pa.Schema:
         for field in schema
         if (field.name == "phash" or _MARK in (field.metadata or ())) and field.type in _NULLABLE
     ]
-    if not described:
+    marks = {field.name: own for field in schema if (own := _marks(field))}
+    if not (described or marks):
         return schema
-    note = json.dumps({"index_columns": [], "column_indexes": [], "columns": described})
-    return schema.with_metadata({**(schema.metadata or {}), b"pandas": note})
+    attributes = {"rayimg": marks} if marks else {}
+    note = {"index_columns": [], "column_indexes": [], "columns": described, "attributes": attributes}
+    return schema.with_metadata({**(schema.metadata or {}), b"pandas": json.dumps(note)})
+
+
+def _marks(field: pa.Field) -> dict[str, str]:
+    pairs = (field.metadata or {}).items()
+    return {
+        key.decode(): value.decode() for key, value in pairs if key.startswith(b"rayimg") and key != _MARK
+    }
