@@ -10,7 +10,7 @@ from rayimg.errors import Error
 from rayimg.options import Keywords, ReadOn, Source, one_of, parse, spells_out_options, whole_number
 from rayimg.pipeline.job import batch_bytes, prepare
 from rayimg.pipeline.memory import within_memory
-from rayimg.pipeline.streaming import StaysFailed, even_out
+from rayimg.pipeline.streaming import stream_of
 from rayimg.sources.tables import is_ray_dataset
 
 if TYPE_CHECKING:
@@ -67,8 +67,7 @@ def stream(source: Source, batch_size: int = 256, **options: Unpack[Keywords]) -
     """
     rows = whole_number("batch_size", batch_size)
     job = prepare(source, parse(options))
-    batches = even_out(job.run(rows), rows, batch_bytes(rows))
-    return pa.RecordBatchReader.from_batches(job.spec.schema, StaysFailed(batches))
+    return stream_of(job, rows, batch_bytes(rows))
 
 
 @spells_out_options(pixels="none")

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rayimg.credentials import shown
 from rayimg.errors import Error
 
 Check = Callable[[str, Any], Any]
 
 
 def refuse(name: str, value: object, wanted: str) -> Error:
-    return Error(f"{name} must be {wanted}, not {value!r}.")
+    return Error(f"{name} must be {wanted}, not {shown(value)}.")
 
 
 def whole_number(name: str, value: object, least: float = 1) -> int:

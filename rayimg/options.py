@@ -50,7 +50,7 @@ class Keywords(TypedDict, total=False):
     sidecars: str | Sequence[str] | None
     exclude: Source | None
     # Labels and order
-    label_levels: int
+    label_levels: int | None
     classes: Sequence[str] | None
     shuffle: int | None
     # Pixels
@@ -96,7 +96,7 @@ class Options:
     column: str | None = None
     sidecars: tuple[str, ...] = ()
     exclude: Source | None = field(default=None, repr=False)
-    label_levels: int = -1
+    label_levels: int | None = None
     classes: tuple[str, ...] | None = None
     shuffle: int | None = None
     pixels: Pixels = "decoded"

@@ -14,10 +14,11 @@ from ray import ObjectRef
 from ray.data import ActorPoolStrategy, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
-from rayimg.engines.ray_cluster import WorkerPlan, block_bytes, connect, node_cpus, plan_workers
+from rayimg.engines.ray_cluster import WorkerPlan, actor_cpus, block_bytes, connect, node_cpus, plan_workers
+from rayimg.engines.ray_reports import expect, is_watched, post, watch
 from rayimg.engines.ray_retries import Runs
 from rayimg.engines.ray_start import wait_until_warm
-from rayimg.engines.ray_worker import entry_point, failure_watch
+from rayimg.engines.ray_worker import entry_point
 from rayimg.errors import Error, describe
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "known_schema",
     "map_blocks",
     "map_items",
+    "post",
     "put",
 ]
 
@@ -46,7 +48,7 @@ class Shard:
     rows: int | None = None  # only if exact: Ray trusts it
     nbytes: int | None = None  # an estimate of what it yields
     name: str = ""  # for messages
-    inputs: tuple[ObjectRef, ...] = ()  # from `put`: the arguments of `run` and `one_by_one`
+    inputs: tuple[Any, ...] = ()  # the arguments of `run` and `one_by_one`; large ones come from `put`
     one_by_one: Callable[..., Iterable[str]] | None = None  # yields each item's name, then tries it alone
     replays: bool = False  # `run` also takes the `Outcomes` of earlier tries, and adds to them
 
@@ -87,8 +89,7 @@ def dataset(
     )
     result.context.execution_options.preserve_order = True
     result.context.target_max_block_size = block_bytes()
-    callbacks = result.context.custom_execution_callback_classes
-    result.context.custom_execution_callback_classes = [*callbacks, failure_watch(source.runs.failure_key)]
+    watch(result.context)
     if progress is not None:
         result.context.enable_progress_bars = progress
     return result
@@ -132,15 +133,17 @@ def each_block(
         __call__ = staticmethod(step)
 
     step.__name__ = Step.__name__ = name
+    reserved = actor_cpus(node_cpus(), actors, cpus) if actors else cpus
     result = rows.map_batches(
         Step if actors else step,
         compute=ActorPoolStrategy(size=actors) if actors else None,
-        num_cpus=cpus if cpus > 1 else None,  # any setting of ours would stop Ray from fusing it with a read
+        num_cpus=None if reserved == 1 else reserved,  # a setting would stop Ray from fusing it with a read
         batch_size=None,
         batch_format="pyarrow",
         zero_copy_batch=True,
     )
     result.context.execution_options.preserve_order = True
+    watch(result.context)
     return result
 
 
@@ -204,6 +207,9 @@ class _Shards(Datasource):
     ) -> list[ReadTask]:
         if data_context is not None:  # Ray is about to run the tasks, and not only to count them
             wait_until_warm()
+            expect(self.runs.failure_key)
+            if not is_watched(data_context):  # it is the context of the left side of a union, zip or join
+                data_context.execution_options.preserve_order = True
         run = self.runs.new()
         return [
             _Task(

@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
+from ray.experimental.internal_kv import (
+    _internal_kv_del,
+    _internal_kv_get,
+    _internal_kv_list,
+    _internal_kv_put,
+)
 
-from rayimg.errors import Error, warn
+from rayimg.errors import Error
 
 NAMESPACE = "rayimg"  # in the key-value store
 MOST_THREADS = 8  # in one process; more would mostly wait for the GIL
@@ -74,6 +79,10 @@ def recall(key: str) -> bytes | None:
     return _internal_kv_get(key, namespace=NAMESPACE)
 
 
+def keys_under(prefix: str) -> list[str]:
+    return [key.decode() for key in _internal_kv_list(prefix, namespace=NAMESPACE)]
+
+
 def forget(prefix: str) -> None:
     if ray.is_initialized():
         _internal_kv_del(prefix, del_by_prefix=True, namespace=NAMESPACE)
@@ -103,6 +112,13 @@ def block_bytes() -> int:
     return int(min(target, max(_SMALLEST_BLOCK, min(room, default=_UNKNOWN_NODE_BLOCK))))
 
 
+def actor_cpus(nodes: list[int], actors: int, wanted: int = 1) -> float:
+    """The CPUs that each actor reserves, such that some node always keeps one for the next step."""
+    if not nodes or sum(nodes) > actors * wanted:
+        return wanted
+    return math.floor(100 * (sum(nodes) - len(nodes)) / actors) / 100 if sum(nodes) <= actors else 1
+
+
 def plan_workers(
     nodes: list[int], actors: int | None, threads: int | None, repays_actors: bool, may_grow: bool = False
 ) -> WorkerPlan:
@@ -114,13 +130,8 @@ def plan_workers(
         )
     future_cpus = max(_GROWTH * total, _GROWN_CPUS) if may_grow else 0
     if actors is not None:
-        if actors >= total:
-            warn(
-                f"actors={actors} leaves none of the cluster's {total} CPUs for a following map or write, "
-                "which would hang. Use fewer actors, or leave the option out."
-            )
         share = max(1, min(total // actors, min(nodes), MOST_THREADS))
-        return WorkerPlan(actors, actors, threads or share, 1 / math.ceil(actors / total))
+        return WorkerPlan(actors, actors, threads or share, actor_cpus(nodes, actors))
     # An actor holds its CPUs even when idle. So it reserves a number that leaves some node a remainder,
     # however far the pool grows, and runs enough threads to use that remainder too.
     cpus = next((n for n in _ACTOR_CPUS if n <= min(nodes) and any(node % n for node in nodes)), None)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray.exceptions import RaySystemError, UserCodeException
-from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get, _internal_kv_put
+from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_put
 from ray.util import get_node_ip_address
 
 from rayimg.build import checkout
@@ -36,7 +36,7 @@ def entry_point(
         try:
             yield from start()
         except Exception as error:
-            if is_retry:  # for `failure_watch`
+            if is_retry:  # for `ray_reports.Watch`
                 cause = str(error) if isinstance(error, UserCodeException) else f"{name}: {error!r}"
                 _internal_kv_put(failure_key, f"{uuid.uuid4().hex} {cause}", namespace=NAMESPACE)
             raise
@@ -57,32 +57,6 @@ def entry_point(
         return work(key, name, refs)
 
     return read_shard
-
-
-def failure_watch(failure_key: str) -> type:
-    """An execution callback for Ray Data that ends the job when a retried shard has failed.
-
-    Ray drops what a retried task yields up to the place that it had reached, an exception too, and then takes
-    the task for complete. The class is local since it travels to the workers, which may lack rayimg.
-    """
-
-    class FailureWatch:
-        def before_execution_starts(self, executor: object) -> None:
-            self._old = _internal_kv_get(failure_key, namespace=NAMESPACE)
-
-        def on_execution_step(self, executor: object) -> None:
-            if (failure := _internal_kv_get(failure_key, namespace=NAMESPACE)) not in (None, self._old):
-                from rayimg.engines.ray_worker import WorkerError
-
-                raise WorkerError(failure.decode().partition(" ")[2])
-
-        def after_execution_succeeds(self, executor: object) -> None:
-            pass
-
-        def after_execution_fails(self, executor: object, error: Exception) -> None:
-            pass
-
-    return FailureWatch
 
 
 def work(key: str, name: str, refs: list[ray.ObjectRef]) -> Iterator[pa.Table]:
@@ -111,7 +85,7 @@ def work(key: str, name: str, refs: list[ray.ObjectRef]) -> Iterator[pa.Table]:
 
 def _unpack(refs: list[ray.ObjectRef]) -> list[Any]:
     try:
-        return ray.get(refs)
+        return [ray.get(one) if isinstance(one, ray.ObjectRef) else one for one in refs]
     except RaySystemError as error:
         raise Error(
             f"The worker at {get_node_ip_address()} cannot unpickle its work "

@@ -82,6 +82,14 @@ class Slices:
         self.tolerance = float(min(gap / 5, 0.5))  # millimetres from a plane that still count as on it
         self._to_voxels = np.linalg.pinv([axis.direction * (axis.spacing or 1) for axis in (x, y)])
 
+    def half_thicknesses(self) -> np.ndarray:
+        """How far each slice reaches: halfway to its nearer neighbour, so that a missing one leaves a gap."""
+        distances = np.abs(self.heights[:, None] - self.heights)
+        distances[distances <= 1e-4] = np.inf
+        gaps = distances.min(axis=1)
+        halves: np.ndarray = np.where(np.isinf(gaps), self.grid.axes[2].spacing or 1, gaps) / 2
+        return halves.round(4)
+
     def in_voxels(self, points: np.ndarray, index: int) -> np.ndarray:
         """(x, y) of points on a slice, rounded so that one on a voxel's centre is exactly there."""
         places: np.ndarray = (points - self.origins[index]) @ self._to_voxels

@@ -1,23 +1,24 @@
 """The grid that a volume gets at a new spacing, along its own axes.
 
-It starts at the first voxel's centre and ends at or before the last one's: nothing is extrapolated.
+It starts at the first voxel's centre, and its last voxel covers the last one's. Nothing is extrapolated: a
+centre that lies beyond the old ones takes the value at the edge.
 """
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.formats.header import Geometry, Vector
 from rayimg.formats.placement import vector
 from rayimg.medical.grid import Axis, Grid
 from rayimg.medical.interpolate import Blend
 
-_SLACK = 1e-3  # of a voxel, so that a rounded spacing does not cost the last slice
+_SLACK = 1e-3  # of a voxel, so that a rounded spacing adds no slice
 _MAX_LENGTH = 1 << 18
 
 
 def resampled_grid(grid: Grid, spacing: Vector) -> Grid:
     if not all(axis.is_line for axis in grid.axes):
-        raise BadFile(
+        raise Unusable(
             "its slices repeat a position or are not in line, so it cannot be resampled; "
             "use series=True if the file holds several volumes, or drop resample="
         )
@@ -49,7 +50,7 @@ def blend_between(old: Axis, new: Axis) -> Blend:
 
 def _count(extent: float, spacing: float) -> int:
     if extent / spacing >= _MAX_LENGTH:
-        raise BadFile(
+        raise Unusable(
             f"resampled to {spacing:g} mm it would be over {_MAX_LENGTH:,} voxels long; use a wider spacing"
         )
-    return int(extent / spacing + _SLACK) + 1
+    return int(extent / spacing + 0.5 - _SLACK) + 1

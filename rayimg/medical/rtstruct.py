@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.placement import ROUNDING_MM
 from rayimg.medical.grid import Grid, Slices
@@ -18,6 +18,7 @@ ROIS, ROI_NUMBER, ROI_FRAME = 0x30060020, 0x30060022, 0x30060024
 _ROI_CONTOURS, _CONTOURS, _REFERENCED_ROI = 0x30060039, 0x30060040, 0x30060084
 _TYPE, _POINTS = 0x30060042, 0x30060050
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_WITHOUT_INSIDE = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _FARTHEST_MM = 1e9
 
 
@@ -35,36 +36,37 @@ def paint_contours(
         if contours and number is not None and frames[number] not in other_frames:
             regions[int(number)] += contours
 
-    slices, drawn, seen = Slices(grid), False, False
+    slices, numbering = Slices(grid), labels.numbering
     size = np.array(grid.shape[:0:-1])
-    for number, contours in sorted(regions.items()):
-        name = labels.describe(number)
-        outlines = _outlines(contours, name)
-        if outlines and not number:
-            labels.warnings.append(f"ROI {name} of its RTSTRUCT is left out, since 0 is the background")
+    for own, contours in sorted(regions.items()):
+        own = own or len(numbering.own_names) - 1  # 0 is the background, so an ROI 0 is named last
+        name, number = numbering.describe(own), numbering.numbers[own]
+        if not number or not (outlines := _outlines(contours, name)):
             continue
-        drawn = drawn or bool(outlines)
+        seen = False
         for index, polygons in _by_slice(outlines, slices, name).items():
             seen = seen or any((each.max(0) > -0.5).all() and (each.min(0) < size).all() for each in polygons)
             _fill(labels, labels.voxels[index], polygons, number, limit)
-    if drawn and not seen:
-        raise BadFile(
-            "its RTSTRUCT does not overlap it: no contour lies on any of its slices. "
-            "Check that they belong together, and that the series is whole"
-        )
+        if not seen:
+            raise Unusable(
+                f"ROI {name} of its RTSTRUCT does not overlap it: no contour lies on any of its slices. "
+                "Check that they belong together and that the series is whole, or pick others with mask_names"
+            )
 
 
 def _outlines(contours: list[DataSet], name: str) -> list[np.ndarray]:
-    """The (n, 3) points of each closed contour, less any repeat, which would cancel it."""
+    """The (n, 3) points of each closed contour, less any repeat, which would cancel it.
+
+    Points and open contours, such as an isocentre or an applicator's path, have no inside.
+    """
     texts: dict[bytes, None] = {}
     for contour in contours:
         kind = contour.code(_TYPE)
         if kind in _CLOSED:
             texts[contour.raw(_POINTS).strip(b" \0")] = None
-        elif kind != "POINT":  # such as an isocentre, which marks no voxels
+        elif kind not in _WITHOUT_INSIDE:
             raise BadFile(
-                f"ROI {name} of its RTSTRUCT has an open contour ({kind[:20] or 'of no type'}), which has no "
-                "inside; close it, or export the file without that ROI"
+                f"ROI {name} of its RTSTRUCT has a contour of the unknown type {kind[:20]!r}; export it again"
             )
     try:
         outlines = [
@@ -78,8 +80,8 @@ def _outlines(contours: list[DataSet], name: str) -> list[np.ndarray]:
 
 
 def _by_slice(outlines: list[np.ndarray], slices: Slices, name: str) -> dict[int, list[np.ndarray]]:
-    """Each slice's polygons, as (x, y) in voxels. Contours that lie on no slice are left out."""
-    near = defaultdict(list)
+    """Each slice's polygons, as (x, y) in voxels. Contours that lie within no slice are left out."""
+    near, reach = defaultdict(list), slices.half_thicknesses()
     for points in outlines:
         heights = points @ slices.normal
         low, high = heights.min(), heights.max()
@@ -88,14 +90,18 @@ def _by_slice(outlines: list[np.ndarray], slices: Slices, name: str) -> dict[int
                 f"the contours of ROI {name} in its RTSTRUCT are not parallel to its slices; "
                 "export them on this series"
             )
-        distances = np.abs(slices.heights - (low + high) / 2)
-        for index in np.flatnonzero(distances <= slices.tolerance).tolist():
-            near[index].append((distances[index], points))
+        offsets = ((low + high) / 2 - slices.heights).round(4)
+        for index in np.flatnonzero((-reach <= offsets) & (offsets < reach)).tolist():
+            near[index].append((offsets[index], points))
     polygons = {}
     for index, found in near.items():
         # Contours from a finer series may put two planes near one slice, and those would cancel.
-        reach = min(distance for distance, _ in found) + 2 * ROUNDING_MM
-        polygons[index] = [slices.in_voxels(points, index) for distance, points in found if distance <= reach]
+        nearest = min(sorted(offset for offset, _ in found), key=abs)
+        polygons[index] = [
+            slices.in_voxels(points, index)
+            for offset, points in found
+            if abs(offset - nearest) <= 2 * ROUNDING_MM
+        ]
     return polygons
 
 
@@ -110,7 +116,7 @@ def _fill(labels: Labels, plane: np.ndarray, polygons: list[np.ndarray], number:
     counts = bottom - top
     if not (total := int(counts.sum())):
         return
-    check_size(total * 8, limit, f"the outline of ROI {labels.describe(number)}")
+    check_size(total * 8, limit, "the outline of an ROI")
     edge = np.repeat(np.arange(len(counts)), counts)
     row = np.arange(total) + (bottom - counts.cumsum())[edge]
     x = x0[edge] + (row - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]

@@ -7,7 +7,7 @@ from math import inf, prod
 
 import numpy as np
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.dicom.container import Container
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.frames import Frames
@@ -93,7 +93,7 @@ def _planes(frames: Frames, shape: tuple[int, ...], upwards: np.ndarray) -> _Pla
 
 
 def _marked(frames: Frames, pixels: Iterator[np.ndarray], labels: Labels) -> Marked:
-    kind, dtype = frames.body.code(_TYPE), labels.voxels.dtype
+    kind, numbers = frames.body.code(_TYPE), labels.numbering.numbers
     if kind not in ("BINARY", "FRACTIONAL", "LABELMAP"):
         raise BadFile(f"its SEG is of the unknown type {kind[:20]!r}; export it as BINARY")
     least = -(-(frames.body.unsigned(_MAX_FRACTION) or 255) // 2) if kind == "FRACTIONAL" else 1
@@ -103,11 +103,14 @@ def _marked(frames: Frames, pixels: Iterator[np.ndarray], labels: Labels) -> Mar
         if highest < least:
             continue
         number = highest if kind == "LABELMAP" else segments[index].unsigned(_SEGMENT)
-        if not 0 < number < len(labels.names) or (frame.dtype.kind == "i" and frame.min() < 0):
+        if not 0 < number < len(numbers) or (frame.dtype.kind == "i" and frame.min() < 0):
             raise BadFile(
                 f"frame {index + 1} of its SEG is of a segment that it does not list; export it again"
             )
-        yield index, frame.astype(dtype) if kind == "LABELMAP" else (frame >= least) * dtype.type(number)
+        if kind == "LABELMAP":
+            yield index, numbers.take(frame)
+        elif numbers[number]:
+            yield index, (frame >= least) * numbers[number]
 
 
 def _paint_slices(labels: Labels, slices: Slices, planes: _Planes, marked: Marked) -> None:
@@ -133,7 +136,7 @@ def _paint_slices(labels: Labels, slices: Slices, planes: _Planes, marked: Marke
 
     overlaps = (each.overlaps for frame in range(len(planes.origins)) for _, each in onto(frame))
     if not (any(overlaps) if (nearest >= 0).any() else within.any()):
-        raise BadFile(_APART)
+        raise Unusable(_APART)
     sampled = np.empty_like(labels.voxels[:1])
     for frame, numbers in marked:
         for index, each in onto(frame):
@@ -160,9 +163,8 @@ def _paint_across(labels: Labels, grid: Grid, planes: _Planes, marked: Marked) -
     own = Grid(corners[0], (planes.x, planes.y, planes.axis()))
     mapping = Mapping.between(own, grid, planes.step)
     if not mapping.overlaps:
-        raise BadFile(_APART)
-    stack = Labels(own.shape, labels.names)
+        raise Unusable(_APART)
+    stack = Labels(own.shape, labels.numbering)
     for frame, numbers in marked:
         stack.paint(stack.voxels[planes.ranks[frame]], numbers)
-    mapping.simplified().fill(stack.voxels, labels.voxels)
-    labels.warnings += stack.warnings
+    mapping.simplified().fill(stack.settled(), labels.voxels)

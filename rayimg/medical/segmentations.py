@@ -1,5 +1,6 @@
 """DICOM SEG and RTSTRUCT files: which series they outline, and the names of their regions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from rayimg.formats.dicom.container import SERIES_UID, Container, open_image
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.structures import open_whole, sop_class
 from rayimg.formats.dicom.values import text_value
-from rayimg.formats.header import BadSlice, Geometry
+from rayimg.formats.header import BadSlice, Header
 from rayimg.medical.grid import grid_of, volume_shape
-from rayimg.medical.labels import Labels, label_type
+from rayimg.medical.labels import Labels, Numbering
 from rayimg.medical.rtstruct import ROI_FRAME, ROI_NUMBER, ROIS, paint_contours
 from rayimg.medical.seg import paint_segments
 from rayimg.sources.file import File
@@ -47,32 +48,35 @@ class Segmentation:
     instance_uids: frozenset[str]  # only where it names no series
     frame_uids: frozenset[str]
 
-    @property
-    def dtype(self) -> np.dtype:
-        return label_type(self.names)
+    def numbering(self, wanted: Sequence[str]) -> Numbering:
+        return Numbering(self.names, wanted)
+
+    def holds_for(self, image: Identity) -> bool:
+        """A SEG names every series that it refers to, but its positions hold only in its own frame."""
+        return self.kind != "SEG" or not (image.frame and self.frame_uids) or image.frame in self.frame_uids
 
     @property
     def references(self) -> frozenset[str]:
         """The most exact UIDs that it gives for its images: many series share a frame of reference."""
         return self.series_uids or self.instance_uids or self.frame_uids
 
-    def labels(
-        self, file: File, shape: tuple[int, ...], geometry: Geometry | None, limit: int, series_uid: str = ""
-    ) -> tuple[np.ndarray, str | None]:
-        """The (D, H, W, 1) labels on the grid of a volume, and a warning. Messages speak of that volume."""
+    def labels(self, file: File, volume: Header, numbering: Numbering, limit: int) -> np.ndarray:
+        """The (D, H, W, 1) labels on the grid of a volume. Messages speak of that volume."""
         opened = _opened(file, limit)
         if not opened or _described(*opened) != self:
             raise BadFile(f"its {self.kind} changed while it was being read; read it again")
-        grid, size = grid_of(shape, geometry), volume_shape(shape)
-        check_size(int(np.prod(size)) * self.dtype.itemsize, limit, "its mask")
+        grid, size = grid_of(volume.shape, volume.geometry), volume_shape(volume.shape)
+        check_size(int(np.prod(size)) * numbering.numbers.itemsize, limit, "its mask")
         if not (grid and grid.placed):
             raise BadFile(f"it does not say where it lies, so its {self.kind} cannot be placed; drop masks=")
-        labels, (_, found) = Labels(size, self.names), opened
+        labels, (_, found) = Labels(size, numbering), opened
         if self.kind == "SEG":
             paint_segments(labels, grid, file, found, limit)
         else:
-            paint_contours(labels, grid, found.body, _other_frames(found.body, series_uid), limit)
-        return labels.voxels, "; ".join(labels.warnings) or None
+            paint_contours(
+                labels, grid, found.body, _other_frames(found.body, volume.series_uid or ""), limit
+            )
+        return labels.settled()
 
 
 def read_segmentation(file: File, limit: int) -> Segmentation | None:
@@ -89,12 +93,16 @@ def _opened(file: File, limit: int) -> tuple[str, Container] | None:
 def _described(kind: str, found: Container) -> Segmentation:
     body = found.body
     if kind == "SEG":
-        names = _names(body, _SEGMENTS, _SEGMENT_NUMBER, b"US", _SEGMENT_LABEL)
+        names = _by_number(_names(body, _SEGMENTS, _SEGMENT_NUMBER, b"US", _SEGMENT_LABEL))
         series = body.items(_SERIES) + _within([body], _OTHER_STUDIES, _SERIES)
         images = [(_SERIES, _INSTANCES), (_SOURCES,), (_SHARED, _DERIVATIONS, _SOURCES)]
         images.append((_PER_FRAME, _DERIVATIONS, _SOURCES))
     else:
-        names = _names(body, ROIS, ROI_NUMBER, b"IS", _ROI_NAME)
+        rois = _names(body, ROIS, ROI_NUMBER, b"IS", _ROI_NAME)
+        if 0 in rois:  # the mask's 0 is the background
+            last = max(rois) + 1
+            rois[last] = rois.pop(0)
+        names = _by_number(rois)
         series = _within([body], _RT_FRAMES, _RT_STUDIES, _RT_SERIES)
         images = [(_RT_FRAMES, _RT_STUDIES, _RT_SERIES, _RT_IMAGES), (_ROI_CONTOURS, _CONTOURS, _RT_IMAGES)]
     series_uids = _uids(series, SERIES_UID)
@@ -112,7 +120,7 @@ def read_identity(file: File, limit: int) -> Identity:
     return Identity(*map(body.code, (SERIES_UID, _OWN_UID, _FRAME_UID))) if body else Identity()
 
 
-def _names(body: DataSet, regions: int, number_tag: int, vr: bytes, name_tag: int) -> tuple[str, ...]:
+def _names(body: DataSet, regions: int, number_tag: int, vr: bytes, name_tag: int) -> dict[int, str]:
     names: dict[int, str] = {}
     for region in body.items(regions):
         number = region.number(number_tag, vr)
@@ -121,6 +129,10 @@ def _names(body: DataSet, regions: int, number_tag: int, vr: bytes, name_tag: in
                 f"its regions do not each have their own number from 0 to {_MAX_NUMBER:,}; export it again"
             )
         names[int(number)] = (name_tag in region.elements and text_value(region, name_tag, body)) or ""
+    return names
+
+
+def _by_number(names: dict[int, str]) -> tuple[str, ...]:
     return tuple(names.get(number, "") for number in range(max(names, default=0) + 1))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.header import Geometry, Header, Vector
 from rayimg.medical.grid import Grid, grid_of, volume_shape
@@ -96,25 +96,27 @@ def _fill(
 def plan_volume(header: Header, orient: str | None, spacing: Vector | None) -> VolumePlan:
     """A 2-D picture is no volume, and keeps its own layout."""
     shape, geometry = header.shape, header.geometry
+    if spacing and len(shape) == 3 and isinstance(header, DicomHeader) and geometry and geometry.origin:
+        raise Unusable("it is one slice, and `resample` is for volumes; pass series=True to stack the slices")
     if len(shape) == 3 or not (orient or spacing):
         return VolumePlan(shape, geometry, shape, geometry)
     if isinstance(header, DicomHeader) and header.is_segmentation and not (geometry and geometry.spacing):
-        raise BadFile(
+        raise Unusable(
             "it is a segmentation whose frames do not make one even volume, so it cannot be oriented or "
             "resampled alone; put it beside its series and pass series=True, masks=True"
         )
     grid, turn, resampled = grid_of(shape, geometry), Turn(), None
     if orient and not (grid and grid.placed):
-        raise BadFile("it does not say how it lies in the patient, so it cannot be oriented; drop orient=")
+        raise Unusable("it does not say how it lies in the patient, so it cannot be oriented; drop orient=")
     if not grid or not geometry:
-        raise BadFile(
+        raise Unusable(
             "it does not say how far apart its voxels are, so it cannot be resampled; drop resample=, "
             "or add series=True if it is an OME-TIFF or ImageJ stack"
         )
     in_order = (np.diff(grid.axes[2].centres) > 0).all()
     if orient:
         if not (in_order or spacing):
-            raise BadFile(
+            raise Unusable(
                 "its slices repeat a position or are out of order, so it cannot be oriented; "
                 "use series=True, or drop orient="
             )

@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.errors import describe
+from rayimg.pipeline.plan import Meaning
 from rayimg.pipeline.products import Output, Product
 from rayimg.pipeline.samples import Sample, SampleTable
+from rayimg.sources.scenes import scene_path
 from rayimg.table.image import dtype_name
 
 
@@ -37,9 +39,17 @@ class Rows:
         )
         first, last = self.samples[0].index, self.samples[-1].index
         column = source[name].slice(first, last - first + 1)
-        if len(column) > len(self.samples):
+        if len(column) != len(self.samples) or self.has_split_files:
             column = column.take(columns.numbers([sample.index - first for sample in self.samples]))
         return columns.joined(column)
+
+    @cached_property
+    def has_split_files(self) -> bool:
+        return any([sample.image.is_unnamed_scene for sample in self.samples])  # noqa: C419 - faster
+
+    @cached_property
+    def meanings(self) -> dict[str, pa.Array]:
+        return _meanings([None if sample.fault else sample.plan.meaning for sample in self.samples])
 
     @cached_property
     def described(self) -> dict[str, pa.Array]:
@@ -70,6 +80,18 @@ def listed(rows: Rows, field: pa.Field) -> pa.Array:
     return rows.listed(field.name)
 
 
+def paths(rows: Rows, field: pa.Field) -> pa.Array:
+    listed = rows.listed(field.name)
+    if not rows.has_split_files:
+        return listed
+    pairs = zip(listed.to_pylist(), (sample.image for sample in rows.samples), strict=True)
+    return columns.strings([scene_path(path, one.scene * one.is_unnamed_scene) for path, one in pairs])
+
+
+def meaning(rows: Rows, field: pa.Field) -> pa.Array:
+    return rows.meanings[field.name]
+
+
 def described(rows: Rows, field: pa.Field) -> pa.Array:
     return rows.described[field.name]
 
@@ -91,6 +113,16 @@ def geometry(rows: Rows, field: pa.Field) -> pa.Array:
 def tag(rows: Rows, field: pa.Field) -> pa.Array:
     found = [sample.image.header.tags for sample in rows.samples]
     return pa.array([tags.get(field.name) if tags else None for tags in found], field.type)
+
+
+@columns.shared_when_alike
+def _meanings(found: Sequence[Meaning | None]) -> dict[str, pa.Array]:
+    values = np.array([np.nan if not one or one.nodata is None else one.nodata for one in found], np.float64)
+    stated = columns.validity(np.array([bool(one and one.nodata is not None) for one in found]))
+    return {
+        "photometric": columns.strings([one and one.photometric for one in found]),
+        "nodata": pa.Array.from_buffers(pa.float64(), len(found), [stated, pa.py_buffer(values)]),
+    }
 
 
 @columns.shared_when_alike

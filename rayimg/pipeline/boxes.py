@@ -1,6 +1,7 @@
 """The step that moves a column of boxes with its pictures."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +10,24 @@ import pyarrow.compute as pc
 from rayimg import columns
 from rayimg.errors import Error, redact
 from rayimg.pipeline.assemble import Column, Rows
+from rayimg.pipeline.frames import REREAD, Frame, View, earlier_regions, marked_field, view_of
 from rayimg.pipeline.plan import NO_PLAN
-from rayimg.pipeline.samples import Sample, SampleTable
+from rayimg.pipeline.samples import SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.table.schema import BOXES
 
 _LISTED = pa.large_list(pa.large_list(pa.float64()))
+_REGRIDDED = "`orient` and `resample` move its voxels in 3-D. Drop those options, or the boxes"
+_SCENES = "it has several scenes. Give each a row, with a path that ends in #scene=N"
 
 
 class MoveBoxes(Step):
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.columns = (Column(pa.field(name, BOXES, metadata={"rayimg": "boxes"}), _moved),)
+    def __init__(self, name: str, frame: Frame) -> None:
+        self._name, self._frame = name, frame
+        self.columns = (Column(marked_field(name, BOXES, "boxes"), partial(_moved, frame)),)
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        table = self._frame.with_regions(table, self._name)
         name, own = self._name, table.carried
         if own is None or name not in own.column_names:
             others = (
@@ -53,15 +58,23 @@ def _first_bad_box(boxes: pa.Array) -> int | None:
     return None if is_sound.all() else int(is_sound.argmin())
 
 
-def _moved(rows: Rows, field: pa.Field) -> pa.Array:
-    boxes = rows.listed(field.name)
+def _moved(frame: Frame, rows: Rows, field: pa.Field) -> pa.Array:
+    boxes, samples = rows.listed(field.name), rows.samples
     counts = boxes.value_lengths().fill_null(0).to_numpy()
     corners = boxes.flatten().flatten().to_numpy().reshape(-1, 2, 2)  # two (x, y) a box
-    views = np.array([_view(sample) for sample in rows.samples]).repeat(counts, axis=0)
-    origin, scale, size, margin, flips = (views[:, None, at : at + 2] for at in range(0, 10, 2))
+    for sample in samples:
+        if sample.plan.regrid or sample.image.is_unnamed_scene:
+            cause = _REGRIDDED if sample.plan.regrid else _SCENES
+            raise Error(
+                f"{redact(rows.table.name_of(sample.index))}: its boxes cannot follow it, since {cause}."
+            )
+    is_planned = np.array([sample.plan is not NO_PLAN for sample in samples])
+    view = _each_box([view_of(sample) for sample in samples], counts)
+    if frame != Frame():
+        corners = _in_picture(corners, frame, view, rows, counts, is_planned, field.name)
+    origin, scale, size, margin, flips = view
     moved = ((corners - origin) * scale).clip(0, size)
     moved = np.where(flips, size - moved[:, ::-1], moved) + margin
-    is_planned = np.array([sample.plan is not NO_PLAN for sample in rows.samples])
     valid = is_planned & boxes.is_valid().to_numpy(zero_copy_only=False)
     values = columns.numbers(moved[valid.repeat(counts)].ravel(), np.float32)
     starts = pa.py_buffer(columns.offsets(counts * valid, np.int32))
@@ -71,19 +84,35 @@ def _moved(rows: Rows, field: pa.Field) -> pa.Array:
     )
 
 
-def _view(sample: Sample) -> tuple[float, ...]:
-    """As (x, y) pairs: the first corner shown, the scale, the result's size and margin, and the flip."""
-    picture, placement = sample.image, sample.plan.placement
-    height, width = (max(side, 1) for side in picture.header.shape[-3:-1])
-    top, left, rows, columns = picture.window or (0, 0, height, width)
-    across, down = width / columns, height / rows
-    if placement is None:
-        return left, top, across, down, width, height, 0, 0, 0, 0
-    box, (step_down, step_across) = placement.box, placement.scale
-    return (
-        *(left + box.left / across, top + box.top / down),
-        *(across / step_across, down / step_down),
-        *placement.size[::-1],
-        *placement.margin[::-1],
-        *(placement.flip, False),
-    )
+def _each_box(views: list[View], counts: np.ndarray) -> np.ndarray:
+    """The five pairs of each box's view, as (5, boxes, 1, 2)."""
+    return np.array(views, float).repeat(counts, axis=0).swapaxes(0, 1)[:, :, None]
+
+
+def _in_picture(
+    corners: np.ndarray,
+    frame: Frame,
+    new: np.ndarray,
+    rows: Rows,
+    counts: np.ndarray,
+    is_planned: np.ndarray,
+    name: str,
+) -> np.ndarray:
+    """Take boxes from an earlier result's pixels back to their picture's."""
+    regions = earlier_regions(rows.table.columns.take([sample.index for sample in rows.samples]))
+    sides = [sample.image.file_header.shape[-3:-1] for sample in rows.samples]
+    origin, scale, size, margin, flips = _each_box(list(map(frame.view, sides, regions)), counts)
+    corners = corners - margin
+    corners = np.where(flips, size - corners[:, ::-1], corners) / scale + origin
+    # A box at the edge of an earlier crop may have been cut there, which shows if more is seen now.
+    end, slack = origin + size / scale, 1e-3 / scale
+    picture = np.array(sides).repeat(counts, axis=0)[:, None, ::-1]
+    is_cut = (corners <= origin + slack) & (new[0].clip(0) < origin - slack)
+    is_cut |= (corners >= end - slack) & (np.minimum(new[0] + new[2] / new[1], picture) > end + slack)
+    if (cut := np.flatnonzero(is_cut.any((1, 2)) & is_planned.repeat(counts))).size:
+        sample = rows.samples[counts.cumsum().searchsorted(cut[0], "right")]
+        raise Error(
+            f"{redact(rows.table.name_of(sample.index))}: an earlier crop cut the boxes in its column "
+            f"{name!r}, and this read shows more of the picture; pass the earlier options, {REREAD}."
+        )
+    return corners

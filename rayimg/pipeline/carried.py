@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg import columns
-from rayimg.errors import BadFile, warn
+from rayimg.credentials import column_without_passwords
+from rayimg.errors import BadFile, reworded, warn
 from rayimg.pipeline import assemble
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import Picture, StandIn, Unreadable
@@ -20,6 +21,7 @@ from rayimg.sources.cells import Cells, is_embedded, without_views
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing import Listing
 from rayimg.sources.rows import RowLoader
+from rayimg.table.pandas_note import marked_if_large
 from rayimg.table.schema import own_name
 
 
@@ -34,7 +36,7 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
         field = bulky.field.with_name(field.name) if bulky else field
         if (name := own_name(field, column.null_count == len(column), ours, own.column_names)) is None:
             continue
-        if name == "mask" and is_embedded(field.type) and spec.plan.size and spec.plan.has_pixels:
+        if name == "mask" and is_embedded(field.type) and _moves_pixels(spec):
             warn(
                 "The column `mask` is carried as it is, not resized or cropped. "
                 'To move it with its picture, pass masks="mask".'
@@ -45,11 +47,18 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
             field = field.with_name(name).with_type(without_views(field.type)).with_nullable(True)
             added.append(assemble.Column(field, partial(_column, pairing.name)))
         else:
-            small[name] = column
-            added.append(assemble.Column(field.with_name(name), assemble.listed))
+            small[name] = column_without_passwords(column)
+            added.append(assemble.Column(marked_if_large(field.with_name(name), column), assemble.listed))
     carried = pa.Table.from_arrays(list(small.values()), list(small)) if small else None
     spec = replace(spec, columns=(*spec.columns, *added), pairings=tuple(pairings))
     return replace(table, inputs=inputs, carried=carried), spec
+
+
+def _moves_pixels(spec: Spec) -> bool:
+    plan = spec.plan
+    return plan.has_pixels and bool(
+        plan.size or plan.orient or plan.resample or "region" in spec.schema.names
+    )
 
 
 def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
@@ -80,7 +89,7 @@ class _ValuePairing(Pairing):
 
     def plan(self, sample: Sample, picture: Picture, planner: Planner) -> Plan:
         if picture.fault:
-            raise BadFile(f"its column {self.only_for!r} is lost, since {picture.fault}")
+            raise reworded(picture.fault, f"its column {self.only_for!r} is lost, since {picture.fault}")
         sample.image.held_bytes += picture.held_bytes  # so that it counts towards the batch's size
         return NO_PLAN
 
@@ -88,4 +97,5 @@ class _ValuePairing(Pairing):
 def _column(name: str, rows: assemble.Rows, field: pa.Field) -> pa.Array:
     values, null = [sample.others[name].image for sample in rows.samples], pa.nulls(1, field.type)
     cells = [value.cell if isinstance(value, _Value) else null for value in values]
-    return pa.concat_arrays([cell if cell.type == field.type else cell.cast(field.type) for cell in cells])
+    cells = [cell if cell.type == field.type else cell.cast(field.type) for cell in cells]
+    return column_without_passwords(pa.concat_arrays(cells))

@@ -1,7 +1,8 @@
 """Running a job on Ray: the driver lists and cuts shards, and each worker reads its shards."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from rayimg.engines.ray_cluster import WorkerPlan, may_grow, node_cpus, plan_wor
 from rayimg.engines.ray_retries import Outcomes
 from rayimg.engines.ray_start import warm_up, warm_up_nodes
 from rayimg.engines.threads import WAITING_THREADS, Pool
-from rayimg.errors import Error, log, redact
+from rayimg.errors import Error, redact
 from rayimg.options import Options, ReadOn, Source
 from rayimg.pipeline.access import Access
 from rayimg.pipeline.costs import ROW_BYTES, Costs, estimate, header_costs
@@ -175,15 +176,16 @@ class _ShardReader:
     access: Access
     block_bytes: int
     warns: bool = True
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __call__(self, part: SampleTable, earlier: Outcomes) -> Iterator[pa.Table]:
+    def __call__(self, part: SampleTable, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
         policy = ReplayPolicy(part, self.spec.on_error, earlier)
         batches = self._batches(failing_again(part, earlier), self.access.storage(part.files()), policy)
         yield from steady_blocks(batches, pixel_bytes, self.block_bytes)
         if self.warns:
-            policy.report(log.warning)
+            engine.post(f"{self.job}/{number:09}", policy.notices())
 
-    def one_by_one(self, part: SampleTable) -> Iterator[str]:
+    def one_by_one(self, part: SampleTable, number: int) -> Iterator[str]:
         storage = self.access.storage(part.files())
         members = MemberLoader(part.files(), storage, self.spec.codec.max_bytes)
         for index in range(len(part)):
@@ -203,11 +205,11 @@ def _shards(parts: list[_Part], reader: _ShardReader) -> list[engine.Shard]:
             None,
             nbytes if has_pixels else ROW_BYTES * rows,
             name,
-            (part,),
+            (part, number),
             reader.one_by_one,
             replays=True,
         )
-        for part, name, rows, nbytes in parts
+        for number, (part, name, rows, nbytes) in enumerate(parts)
     ]
 
 

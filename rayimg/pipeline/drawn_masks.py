@@ -29,17 +29,19 @@ class DrawnMasks(Input):
 
     found: tuple[Segmentation | None, ...]
     present: np.ndarray
+    wanted: tuple[str, ...]  # the option `mask_names`
 
     @classmethod
-    def of(cls, masks: Sequence[Drawn | None]) -> Self:
+    def of(cls, masks: Sequence[Drawn | None], wanted: tuple[str, ...]) -> Self:
         given = [mask for mask in masks if mask]
         present = np.array([mask is not None for mask in masks], bool)
-        return cls(Entries.of([entry for entry, _ in given]), tuple(one for _, one in given), present)
+        return cls(Entries.of([entry for entry, _ in given]), tuple(one for _, one in given), present, wanted)
 
     def take(self, indices: np.ndarray) -> Self:
         present = self.present[indices]
         places = np.searchsorted(np.flatnonzero(self.present), indices[present])
-        return type(self)(self.files.take(places), tuple(self.found[at] for at in places.tolist()), present)
+        found = tuple(self.found[at] for at in places.tolist())
+        return type(self)(self.files.take(places), found, present, self.wanted)
 
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
         with closing(reader.map(self.files, lambda file: file)) as chunks:
@@ -48,14 +50,15 @@ class DrawnMasks(Input):
                 file, found = next(masks) if present else (ABSENT, None)
                 if isinstance(file, File):
                     assert found
-                    yield [_DrawnMask(file, found, reader.spec.max_bytes)]
+                    yield [_DrawnMask(file, found, self.wanted, reader.spec.max_bytes)]
                 else:
                     yield [file]
 
 
 class _DrawnMask(Picture):
-    def __init__(self, file: File, found: Segmentation, limit: int) -> None:
+    def __init__(self, file: File, found: Segmentation, wanted: Sequence[str], limit: int) -> None:
         self._file, self._found, self._limit = file, found, limit
+        self._numbering = found.numbering(wanted)
         self.file_bytes, self.held_bytes = file.size, len(file.head)
         self.header = self._volume = NO_HEADER
 
@@ -66,17 +69,13 @@ class _DrawnMask(Picture):
     def place_on(self, volume: Header) -> None:
         """Its header has no geometry, so that it follows the volume voxel for voxel."""
         self._volume = volume
-        self.header = Header("dicom", (*volume_shape(volume.shape), 1), self._found.dtype)
+        self.header = Header("dicom", (*volume_shape(volume.shape), 1), self._numbering.numbers.dtype)
 
     def decode(self) -> np.ndarray:
-        volume = self._volume
         try:
-            labels, self.header.warning = self._found.labels(
-                self._file, volume.shape, volume.geometry, self._limit, volume.series_uid or ""
-            )
+            return self._found.labels(self._file, self._volume, self._numbering, self._limit)
         except Exception as error:
             raise as_bad_file(error)  # noqa: B904 - it carries its cause
-        return labels
 
     def release(self) -> None:
         self._file = File(self.name, b"", 0)

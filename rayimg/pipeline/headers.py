@@ -9,13 +9,15 @@ from typing import ClassVar, TypeVar
 from rayimg.engines.threads import Pool
 from rayimg.errors import BadFile, NotAnImage, as_bad_file, check_size
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.reading import no_such_scene
 from rayimg.formats.signatures import IMAGE_SUFFIXES, Codecs, promises_image
-from rayimg.pipeline.pictures import NO_HEADER, FilePicture, Picture, Unreadable
+from rayimg.pipeline.pictures import NO_HEADER, FilePicture, ManyScenes, Picture, Unreadable
 from rayimg.sources.cell_opening import CellOpener
 from rayimg.sources.entries import Entries
 from rayimg.sources.fetch_ahead import FetchAhead, is_web_list
 from rayimg.sources.file import CellFile, File
 from rayimg.sources.opening import CHUNK_FILES, REMOTE_CHUNKS, Opener
+from rayimg.sources.scenes import MARK, scene_numbers
 from rayimg.sources.storage import Storage
 
 Opened = TypeVar("Opened")
@@ -32,7 +34,8 @@ class HeaderReader:
     prefetches: ClassVar[bool] = True  # so a remote file that is wanted whole is fetched in one go
 
     def pictures(self, files: Entries) -> Generator[list[Picture]]:
-        return self.map(files, partial(self._picture, Codecs(self.spec)))
+        chunks, numbers = self.map(files, partial(self._picture, Codecs(self.spec))), scene_numbers(files)
+        return _chosen_scenes(chunks, numbers.tolist()) if numbers.any() else chunks
 
     def map(self, files: Entries, function: Callable[[File], Opened]) -> Generator[list[Opened | Unreadable]]:
         """`function` of each file, in order and in chunks, a little ahead of the caller."""
@@ -84,8 +87,26 @@ class HeaderReader:
         except Exception as error:
             return Unreadable(as_bad_file(error), file.size, header, file.name)
         file.release()
+        if header.scenes > 1:
+            return ManyScenes(file, codec, header)
         picture = FilePicture(file, codec, header)
         if not self.whole:
             picture.release()
             picture.held_bytes = 0
         return picture
+
+
+def _chosen_scenes(chunks: Generator[list[Picture]], numbers: list[int]) -> Generator[list[Picture]]:
+    wanted = iter(numbers)
+    with closing(chunks):
+        for chunk in chunks:
+            yield list(map(_scene, chunk, wanted))
+
+
+def _scene(picture: Picture, number: int) -> Picture:
+    if number and isinstance(picture, ManyScenes):
+        return picture.choose(number)
+    # A cell may hold the pixels of a scene, under that scene's path.
+    if number > 1 and picture.header.format == "tiff" and not picture.fault and MARK not in picture.name:
+        return Unreadable(no_such_scene(number, 1), picture.file_bytes, name=picture.name)
+    return picture

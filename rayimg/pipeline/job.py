@@ -12,9 +12,11 @@ from rayimg.formats.signatures import is_image
 from rayimg.options import Options, Source
 from rayimg.pipeline import series
 from rayimg.pipeline.carried import carry
+from rayimg.pipeline.frames import Annotations, with_frame
+from rayimg.pipeline.meanings import image_input
 from rayimg.pipeline.policy import ErrorPolicy
 from rayimg.pipeline.reshaping import reshaping_steps
-from rayimg.pipeline.samples import Files, SampleTable
+from rayimg.pipeline.samples import SampleTable
 from rayimg.pipeline.shard import read_shard
 from rayimg.pipeline.spec import Spec, compile_spec
 from rayimg.pipeline.steps import Context, Engine, Result
@@ -41,22 +43,28 @@ class Job:
         unit = "tiles" if self.options.tiles else "files"
         with progress_bar(self.options.progress, len(self.samples), unit) as advance:
             yield from record_batches(self.samples, self.spec, storage, policy, batch_rows, advance)
-        if policy.saw_only_other_files:
+        if policy.saw_only_other_files and self.options.exclude is None:
             raise no_images(self.samples.source)
         policy.report(warn)
 
 
-def prepare(source: Source, options: Options, engine: Engine | None = None) -> Job:
-    """List the source, reshape it and shuffle it."""
+def prepare(source: Source, options: Options, engine: Engine | None = None, counted: bool = False) -> Job:
+    """List the source, reshape it and shuffle it. With `counted`, no sample gives more than one row."""
     compile_spec(options)  # a misspelt tag fails before the listing
     engine = engine or LocalEngine(options)
     lister = Lister(_list_spec(options), engine.map)
     listing = lister.list(source)
     options = series.implied_by(listing, options)
-    steps = list(reshaping_steps(options))
-    added = [column for step in steps for column in step.columns]
+    earlier = Annotations.of(listing, options)
+    steps = list(reshaping_steps(options, earlier, counted))
+    added = [
+        one._replace(field=with_frame(one.field, earlier.result)) for step in steps for one in step.columns
+    ]
+    masks = options.masks or ("mask" if "mask" in earlier.masks else None)
+    options = replace(options, masks=masks, boxes=options.boxes or next(iter(earlier.boxes), None))
     spec = compile_spec(options, added, [pairing for step in steps for pairing in step.pairings])
-    inputs = {"image": Files(listing.files)}
+    spec = replace(spec, scenes="refuse" if counted else "split")
+    inputs = {"image": image_input(listing)}
     table = SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
     is_uncut = spec.products and not (options.tiles or options.column)
     if is_uncut and table.carried is not None and "region" in table.carried.column_names:

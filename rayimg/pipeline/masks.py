@@ -8,31 +8,47 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
-from rayimg.errors import BadFile, check_size, describe, redact
+from rayimg.errors import BadFile, Unusable, check_size, describe, redact, reworded
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.header import Header
 from rayimg.pipeline.assemble import Column, made
+from rayimg.pipeline.frames import marked_field
 from rayimg.pipeline.pictures import ABSENT, Picture
 from rayimg.pipeline.plan import NO_PLAN, Plan, Planner, PlanSpec, Regrid
 from rayimg.pipeline.products import BufferProduct, Pixels
 from rayimg.pipeline.samples import Pairing, Sample
+from rayimg.sources.cell_opening import _NULL
 from rayimg.table.image import IMAGE
-
-# A black background pads with 0, even where a medical picture is padded with its least value.
-_NEAREST = PlanSpec(0, interpolation="nearest", background=(0, 0, 0))
 
 
 class MaskPairing(Pairing):
     name = "mask"
+    # A black background pads with 0, even where a medical picture is padded with its least value.
+    nearest = PlanSpec(0, interpolation="nearest", background=(0, 0, 0))
+
+    def __init__(self, may_be_null: bool = False) -> None:
+        self._may_be_null = may_be_null
 
     def codec(self, spec: CodecSpec) -> CodecSpec:
-        return replace(spec, indices=True, display=False, tags=())
+        return replace(spec, indices=True, display=False, rescale=True, tags=())
 
     def plan(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
+        if mask is ABSENT or (self._may_be_null and str(mask.fault) == _NULL):
+            return NO_PLAN
         if mask.fault:
             raise blamed(mask, mask.fault)
-        if mask is ABSENT:
-            return NO_PLAN
-        header, picture, placement = mask.header, sample.image.header, sample.plan.placement
+        if (mask.header.scenes > 1 and not mask.scene) or sample.image.is_unnamed_scene:
+            raise Unusable(
+                "it or its mask has several scenes; pair them in a table, with paths that end in #scene=N"
+            )
+        return self.fitted(sample, mask, planner)
+
+    def fitted(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
+        return self.on_grid(sample, mask.header, mask.name, planner)
+
+    def on_grid(self, sample: Sample, header: Header, name: str, planner: Planner) -> Plan:
+        """Plan a mask that covers its picture, or that has a geometry of its own."""
+        picture, placement = sample.image.header, sample.plan.placement
         if not header.by_region:
             check_size(header.nbytes, planner.spec.max_bytes, "its decoded mask")
         regrid: Regrid | None = None
@@ -45,21 +61,34 @@ class MaskPairing(Pairing):
             shape, regrid = matched.shape, partial(matched.apply, share=planner.share)
         elif header.shape[-3:-1] != picture.shape[:2] or prod(header.shape[:-3]) > 1:
             sizes = ["×".join(map(str, one.shape[-2::-1])) for one in (header, picture)]
-            raise BadFile(
-                f"its mask {redact(mask.name)} is {sizes[0]}, and the upright picture is {sizes[1]}; "
+            raise Unusable(
+                f"its mask {redact(name)} is {sizes[0]}, and the upright picture is {sizes[1]}; "
                 "save the mask at the picture's size"
             )
         else:
             shape, regrid = header.shape[-3:], _only_slice if len(header.shape) > 3 else None
+        if header.dtype.kind == "f" and not header.by_region:
+            regrid = partial(_whole_numbers, regrid)
         if placement:
             shape = (*shape[:-3], *placement.canvas, shape[-1])
         nbytes = prod(shape) * header.dtype.itemsize
         if planner.spec.has_pixels or not header.by_region:
             check_size(nbytes, planner.spec.max_bytes, "its resized mask")
         as_stored = not (regrid or placement)
-        return Plan(
-            _NEAREST, (shape, header.dtype), nbytes, header.nbytes, None, regrid, False, placement, as_stored
-        )
+        layout = shape, header.dtype
+        return Plan(self.nearest, layout, nbytes, header.nbytes, None, regrid, False, placement, as_stored)
+
+
+def _whole_numbers(then: Regrid | None, array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Undo the rounding of a writer that scaled the classes to fit 8 or 16 bits, as nibabel does."""
+    whole = np.rint(array)
+    if np.abs(array - whole).max() <= min(0.49, np.abs(array).max() / 250):
+        array = whole
+    if then:
+        return then(array, out)
+    if out is not None:
+        out[...] = array
+    return array if out is None else out
 
 
 def _only_slice(array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -71,24 +100,27 @@ def _only_slice(array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
 
 def blamed(mask: Picture, fault: Exception) -> BadFile:
     name = f" {redact(mask.name)}" if mask.name else ""
-    return BadFile(f"its mask{name} cannot be used: {describe(fault)}")
+    return reworded(fault, f"its mask{name} cannot be used: {describe(fault)}")
 
 
 _NO_MASK = Sample(0, ABSENT, NO_PLAN)
 
 
-def mask_of(sample: Sample) -> Sample:
-    return _NO_MASK if sample.fault else sample.others["mask"]
+def mask_of(sample: Sample, role: str = "mask") -> Sample:
+    return _NO_MASK if sample.fault else sample.others[role]
 
 
 class MaskPixels(BufferProduct):
     _pixels = Pixels()
 
+    def __init__(self, role: str) -> None:
+        self._role = role
+
     def sizes(self, samples: Sequence[Sample]) -> list[int]:
-        return self._pixels.sizes(list(map(mask_of, samples)))
+        return self._pixels.sizes([mask_of(sample, self._role) for sample in samples])
 
     def write(self, sample: Sample, out: memoryview) -> None:
-        mask = mask_of(sample)
+        mask = mask_of(sample, self._role)
         try:
             if mask.plan is not NO_PLAN:
                 self._pixels.write(mask, out)
@@ -97,9 +129,10 @@ class MaskPixels(BufferProduct):
         sample.warning = mask.image.header.warning
 
     def column(self, samples: Sequence[Sample], data: pa.Buffer, starts: np.ndarray) -> pa.Array:
-        return self._pixels.column(list(map(mask_of, samples)), data, starts)
+        return self._pixels.column([mask_of(sample, self._role) for sample in samples], data, starts)
 
 
-def mask_columns(has_pixels: bool) -> list[Column]:
+def mask_columns(has_pixels: bool, name: str = "mask") -> list[Column]:
     """A scan only checks that each mask is there and fits."""
-    return [made("mask", IMAGE, MaskPixels())] if has_pixels else []
+    column = made(name, IMAGE, MaskPixels(name))._replace(field=marked_field(name, IMAGE, "mask"))
+    return [column] if has_pixels else []

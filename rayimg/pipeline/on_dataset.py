@@ -1,5 +1,8 @@
 """A Ray Dataset as the source: each of its blocks is a small job of its own, on the worker that has it."""
 
+import time
+import uuid
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -7,7 +10,8 @@ import pyarrow as pa
 
 from rayimg.crops import RandomCrop
 from rayimg.engines import ray as engine
-from rayimg.errors import Error, log
+from rayimg.errors import Error
+from rayimg.notices import Notice
 from rayimg.options import Options, ReadOn
 from rayimg.pipeline.access import Access
 from rayimg.pipeline.exclude import excluded_rows
@@ -32,7 +36,7 @@ def load_dataset(
     if options.exclude is not None:
         options = replace(options, exclude=excluded_rows(options))
     # Workers may have started in another folder. Other label_levels would count folders from `root`.
-    if options.root or options.label_levels in (-1, 0):
+    if options.root or options.label_levels in (None, -1, 0):
         options = replace(options, root=names.absolute(options.root or ".", None))
     # Ray gives a task one CPU.
     options = replace(options, threads=options.threads or 1, progress=False)
@@ -59,9 +63,12 @@ class _BlockReader:
         if not len(block):
             return
         _check(block, self.options)
-        job = prepare(tables.SourceTable(block, "open", shown=_SHOWN), self.options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            job = prepare(tables.SourceTable(block, is_part=True, shown=_SHOWN), self.options)
         samples, spec = job.samples, replace(job.spec, classes=self.options.classes or ())
         storage, policy = self.access.storage(samples.files()), ErrorPolicy(samples, spec.on_error)
         for batch in record_batches(samples, spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes):
             yield pa.Table.from_batches([batch])
-        policy.report(log.warning)
+        said = [Notice.plain(str(one.message)) for one in caught if one.category is UserWarning]
+        engine.post(f"{time.time_ns()}/{uuid.uuid4().hex}", [*said, *policy.notices()])

@@ -12,10 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
+from rayimg.credentials import shown
 from rayimg.errors import Error, check_machine, redact
 from rayimg.formats.signatures import IMAGE_SUFFIXES
 from rayimg.options import Masks, Options
 from rayimg.pipeline.column_inputs import column_input
+from rayimg.pipeline.earlier_masks import EarlierMaskPairing
+from rayimg.pipeline.frames import Frame
 from rayimg.pipeline.masks import MaskPairing, mask_columns
 from rayimg.pipeline.samples import Files, SampleTable
 from rayimg.pipeline.steps import Context, Step
@@ -23,9 +26,26 @@ from rayimg.sources import names
 from rayimg.sources.entries import Entries, Entry, as_mask
 from rayimg.sources.labels import class_ids
 from rayimg.sources.lister import Lister, ListSpec
+from rayimg.sources.saved_masks import pictures_stem
 from rayimg.sources.table_search import table_names
 
 _SUFFIX = re.compile("(?:{})\\Z".format("|".join(map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)
+
+
+class FollowMask(Step):
+    """Moves a column of masks that an earlier read made. `role` is its name in the result."""
+
+    def __init__(self, column: str, role: str, frame: Frame, options: Options, relabels: bool) -> None:
+        self._column, self._frame, self._options, self._relabels = column, frame, options, relabels
+        is_plain = role == "mask" and frame == Frame()
+        self.pairings = (MaskPairing(may_be_null=True) if is_plain else EarlierMaskPairing(role, frame),)
+        self.columns = mask_columns(True, role)
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        found = column_input(self._frame.with_regions(table, self._column), self._column, context)
+        assert found
+        table = replace(found[0], inputs={**table.inputs, self.pairings[0].name: found[1]})
+        return relabelled(table, table, self._options) if self._relabels else table
 
 
 class PairMasks(Step):
@@ -85,7 +105,7 @@ def _by_function(function: Callable[[str], object], paths: Sequence[str], contex
             result, faults[row] = None, redact(f"the function `masks` raised {type(error).__name__}: {error}")
         if result is not None and not isinstance(result, str | os.PathLike):
             raise Error(
-                f"The function `masks` must give a path, but for {redact(path)} it gave {result!r:.80}."
+                f"The function `masks` must give a path, but for {redact(path)} it gave {shown(result)}."
             )
         wanted.append(None if result is None else os.fsdecode(result))
         if not wanted[-1]:
@@ -107,18 +127,21 @@ def _by_folder(
     """Each picture's mask, and which of `paths` lie among the masks themselves."""
     options, limit = context.lister.storage.options, context.spec.codec.max_bytes
     try:
-        listing = Lister(ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit)).list(
-            folder
-        )
+        spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, saved_masks=True)
+        listing = Lister(spec).list(folder)
     except Error as error:
         raise Error(f"masks: {error}{hint}") from None
     mask_base = _folder_of(folder, root)
     by_name = defaultdict(list)
     mask_paths = listing.files.paths.to_pylist()
+    saved = defaultdict(list)  # as `save` writes them: beside their pictures, which are then no masks
     for index, path in enumerate(map(_unpacked, mask_paths)):
         if _SUFFIX.search(path):
             by_name[_SUFFIX.sub("", path.removeprefix(mask_base))].append(index)
-    masks = set(mask_paths)
+            if stem := pictures_stem(path.removeprefix(mask_base)):
+                saved[stem].append(index)
+    masks = set(mask_paths) - {mask_paths[index] for stem in saved for index in by_name.get(stem, ())}
+    by_name.update(saved)
     is_mask = np.array([path in masks for path in paths], bool)
     stems = [_stem(_unpacked(path)) for path in paths]
     pictures = [stem for stem, among in zip(stems, is_mask, strict=True) if not among]

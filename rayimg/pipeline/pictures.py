@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from rayimg.errors import BadFile, NotAnImage, as_bad_file, check_size
+from rayimg.errors import BadFile, NotAnImage, Unusable, as_bad_file, check_size
 from rayimg.formats.codec import Codec, LevelPixels, Reduced
 from rayimg.formats.header import Header
 from rayimg.pixels.placement import Box
@@ -27,6 +27,8 @@ class Picture(ABC):
     held_bytes: int  # of its files, fetched and waiting to be decoded
     fault: BadFile | NotAnImage | None = None
     window: Box | None = None  # the part of the file's picture at full size that this is, if not all of it
+    scene = 0  # its number, from 1, if its file holds several pictures
+    is_unnamed_scene = False  # its sample's path names the whole file
 
     @property
     def name(self) -> str:
@@ -161,6 +163,36 @@ class FilePicture(Picture):
 
     def release(self) -> None:
         self.file = _NO_FILE
+
+
+class Scene(FilePicture):
+    """One of several pictures in a file."""
+
+
+class ManyScenes(FilePicture):
+    """A file of several pictures, of which none was named. By itself it is the first."""
+
+    __slots__ = ()
+
+    def choose(self, number: int) -> Picture:
+        picture: Picture
+        try:
+            header = self.header if number == 1 else self.codec.read_scene(self.file, number)
+            picture = Scene(self.file, self.codec, header)
+        except Exception as error:
+            picture = Unreadable(as_bad_file(error), self.file_bytes, name=self.name)
+        picture.scene = number
+        return picture
+
+    def split(self) -> list[Picture]:
+        pictures = [self.choose(number) for number in range(1, self.header.scenes + 1)]
+        for picture in pictures:
+            picture.is_unnamed_scene = True
+        return pictures
+
+    def refused(self) -> Picture:
+        cause = f"it holds {self.header.scenes} scenes; scan it first, and pass the table, which lists them"
+        return Unreadable(Unusable(cause), self.file_bytes, self.header, self.name)
 
 
 def file_sha256(file: File) -> str:

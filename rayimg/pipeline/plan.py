@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from rayimg.crops import Fit, RandomCrop
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import Unusable, check_size
 from rayimg.formats.header import Geometry, Header
 from rayimg.options import Background, Interpolation, Mode
 from rayimg.pipeline.regrid import VolumeRegrid
-from rayimg.pixels.mode import CHANNELS
+from rayimg.pixels.mode import CHANNELS, is_in_mode
 from rayimg.pixels.placement import Placement, place
 from rayimg.table.image import Layout
 
@@ -38,6 +38,17 @@ class PlanSpec:
     interpolation: Interpolation | None = None
     epoch: int = 0
     has_pixels: bool = True  # else the result is only described
+    is_annotated: bool = False  # masks or boxes lie on the result's grid
+
+
+class Meaning(NamedTuple):
+    """What the values of a result mean."""
+
+    photometric: str
+    nodata: float | None = None
+
+
+_IN_MODE = {"L": Meaning("gray"), "RGB": Meaning("rgb"), "RGBA": Meaning("rgb+alpha")}
 
 
 class Regrid(Protocol):
@@ -59,6 +70,7 @@ class Plan:
     converts: bool = False
     placement: Placement | None = None
     as_stored: bool = False  # so the decoder can write straight into the batch
+    meaning: Meaning | None = None
 
     def placed(self, placement: Placement) -> Plan:
         """The plan with another part shown. This runs for each sample, where `replace` would be slow."""
@@ -71,6 +83,8 @@ class Plan:
             self.regrid,
             self.converts,
             placement,
+            False,
+            self.meaning,
         )
 
     def result_geometry(self) -> Geometry | None:
@@ -98,13 +112,20 @@ class Planner:
     def plan(self, header: Header) -> Plan:
         if header.geometry or header.medical or header.nodata is not None or header.by_region:
             return _plan(self.spec, self.share, header)
-        return self._alike(header.shape, header.dtype, header.bits)
+        return self._alike(header.shape, header.dtype, header.bits, header.photometric, header.premultiplied)
 
 
 def _plan_plain(
-    spec: PlanSpec, share: Share, shape: tuple[int, ...], dtype: np.dtype, bits: int | None
+    spec: PlanSpec,
+    share: Share,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    bits: int | None,
+    photometric: str,
+    premultiplied: bool,
 ) -> Plan:
-    return _plan(spec, share, Header("", shape, dtype, bits=bits))
+    header = Header("", shape, dtype, bits=bits, photometric=photometric, premultiplied=premultiplied)
+    return _plan(spec, share, header)
 
 
 def _plan(spec: PlanSpec, share: Share, header: Header) -> Plan:
@@ -122,7 +143,7 @@ def _plan(spec: PlanSpec, share: Share, header: Header) -> Plan:
         check_size(prod(shape) * dtype.itemsize, spec.max_bytes, "the resampled volume")
     if spec.mode:
         is_plain = dtype == _UINT8 and not (header.medical or header.bits or spec.window)
-        converts = not is_plain or header.nodata is not None or shape[-1] != CHANNELS[spec.mode]
+        converts = not is_plain or header.nodata is not None or not is_in_mode(header, spec.mode)
         shape, dtype = (*shape[:-1], CHANNELS[spec.mode]), _UINT8
     if spec.size and (spec.size != shape[-3:-1] or not isinstance(spec.fit, str)):
         # A random crop is drawn later, for each sample, out of the whole picture that this one shows.
@@ -133,9 +154,10 @@ def _plan(spec: PlanSpec, share: Share, header: Header) -> Plan:
     if not header.by_region:
         check_size(nbytes, spec.max_bytes, "the converted image")
     elif spec.has_pixels and nbytes > spec.max_bytes:
-        raise BadFile(
+        raise Unusable(
             f"the decoded image is {nbytes:,} bytes, more than max_image_bytes={spec.max_bytes:,}; "
             "read it with `tiles` or a smaller `size`, or raise that option"
         )
+    meaning = _IN_MODE[spec.mode] if spec.mode else Meaning(header.photometric, header.nodata)
     cost, as_stored = max(nbytes, header.nbytes), not (regrid or converts or placement)
-    return Plan(spec, (shape, dtype), nbytes, cost, geometry, regrid, converts, placement, as_stored)
+    return Plan(spec, (shape, dtype), nbytes, cost, geometry, regrid, converts, placement, as_stored, meaning)

@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg import columns
-from rayimg.errors import BadFile, check_machine
+from rayimg.errors import BadFile, Error, check_machine
 from rayimg.formats.together import DecodesTogether
 from rayimg.pipeline.pictures import FilePicture
-from rayimg.pipeline.plan import NO_PLAN
+from rayimg.pipeline.plan import NO_PLAN, Meaning, Plan
 from rayimg.pipeline.render import render, render_into
 from rayimg.pipeline.samples import Sample
+from rayimg.pixels.axes import has_channels_first, keeps_grid
 from rayimg.table.image import image_column, packed_column
 
 Value = TypeVar("Value")
@@ -179,22 +180,44 @@ class Transformed(ValueProduct[np.ndarray]):
         array = np.require(render(sample), requirements=("C", "W"))
         try:
             result = self.function(array)
-            image = np.array(result)  # a copy, since a transform may reuse its output
+            image = np.asarray(result).copy()  # a transform may reuse its output
         except Exception as error:
             check_machine(error)
             raise TransformFault(f"`transform` raised {type(error).__name__}: {error}") from error
         if image.dtype.kind not in "biufc" or not image.ndim:
             raise TransformFault(f"`transform` must return an array of numbers, not {type(result).__name__}")
-        if sample.plan.layout[0][:-1] not in (
-            image.shape,
-            image.shape[:-1],
-        ):  # more than the channels changed
-            sample.plan = replace(sample.plan, geometry=None)
+        plan, (shape, dtype) = sample.plan, sample.plan.layout
+        if image.shape != shape or image.dtype != dtype:
+            sample.plan = _after_transform(plan, image)
         self._usual_bytes = max(image.nbytes, (self._usual_bytes or 0) * 99 // 100)
         return image
 
     def column(self, values: list[np.ndarray | None]) -> pa.Array:
         return image_column(values)
+
+
+def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
+    """What still holds of a plan, given that the user's function changed the array's shape or type."""
+    (*sides, channels), dtype = plan.layout
+    grid = tuple(sides)
+    is_on_grid = keeps_grid(image.shape, grid)
+    if plan.spec.is_annotated and not is_on_grid:
+        raise Error(
+            f"`transform` turned a picture of {plan.layout[0]} into {image.shape}, which its mask or boxes "
+            "cannot follow. Resize and crop with `size` and `fit`, and keep `transform` to colours."
+        )
+    assert plan.meaning
+    photometric, nodata = plan.meaning
+    if image.shape == grid or image.ndim <= 2:
+        now = 1
+    else:
+        now = image.shape[-len(grid) - 1 if has_channels_first(image.shape, grid) else -1]
+    if now != channels:
+        was_colour = photometric.startswith(("gray", "rgb"))
+        usual = {1: "gray", 3: "rgb", 4: "rgb+alpha"} if was_colour else {1: "gray"}
+        photometric = "inverted" if photometric == "inverted" and now in (1, 3) else usual.get(now, "bands")
+    meaning = Meaning(photometric, nodata if image.dtype == dtype else None)
+    return replace(plan, geometry=plan.geometry if is_on_grid else None, meaning=meaning)
 
 
 class Sha256(ValueProduct[str]):

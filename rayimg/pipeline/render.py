@@ -5,7 +5,7 @@ import numpy as np
 from rayimg.pipeline.plan import Regrid
 from rayimg.pipeline.regrid import VolumeRegrid
 from rayimg.pipeline.samples import Sample
-from rayimg.pixels.mode import convert
+from rayimg.pixels.mode import convert, to_mode
 from rayimg.pixels.placement import Box, Placement
 from rayimg.pixels.resize import resize_into
 from rayimg.pixels.resize_weighted import find_holes
@@ -92,17 +92,7 @@ def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | N
     spec, header = sample.plan.spec, sample.image.header
     assert spec.mode
     shown = sample.image.to_display(array, spec.window)
-    if shown is None:
-        shown = convert(
-            array,
-            spec.mode,
-            header.bits,
-            window=spec.window,
-            background=spec.background,
-            nodata=header.nodata,
-        )
-    else:
-        shown = convert(shown, spec.mode, background=spec.background)
+    shown = to_mode(array, header, spec.mode, window=spec.window, background=spec.background, shown=shown)
     if header.nodata is None or sample.plan.placement is None:
         return shown, None
     holes = find_holes(array, header.nodata).all(-1, keepdims=True)

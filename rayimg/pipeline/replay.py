@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from rayimg.engines.ray_retries import Outcomes
-from rayimg.errors import BadFile, Error, describe, redact
+from rayimg.errors import Error, Unusable, describe, redact
 from rayimg.options import OnError
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import Picture, Unreadable
@@ -43,7 +43,7 @@ class _Failing(Input):
         with closing(self.inner.open(reader)) as chunks:
             for chunk in chunks:
                 yield [
-                    Unreadable(BadFile(self.reasons[index]), one.file_bytes, one.file_header, one.name)
+                    Unreadable(Unusable(self.reasons[index]), one.file_bytes, one.file_header, one.name)
                     if index in self.reasons
                     else one
                     for index, one in enumerate(chunk, start)

@@ -124,7 +124,12 @@ class Pairing(ABC):
     """How an input other than the image joins its sample."""
 
     name: str
+    role = ""  # its key in `Sample.others`, if that is not its name
     only_for: str | None = None  # the one column that needs it, if it changes no other
+
+    def for_pass(self, table: SampleTable) -> Self:
+        """The pairing that plans the samples of this table."""
+        return self
 
     def codec(self, spec: CodecSpec) -> CodecSpec:
         """How its files are read, given how the image's are."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.errors import Error, redact, warn
+from rayimg.medical.labels import folded
 from rayimg.medical.segmentations import Identity, Segmentation
 from rayimg.options import Options
 from rayimg.pipeline import assemble
@@ -27,6 +28,7 @@ from rayimg.sources.entries import Entries, Entry
 
 _TEXTS = pa.list_(pa.string())
 _NAMES, _PATHS = "mask_names", "mask_paths"
+_OTHER_FRAME = "it is drawn in another frame of reference than the series; export it on this series"
 
 
 class PairSegmentations(Step):
@@ -34,12 +36,10 @@ class PairSegmentations(Step):
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        has_pixels = options.pixels == "decoded"
-        # A scan has no rows for these files, so it names them for whoever reloads it.
-        listed = [_NAMES] if has_pixels else [_NAMES, _PATHS]
+        # The table has no rows for these files, so it names them for whoever reloads it.
         self.columns = [
-            *mask_columns(has_pixels),
-            *(Column(pa.field(name, _TEXTS), assemble.listed) for name in listed),
+            *mask_columns(options.pixels == "decoded"),
+            *(Column(pa.field(name, _TEXTS), assemble.listed) for name in (_NAMES, _PATHS)),
         ]
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
@@ -48,18 +48,31 @@ class PairSegmentations(Step):
             found = _named(own[_PATHS], context)
         else:
             volumes, found = _sort_out(table, context)
-            if own is not None and not any(found):
-                warn(
-                    f"{table.source} names no SEG or RTSTRUCT file of its volumes, so every mask is null. "
-                    f"Scan with masks=True, and keep the column {_PATHS!r}."
-                )
+            if not any(found):
+                way_out = "Add them to the source, or drop `masks`."
+                if own is not None:
+                    way_out = f"Scan with masks=True, and keep the column {_PATHS!r}."
+                raise Error(f"masks=True: {table.source} has no SEG or RTSTRUCT of its series. {way_out}")
+        wanted = self._options.mask_names
         chosen = [_only(drawn) if drawn else None for drawn in found]
-        names = _texts([one[1].names if one and one[1] else None for one in chosen])
+        files = [one and one[1] for one in chosen]
+        _check_names(wanted, list(filter(None, files)), table.source)
+        names = _texts([one and one.numbering(wanted).names for one in files])
         listed = volumes.columns.append_column(_NAMES, names)
-        if _PATHS in context.spec.schema.names:
-            listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
-        paired = replace(volumes, columns=listed, inputs={**volumes.inputs, "mask": DrawnMasks.of(chosen)})
-        return relabelled(paired, table, self._options)
+        listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
+        inputs = {**volumes.inputs, "mask": DrawnMasks.of(chosen, wanted)}
+        return relabelled(replace(volumes, columns=listed, inputs=inputs), table, self._options)
+
+
+def _check_names(wanted: Sequence[str], files: Sequence[Segmentation], source: str) -> None:
+    """A structure may be absent from a part of a data set, but all of them only by mistake."""
+    present = {folded(name): name for one in files for name in one.names if name}
+    if files and (absent := [name for name in wanted if folded(name) not in present]):
+        listed = ", ".join(map(repr, sorted(present.values())[:40]))
+        message = f"mask_names: no SEG or RTSTRUCT of {source} has {absent[0]!r}. They have {listed}."
+        if len(absent) == len(wanted):
+            raise Error(message)
+        warn(message)
 
 
 def _named(column: pa.ChunkedArray, context: Context) -> list[list[Drawn]]:
@@ -124,7 +137,7 @@ def _matched(volumes: list[list[Identity]], drawn: list[tuple[Entry, Segmentatio
     matches = [
         sorted(set().union(*(by_uid.get(uid, ()) for image in images for uid in image))) for images in volumes
     ]
-    if unused := sorted(set(range(len(drawn))).difference(*matches)):
+    if any(matches) and (unused := sorted(set(range(len(drawn))).difference(*matches))):
         entry, one = drawn[unused[0]]
         series = f", {min(one.series_uids)}," if one.series_uids else ""
         more = f" The same holds for {len(unused) - 1:,} more." if len(unused) > 1 else ""
@@ -132,7 +145,19 @@ def _matched(volumes: list[list[Identity]], drawn: list[tuple[Entry, Segmentatio
             f"{redact(entry.path)}: the series that this {one.kind} refers to{series} is absent from the "
             f"source, so it gives no mask. Add that series.{more}"
         )
-    return [[drawn[index] for index in indices] for indices in matches]
+    fitting = [
+        [index for index in indices if all(map(drawn[index][1].holds_for, images))]
+        for indices, images in zip(matches, volumes, strict=True)
+    ]
+    placed = set().union(*fitting)
+    return [
+        [
+            drawn[index] if index in own else (drawn[index][0]._replace(fault=_OTHER_FRAME), None)
+            for index in indices
+            if index in own or index not in placed
+        ]
+        for indices, own in zip(matches, fitting, strict=True)
+    ]
 
 
 def _with_faults(files: Entries, faults: dict[int, str]) -> Entries:

@@ -35,7 +35,7 @@ _FRAME = re.compile(r"(.*)#frame=([1-9][0-9]{0,8})", re.DOTALL)
 
 def implied_by(listing: Listing, options: Options) -> Options:
     """A source table whose `paths` lists each row's slices is read as series, whatever the options say."""
-    own = listing.carried
+    own = None if listing.has_own_pixels and options.column else listing.carried
     names = [] if own is None else own.column_names
     if own is not None and "paths" in names:
         if pa.types.is_nested(own["paths"].type):
@@ -45,12 +45,13 @@ def implied_by(listing: Listing, options: Options) -> Options:
                 f"{listing.source}: its column 'paths' has become text, as in a CSV, so its volumes cannot "
                 "be reloaded. Keep a table of series as Parquet."
             )
-    if own is not None and options.series and "series_uid" in names:
+    if own is not None and "series_uid" in names and not listing.has_own_pixels:
         uids = own["series_uid"].drop_null()
-        if 0 < len(uids) == len(uids.unique()):
-            warn(
-                f"{listing.source} has one file for each series. To reload whole volumes, "
-                "keep the column 'paths'."
+        is_ours = "positions" in names or {"format", "file_bytes"} <= set(names)
+        if len(uids) and (is_ours or (options.series and len(uids) == len(uids.unique()))):
+            raise Error(
+                f"{listing.source} names only the first file of each series. Keep the column 'paths' to "
+                "reload whole volumes, or drop the column 'series_uid' to read just these files."
             )
     return options
 

@@ -15,12 +15,12 @@ from rayimg.pipeline.assemble import Rows
 from rayimg.pipeline.batch import Batch
 from rayimg.pipeline.cropping import RandomCropper
 from rayimg.pipeline.headers import HeaderReader
-from rayimg.pipeline.pictures import Picture
+from rayimg.pipeline.pictures import ManyScenes, Picture
 from rayimg.pipeline.plan import NO_PLAN, Planner
 from rayimg.pipeline.policy import ErrorPolicy
 from rayimg.pipeline.products import Product
 from rayimg.pipeline.samples import Pairing, Sample, SampleTable
-from rayimg.pipeline.spec import Spec
+from rayimg.pipeline.spec import Scenes, Spec
 from rayimg.sources.storage import Storage
 
 
@@ -61,10 +61,10 @@ def _samples(
     planner, fit = Planner(spec.plan, pool.share), spec.plan.fit
     cropper = RandomCropper(fit, spec.plan.epoch, table) if isinstance(fit, RandomCrop) else None
     others = [
-        (one, enumerate(chain.from_iterable(opened(one.name, one.codec(spec.codec)))))
+        (one.for_pass(table), enumerate(chain.from_iterable(opened(one.name, one.codec(spec.codec)))))
         for one in spec.pairings
     ]
-    for samples in _planned(opened("image", spec.codec), planner, policy):
+    for samples in _planned(opened("image", spec.codec), planner, policy, spec.scenes):
         if cropper:
             cropper.apply(samples)
         for pairing, pictures in others:
@@ -75,19 +75,19 @@ def _samples(
 def _pair(
     samples: list[Sample], pairing: Pairing, pictures: Iterator[tuple[int, Picture]], planner: Planner
 ) -> None:
+    index = -1
     for sample in samples:
-        index, picture = next(pictures)
-        while index < sample.index:  # those of files that were no images
+        while index < sample.index:  # a file may have given no sample, or one for each scene
             index, picture = next(pictures)
         try:
             plan = NO_PLAN if sample.fault else pairing.plan(sample, picture, planner)
         except BadFile as fault:
             plan, sample.fault = NO_PLAN, fault
-        sample.others = {**sample.others, pairing.name: Sample(index, picture, plan)}
+        sample.others = {**sample.others, pairing.role or pairing.name: Sample(index, picture, plan)}
 
 
 def _planned(
-    chunks: Iterable[list[Picture]], planner: Planner, policy: ErrorPolicy
+    chunks: Iterable[list[Picture]], planner: Planner, policy: ErrorPolicy, scenes: Scenes
 ) -> Iterator[list[Sample]]:
     """A sample for each picture. Files that are something else end here."""
     start, header, plan = 0, None, NO_PLAN
@@ -96,19 +96,26 @@ def _planned(
         for index, picture in enumerate(pictures, start):
             if picture.header is header and picture.fault is None:  # files that are alike share a header
                 samples.append(Sample(index, picture, plan))
+            elif isinstance(picture, ManyScenes) and scenes != "first":
+                parts = picture.split() if scenes == "split" else [picture.refused()]
+                samples += [_sample(index, part, planner) for part in parts]
             elif isinstance(picture.fault, NotAnImage):
                 if refusal := policy.pass_over(index, picture.fault):
                     samples.append(Sample(index, picture, NO_PLAN, refusal))
-            elif picture.fault:
-                samples.append(Sample(index, picture, NO_PLAN, picture.fault))
             else:
-                try:
-                    plan, header = planner.plan(picture.header), picture.header
-                    samples.append(Sample(index, picture, plan))
-                except BadFile as fault:
-                    samples.append(Sample(index, picture, NO_PLAN, fault))
+                samples.append(sample := _sample(index, picture, planner))
+                plan, header = sample.plan, None if sample.fault else picture.header
         start += len(pictures)
         yield samples
+
+
+def _sample(index: int, picture: Picture, planner: Planner) -> Sample:
+    if isinstance(picture.fault, BadFile):
+        return Sample(index, picture, NO_PLAN, picture.fault)
+    try:
+        return Sample(index, picture, planner.plan(picture.header))
+    except BadFile as fault:
+        return Sample(index, picture, NO_PLAN, fault)
 
 
 def _groups(

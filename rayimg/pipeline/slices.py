@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile, describe, redact
+from rayimg.errors import BadFile, describe, redact, reworded
 from rayimg.formats.header import Header
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import FilePicture, Picture, Unreadable
@@ -112,7 +112,8 @@ def _stacked(parts: list[_Part], paths: pa.ChunkedArray, held_bytes: int, pool: 
 
 
 def _bad_slice(paths: pa.ChunkedArray, member: int, fault: Exception | None) -> BadFile:
-    return BadFile(f"its slice {redact(paths[member].as_py())} is bad: {fault and describe(fault)}")
+    assert fault
+    return reworded(fault, f"its slice {redact(paths[member].as_py())} is bad: {describe(fault)}")
 
 
 class Stack(Picture):

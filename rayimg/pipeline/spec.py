@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import pyarrow as pa
 
@@ -16,13 +17,16 @@ from rayimg.options import OnError, Options
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column, made
 from rayimg.pipeline.cropping import crop_columns
+from rayimg.pipeline.frames import is_marked
 from rayimg.pipeline.plan import PlanSpec
 from rayimg.pipeline.products import Encoded, Phash, Pixels, Product, Sha256, Transformed, Verified
 from rayimg.pipeline.replan import with_note
 from rayimg.pipeline.samples import Pairing
 from rayimg.table.image import IMAGE
+from rayimg.table.pandas_note import exact_in_pandas
 from rayimg.table.schema import GEOMETRY, VECTOR
 
+Scenes = Literal["split", "first", "refuse"]  # what a file of several pictures gives when it is met
 _MOST_NOTED = 2000  # classes, since every block on Ray carries the schema
 
 
@@ -37,12 +41,13 @@ class Spec:
     threads: int | None = None
     pairings: tuple[Pairing, ...] = ()
     classes: tuple[str, ...] = ()
+    scenes: Scenes = "first"
 
     @property
     def schema(self) -> pa.Schema:
         # `save` takes the classes from here, since some may have no rows, or none yet.
         note = {CLASSES_KEY: json.dumps(self.classes)} if 0 < len(self.classes) <= _MOST_NOTED else None
-        return pa.schema([column.field for column in self.columns], note)
+        return exact_in_pandas(pa.schema([column.field for column in self.columns], note))
 
     def reading_for(self, names: Collection[str]) -> Spec:
         """Without the inputs that only other columns need."""
@@ -52,11 +57,12 @@ class Spec:
         """These columns, without any work that neither they nor the choice of rows depends on."""
         by_name = {column.field.name: column for column in self.columns}
         wanted = tuple(by_name[name] for name in names)
+        plan = replace(self.plan, is_annotated=any(is_marked(column.field) for column in wanted))
         if self.on_error == "skip" or (self.on_error == "record" and "error" in names):
-            return replace(self.reading_for(names), columns=wanted)
+            return replace(self.reading_for(names), columns=wanted, plan=plan)
         needed = {column.needs for column in wanted}
         products = _verified((product for product in self.products if product in needed), self.verify)
-        return replace(self.reading_for(names), columns=wanted, products=products)
+        return replace(self.reading_for(names), columns=wanted, plan=plan, products=products)
 
 
 def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Sequence[Pairing] = ()) -> Spec:
@@ -70,7 +76,8 @@ def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Seque
     hashes = {name: column for name, column in hashes.items() if name in options.hashes}
     columns = [
         Column(pa.field("id", pa.int64()), assemble.listed),
-        *(Column(pa.field(name, pa.string()), assemble.listed) for name in ("path", "label")),
+        Column(pa.field("path", pa.string()), assemble.paths),
+        Column(pa.field("label", pa.string()), assemble.listed),
         Column(pa.field("label_id", pa.int64()), assemble.listed),
         Column(pa.field("format", pa.string()), assemble.described),
         Column(pa.field("file_bytes", pa.int64()), assemble.file_bytes),
@@ -78,6 +85,8 @@ def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Seque
         Column(pa.field("dtype", pa.string()), assemble.described),
         *pixels,
         Column(pa.field("error", pa.string()), assemble.errors),
+        Column(pa.field("photometric", pa.string()), assemble.meaning, transform),
+        Column(pa.field("nodata", pa.float64()), assemble.meaning, transform),
         *(hashes[name] for name in options.hashes),
         *(Column(pa.field(name, VECTOR), assemble.geometry) for name in GEOMETRY if options.geometry),
         *crop_columns(options.fit),
@@ -116,6 +125,7 @@ def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Seque
         options.fit,
         options.interpolation,
         has_pixels=options.pixels == "decoded",
+        is_annotated=any(is_marked(column.field) for column in added),
     )
     work = _verified(filter(None, products), options.verify)
     return Spec(

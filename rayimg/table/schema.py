@@ -6,17 +6,20 @@ VECTOR = pa.list_(pa.float64())
 REGION = pa.list_(pa.float64(), 4)  # left, top, right and bottom, by pixel edges
 BOXES = pa.list_(pa.list_(pa.float32(), 4))
 GEOMETRY = ("spacing", "origin", "direction")
+_MEASURED = ("format", "file_bytes", "width", "height", "depth", "channels", "dtype", "error")
 
 
 def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]) -> str | None:
     """The name that a source table's column has in the result. None for one that is worked out afresh.
 
     One that has a name of ours but another kind of value is the user's own, and is kept as `source_<name>`.
+    So is a measurement such as `width`, unless the table is one of rayimg's.
     """
     name = field.name
     if name in ours.names:
         # The type of an empty column, such as `error` after a trip through pandas or CSV, is a guess.
-        if is_empty or _kind(field.type) == _kind(ours.field(name).type):
+        is_own = name in _MEASURED and not {"format", "file_bytes"} <= set(others)
+        if is_empty or (_kind(field.type) == _kind(ours.field(name).type) and not is_own):
             return None
         while name in ours.names or name in others:
             name = f"source_{name}"

@@ -1,0 +1,46 @@
+"""The step that gives each scene of a TIFF a sample, for jobs that must know their rows before they read.
+
+Other jobs split a file when they meet it, so that nothing is opened before their first row.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg import columns
+from rayimg.pipeline.assemble import Column, Rows
+from rayimg.pipeline.samples import SampleTable
+from rayimg.pipeline.steps import Context, Step
+from rayimg.sources.entries import as_mask
+from rayimg.sources.scenes import as_scenes
+
+_TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff)(?:$|::|\?[^#]*$)"
+
+
+def _counts(rows: Rows, field: pa.Field) -> pa.Array:
+    return columns.numbers([1 if one.image.scene else one.image.header.scenes for one in rows.samples])
+
+
+class SplitScenes(Step):
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        paths = table.columns["path"]
+        if pc.all(pc.ends_with(paths, "g")).as_py():  # .jpg and .png, which are much quicker to rule out
+            return table
+        tiffs = np.flatnonzero(as_mask(pc.match_substring_regex(paths, _TIFF)))
+        if not len(tiffs):
+            return table
+        found = context.survey(table.take(tiffs), [Column(pa.field("scenes", pa.int64()), _counts)])
+        counts = np.ones(len(table), np.int64)
+        for index, count in zip(*found.to_pydict().values(), strict=True):
+            counts[tiffs[index]] = count
+        if (counts == 1).all():
+            return table
+        owners = np.repeat(np.arange(len(table)), counts)
+        numbers = (np.arange(len(owners)) - columns.offsets(counts)[owners] + 1) * (counts[owners] > 1)
+        table = table.take(owners)
+        image = table.inputs["image"]
+        files = as_scenes(image.files, numbers)
+        listed = table.columns.set_column(table.columns.column_names.index("path"), "path", files.paths)
+        return replace(table, columns=listed, inputs={**table.inputs, "image": replace(image, files=files)})
