@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Header
 from rayimg.sources.file import File, PixelFile
@@ -20,13 +20,14 @@ class ArrayCodec(Codec[Header]):
     @override
     def decode(self, file: File, header: Header) -> np.ndarray:
         assert isinstance(file, PixelFile)
-        return file.array if file.array.ndim > 2 else file.array[..., None]
+        pixels = np.asarray(file.array)
+        return pixels if pixels.ndim > 2 else pixels[..., None]
 
 
 @lru_cache(64)
 def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
     if not 2 <= len(shape) <= 5 or 0 in shape:
-        raise BadFile(f"its cell has the shape {shape}, and a picture has (height, width, channels)")
+        raise Unusable(f"its cell has the shape {shape}, and a picture has (height, width, channels)")
     # In a stack, or among measurements, a second or fourth channel is seldom opacity.
     is_bands = shape[-1] in (2, 4) and len(shape) > 2 and (len(shape) > 3 or dtype.kind != "u")
     return Header(

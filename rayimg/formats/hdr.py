@@ -6,7 +6,7 @@ import numpy as np
 from imagecodecs import RgbeError, rgbe_decode
 from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage
+from rayimg.errors import BadFile, NotAnImage, Unusable
 from rayimg.formats import exif
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed
@@ -33,7 +33,7 @@ class HdrCodec(Codec[Detailed[_Scan]]):
         if not match or match[1] + match[3] not in _SCANS:
             raise BadFile("its header is cut short or corrupt")
         if b"FORMAT=32-bit_rle_xyze" in head[: match.start()]:
-            raise BadFile("its colours are XYZ, not RGB; convert it with Radiance's ra_xyze -r")
+            raise Unusable("its colours are XYZ, not RGB; convert it with Radiance's ra_xyze -r")
         orientation = 1 + _SCANS.index(match[1] + match[3])
         stored = picture_shape(int(match[2]), int(match[4]), 3)
         detail = match.end(), stored, orientation

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 
 Vector = tuple[float, ...]
 TagItem = float | int | str | datetime.date | datetime.time | None
@@ -21,6 +21,10 @@ class BadSlice(BadFile):
     """A bad file that still shows which series it belongs to."""
 
     series_uid: str
+
+
+class UnusableSlice(BadSlice, Unusable):
+    """Such a file that is sound, but cannot be used."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile, Error, require
+from rayimg.errors import Error, Unusable, require
 from rayimg.formats import heif
 from rayimg.formats.header import Detailed
 from rayimg.formats.samples import match_header
@@ -20,7 +20,7 @@ class HeicCodec(heif.HeifCodec):
         try:
             pi_heif = require("pi_heif", "heic", "decoding HEIC")
         except Error as error:
-            raise BadFile(str(error)) from error
+            raise Unusable(str(error)) from error
         self.check_decodable(file, header)
         # libheif crops, turns and mirrors it.
         image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)

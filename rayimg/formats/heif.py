@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
@@ -103,7 +103,7 @@ def _coding(items: _Items) -> tuple[int, bool]:
         if hevc := properties.get(b"hvcC"):
             return 8 + (hevc[17] & 7), hevc[16] & 3 == 0
         item = items.links.get((b"dimg", item), (item,))[0]
-    raise BadFile("its picture is coded as neither AV1 nor HEVC; save it in another format")
+    raise Unusable("its picture is coded as neither AV1 nor HEVC; save it in another format")
 
 
 def _has_alpha(items: _Items) -> bool:

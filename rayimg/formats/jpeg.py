@@ -9,7 +9,7 @@ import numpy as np
 from simplejpeg import decode_jpeg
 from typing_extensions import override
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.bundled import libjpeg_functions
 from rayimg.formats.codec import Codec, Reduced
@@ -136,7 +136,7 @@ def _header(
         )
     usual = bits == 8 and frame not in LOSSLESS
     if components == 4 and not usual:
-        raise BadFile("CMYK JPEG is read only at 8 bits and lossy; convert it to TIFF")
+        raise Unusable("CMYK JPEG is read only at 8 bits and lossy; convert it to TIFF")
     colorspace = _COLORSPACES[components] if usual else None
     # Huffman coding spends a bit or more on each block, and subsampling leaves at least half of them.
     least = 0 if frame in ARITHMETIC else height * width // (16 if frame in LOSSLESS else 16 * 64)

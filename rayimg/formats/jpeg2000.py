@@ -6,7 +6,7 @@ import numpy as np
 from imagecodecs import jpeg2k_decode
 from typing_extensions import override
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
@@ -45,7 +45,7 @@ class Jpeg2000Codec(Codec[Detailed[_Codestream]]):
         stream.tiles = -(-shape[0] // down) * -(-shape[1] // across)
         signed, bits = stream.depths[0] >> 7, 1 + (stream.depths[0] & 127)
         if len(set(stream.depths)) > 1 or bits > 32:
-            raise BadFile("its channels differ in depth, or pass 32 bits; save it with one depth for all")
+            raise Unusable("its channels differ in depth, or pass 32 bits; save it with one depth for all")
         dtype, declared = unsigned_type(bits)
         if signed:
             dtype, declared = np.dtype(f"i{dtype.itemsize}"), None

@@ -6,7 +6,7 @@ import numpy as np
 from imagecodecs import JpegxlError, jpegxl_decode
 from typing_extensions import override
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats import exif
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed
@@ -60,7 +60,7 @@ class JxlCodec(Codec[Detailed[_Metadata]]):
         height, width = _size(bits)
         metadata = _metadata(bits)
         if _BLACK in metadata.extras:
-            raise BadFile("it is a CMYK JPEG XL, which rayimg cannot convert; save it as RGB")
+            raise Unusable("it is a CMYK JPEG XL, which rayimg cannot convert; save it as RGB")
         if _ALPHA in metadata.extras:
             channels = 2 if metadata.grey else 4
         else:

@@ -6,7 +6,7 @@ from collections import UserDict
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage
+from rayimg.errors import BadFile, NotAnImage, Unusable
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.placement import from_axes
@@ -48,7 +48,7 @@ class MetaImageCodec(Codec[Detailed[Voxels]]):
                 raise BadFile(f"its header is cut short or has no {name}")
         rank = _integer(fields, "NDims", 0)
         if not 2 <= rank <= 4:
-            raise BadFile(f"it has {rank} dimensions, and only two to four can be read")
+            raise Unusable(f"it has {rank} dimensions, and only two to four can be read")
         sizes = _numbers(fields, ["DimSize"], np.ones(rank))
         shape = (*map(int, sizes[::-1]), _integer(fields, "ElementNumberOfChannels", 1))
 
@@ -99,7 +99,7 @@ def _numbers(fields: Fields, synonyms: list[str], default: np.ndarray) -> np.nda
 def _sample_type(fields: Fields) -> np.dtype:
     code = _TYPES.get(fields["ElementType"].upper().removeprefix("MET_").removesuffix("_ARRAY"))
     if code is None:
-        raise BadFile(
+        raise Unusable(
             f"its voxels are of the type {fields['ElementType']!r}; save them as integers or floats"
         )
     big = _flag(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage, check_machine
+from rayimg.errors import BadFile, NotAnImage, Unusable, check_machine
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.placement import from_axes, from_spacing
@@ -20,6 +20,7 @@ from rayimg.sources.file import File
 _MAGIC = re.compile(rb".{4}n[+i]2\0|.{344}n[+i]1\0", re.DOTALL)
 _HEADER_BYTES = {1: 348, 2: 540}
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the unit's code: metres, microns
+_ROUNDING = 0.02  # what a quaternion's squares may sum to beyond 1, if it was written with two decimals
 _RAS_TO_LPS = np.array([[-1.0], [-1.0], [1.0]])
 
 _Scaled = tuple[Voxels, tuple[float, float]]  # with their slope and intercept
@@ -37,7 +38,7 @@ class NiftiCodec(Codec[Detailed[_Scaled]]):
             :7
         ]
         if others != [1, 1]:
-            raise BadFile("it has more than five dimensions; split it along the sixth and seventh")
+            raise Unusable("it has more than five dimensions; split it along the sixth and seventh")
         stored, colours = _sample_type(fields)
         offset, paired = float(fields["vox_offset"]), b"i" in fields["magic"].item()
         if not 0 <= offset < math.inf:
@@ -116,14 +117,14 @@ def _sample_type(fields: Any) -> tuple[np.dtype, int]:
     if dtype.names:
         return np.dtype(np.uint8), len(dtype.names)
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
-        raise BadFile(f"its voxels are {fields.get_value_label('datatype')}; save them as integers or floats")
+        raise Unusable(f"its voxels are {fields.get_value_label('datatype')}; save their parts as floats")
     return dtype, 1
 
 
 def _image_name(path: str) -> str:
     match = re.search(r"([^/\\]*\.)(hdr)(\.gz)?$", path, re.IGNORECASE)
     if not match:
-        raise BadFile("it is the header of a NIfTI pair, so it must be named .hdr, beside its .img")
+        raise Unusable("it is the header of a NIfTI pair, so it must be named .hdr, beside its .img")
     return match[1] + ("IMG" if match[2].isupper() else "img") + (match[3] or "")
 
 
@@ -135,6 +136,8 @@ def _geometry(fields: Any, rank: int) -> Geometry | None:
     if fields["sform_code"] > 0:
         affine = fields.get_sform()
     elif fields["qform_code"] > 0:
+        if 1 < sum(float(fields[f"quatern_{name}"]) ** 2 for name in "bcd") < 1 + _ROUNDING:
+            fields.quaternion_threshold = -_ROUNDING  # so nibabel takes it as a half turn, and normalises it
         try:
             affine = fields.get_qform()
         except ValueError:

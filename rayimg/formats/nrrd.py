@@ -7,7 +7,7 @@ import nrrd
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.codec import Codec
 from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.placement import from_axes, from_spacing
@@ -24,6 +24,8 @@ _FIELDS = {
         *("space directions", "space origin", "space units", "space dimension"),
     )
 }
+# ITK writes the colours of a picture as a vector, which the header's default tells by its type.
+_COLOURS = {("rgb-color", 3): "rgb", ("3-color", 3): "rgb", ("rgba-color", 4): "rgb+alpha", ("vector", 3): ""}
 _CASELESS = ("type", "encoding", "endian", "kinds", "space", "space directions")
 _SIDES = re.compile(r"(r|l)(?:ight|eft)?(a|p)(?:nterior|osterior)?(s|i)(?:uperior|nferior)?(?:t|time)?")
 _TYPES = {
@@ -85,7 +87,7 @@ class NrrdCodec(Codec[Detailed[_Ordered]]):
                 raise BadFile(f"its header has no {name!r} field")
         encoding = _ENCODINGS.get(fields["encoding"])
         if encoding is None:
-            raise BadFile(f"its encoding {fields['encoding']!r} is unknown; save it as raw or gzip")
+            raise Unusable(f"its encoding {fields['encoding']!r} is unknown; save it as raw or gzip")
         sizes = fields["sizes"].tolist()
         if fields.get("dimension") != len(sizes):
             raise BadFile(f"its header gives {len(sizes)} sizes for the dimension {fields.get('dimension')}")
@@ -106,8 +108,16 @@ class NrrdCodec(Codec[Detailed[_Ordered]]):
         shape = (*(sizes[axis] for axis in time), *lengths[::-1], sizes[channel[0]] if channel else 1)
         geometry = _geometry(fields, space) if self.spec.geometry else None
         detail = (voxels, [len(sizes) - 1 - axis for axis in order])
+        kind = fields["kinds"][channel[0]] if channel and "kinds" in fields else ""
+        photometric = _COLOURS.get((kind, shape[-1]), "gray" if shape[-1] == 1 else "bands")
         header = Detailed(
-            "nrrd", shape, voxels.dtype.newbyteorder("="), detail, medical=True, geometry=geometry
+            "nrrd",
+            shape,
+            voxels.dtype.newbyteorder("="),
+            detail,
+            medical=True,
+            photometric=photometric,
+            geometry=geometry,
         )
         voxels.check_claim(file, header, self.spec.max_bytes)
         return header
@@ -139,12 +149,12 @@ def _respelt(lines: list[str]) -> list[str]:
 def _sample_type(fields: dict[str, Any], encoding: Encoding) -> np.dtype:
     code = _TYPES.get(fields["type"].replace(" ", ""))
     if code is None:
-        raise BadFile(f"its voxels are of the type {fields['type']!r}; save them as integers or floats")
+        raise Unusable(f"its voxels are of the type {fields['type']!r}; save them as integers or floats")
     dtype = np.dtype(code)
     if dtype.itemsize == 1 or encoding == "text":
         return dtype
     if fields.get("endian") not in ("little", "big"):
-        raise BadFile("its header does not give the byte order; add 'endian: little' or 'endian: big'")
+        raise Unusable("its header does not give the byte order; add 'endian: little' or 'endian: big'")
     return dtype.newbyteorder(fields["endian"])
 
 
@@ -177,7 +187,7 @@ def _axes(fields: dict[str, Any], rank: int) -> tuple[list[int], list[int], list
     ]
     channel = [axis for axis in others if axis not in time]
     if not space or len(time) > 1 or len(channel) > 1:
-        raise BadFile("its axes are not up to three of space, one of time and one of channels; split it")
+        raise Unusable("its axes are not up to three of space, one of time and one of channels; split it")
     return space, time, channel
 
 

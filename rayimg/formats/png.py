@@ -14,7 +14,7 @@ import numpy as np
 from imagecodecs import DeflateError, deflate_decode, png_decode
 from typing_extensions import override
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.bundled import inflating_functions
 from rayimg.formats.codec import Codec
@@ -115,7 +115,7 @@ def _parse(file: File, indices: bool) -> Detailed[_Coding]:
     if signature != _SIGNATURE:
         raise BadFile("its line endings were changed, as by a transfer in text mode; copy it again")
     if first == b"CgBI":
-        raise BadFile(
+        raise Unusable(
             "it is in Apple's own variant of PNG; convert it with pngcrush -revert-iphone-optimizations"
         )
     start, chunks = _leading_chunks(file)

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from math import prod
+from math import inf, prod
 from typing import BinaryIO
 
 from tifffile import TIFF, TiffFile, TiffPage
@@ -16,7 +16,7 @@ _RAW_SUFFIXES = tuple(
     for name in ("3fr", "arw", "cr2", "dcr", "dng", "erf", "iiq", "nef", "nrw", "pef", "sr2", "srw")
 )
 _SENSOR_DATA = (32803, 34892)  # the photometric interpretations CFA and LinearRaw
-_DNG_VERSION = 50706
+_DNG_VERSION, _METAMORPH_PLANES = 50706, 33629
 # Without one of these, tifffile would take its default and give other pixels.
 _PIXEL_TAGS = frozenset((258, 273, 279, 320, 324, 325, 338, 339, 347, 529, 530, 532))
 _ONE_HEADER = re.compile(r'{"shape": \[(\d{1,12}(?:, \d{1,12}){0,31})\].*"truncated": true')
@@ -28,7 +28,12 @@ def open_file(stream: BinaryIO) -> TiffFile:
     return TiffFile(stream, is_scanimage=False)
 
 
-def count_pages(file: File) -> int:
+def check_first_page(file: File) -> None:
+    """tifffile parses it on opening the file."""
+    count_pages(file, 1)
+
+
+def count_pages(file: File, most: float = inf) -> int:
     order = "<" if file.head.startswith(b"II") else ">"
     big = b"+" in file.head[2:4]
     count_code, offset_code = (order + code for code in ("QQ" if big else "HI"))
@@ -36,7 +41,7 @@ def count_pages(file: File) -> int:
     inline = struct.calcsize(offset_code)
     (offset,) = unpack(file, offset_code, inline)
     seen, table_bytes = set(), 0
-    while offset and offset not in seen:
+    while offset and offset not in seen and len(seen) < most:
         seen.add(offset)
         (count,) = unpack(file, count_code, offset)
         table = read_exactly(file, offset + struct.calcsize(count_code), count * entry.size + inline)
@@ -53,14 +58,25 @@ def count_pages(file: File) -> int:
     return len(seen)
 
 
-def declared_planes(tiff: TiffFile) -> int:
+def stacked_planes(tiff: TiffFile) -> int:
     """ImageJ, MetaMorph and tifffile may write a whole stack under one page's header."""
+    first, planes = tiff.pages.first, declared_planes(tiff)
+    if planes < 2 or not first.is_final or tiff.pages.is_multipage:
+        return 1
+    size = tiff.filehandle.size
+    room = (size - first.dataoffsets[0]) // first.nbytes
+    if 1 < room < planes:
+        raise BadFile(f"it is cut short at {size:,} bytes; copy it again")
+    return planes if room > 1 else 1  # programs that split a stack leave its description on every piece
+
+
+def declared_planes(tiff: TiffFile) -> int:
     first = tiff.pages.first
     if tiff.is_imagej:
         planes = (tiff.imagej_metadata or {}).get("images", 1)
         return planes if isinstance(planes, int) else 1
-    if tiff.is_stk:
-        return first.tags[33629].count
+    if planes_tag := first.tags.get(_METAMORPH_PLANES):
+        return planes_tag.count
     if shape := _ONE_HEADER.match(first.description):
         return prod(map(int, shape[1].split(","))) // first.size
     return 1

@@ -7,7 +7,7 @@ import numpy as np
 from imagecodecs import tiff_decode
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.reading import picture_shape
 from rayimg.formats.rescale import stored_range
@@ -40,12 +40,12 @@ def describe(page: TiffPage, indices: bool = False) -> PageType:
         raise BadFile("its header is corrupt: a page has no proper size")
     height, width, channels = picture_shape(height, width, planes * samples)
     if page.dtype is None or page.dtype.kind == "c":
-        raise BadFile("its samples are complex or of an unknown type; save them as integers or floats")
+        raise Unusable("its samples are complex or of an unknown type; save their parts as floats")
     dtype = np.dtype({"?": "u1", "e": "f4"}.get(page.dtype.char, page.dtype.char))
     bits = _bits(page) if dtype.kind == "u" and 8 < _bits(page) < 8 * dtype.itemsize else None
     if needs_libtiff(page) or page.photometric == PHOTOMETRIC.CIELAB:
         if dtype != np.uint8 or channels not in (1, 3) or depth > 1:
-            raise BadFile("its YCbCr or Lab colours are not three 8-bit channels; save it as RGB")
+            raise Unusable("its YCbCr or Lab colours are not three 8-bit channels; save it as RGB")
     elif page.photometric == PHOTOMETRIC.PALETTE and indices:
         channels = 1
     elif page.photometric == PHOTOMETRIC.PALETTE:
@@ -54,7 +54,7 @@ def describe(page: TiffPage, indices: bool = False) -> PageType:
         channels -= 1
     elif page.photometric not in (*_AS_STORED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.SEPARATED):
         name = getattr(page.photometric, "name", page.photometric)
-        raise BadFile(f"its colours are of kind {name}, which rayimg cannot convert; save it as RGB")
+        raise Unusable(f"its colours are of kind {name}, which rayimg cannot convert; save it as RGB")
     shape = depth, *exif.oriented_shape((height, width, channels), orientation_of(page))
     return PageType(shape, dtype, bits, *_meaning(page, channels, indices))
 
@@ -76,13 +76,6 @@ def _meaning(page: TiffPage, channels: int, indices: bool) -> tuple[str, bool]:
     has_alpha = channels > colours and last in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     name = "bands" if channels - has_alpha > colours else name
     return name + "+alpha" * has_alpha, has_alpha and last == EXTRASAMPLE.ASSOCALPHA
-
-
-def is_like(page: TiffPage, kind: PageType, indices: bool = False) -> bool:
-    """A page of another size is not described, since it may be of a type that cannot be read."""
-    if not all(isinstance(number, int) for number in page.shaped):
-        raise BadFile("its header is corrupt: a page has no proper size")
-    return sorted(page.shaped[2:4]) == sorted(kind.shape[1:3]) and describe(page, indices) == kind
 
 
 def decode(page: TiffPage, index: int, data: bytes, limit: int, indices: bool = False) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Literal
 import imagecodecs
 import numpy as np
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.header import Header
 from rayimg.formats.reading import DEFLATE_RATIO, check_claim
 from rayimg.sources.file import File
@@ -126,7 +126,7 @@ def _inflate(data: bytes, encoding: Encoding, skip: int, size: int, limit: int) 
 def text_header(file: File, last_line: re.Pattern[bytes]) -> tuple[list[str], int]:
     """The lines up to the first match of `last_line`, or of the whole file, and where they end."""
     if b"\r" in file.head[:200] and b"\n" not in file.head[:200]:
-        raise BadFile("its lines end in a bare carriage return; save it with LF or CRLF")
+        raise Unusable("its lines end in a bare carriage return; save it with LF or CRLF")
     data = file.head
     match = last_line.search(data)
     if not match and len(data) < file.size:

@@ -5,6 +5,7 @@ import struct
 import sys
 
 import numpy as np
+import OpenEXR
 import pytest
 from PIL import Image
 
@@ -69,10 +70,24 @@ def test_pnm_text_that_may_be_cut_in_its_last_number_warns():
     assert header_of(b"P2 2 1 255\n200 200").warning is None
 
 
-def test_exr_says_that_it_leaves_channels_out(tmp_path):
-    data = writers.exr(**dict(zip("RGBZ", np.moveaxis(FLOATS, -1, 0), strict=True)))
-    with pytest.warns(UserWarning, match="only the channels R, G, B"):
-        assert_shows(pixels_of(tmp_path, "a.exr", data), FLOATS[..., :3])
+def test_exr_gives_every_channel_and_mode_shows_its_colours(tmp_path):
+    colours = dict(zip("RGBZ", np.moveaxis(FLOATS, -1, 0), strict=True))
+    assert_shows(pixels_of(tmp_path, "a.exr", writers.exr(**colours)), FLOATS)
+    assert header_of(writers.exr(**colours)).photometric == "bands"
+    data = writers.exr(**colours, id=np.full(FLOATS.shape[:2], 2**24 + 1, "u4"))
+    assert pixels_of(tmp_path, "a.exr", data)[0, 0].tolist() == [*FLOATS[0, 0].tolist(), 2**24 + 1]
+    del colours["Z"]
+    expected = pixels_of(tmp_path, "a.exr", writers.exr(**colours), mode="RGB")
+    assert_shows(pixels_of(tmp_path, "a.exr", data, mode="RGB"), expected)
+
+
+def test_each_part_of_an_exr_is_a_scene(tmp_path):
+    planes = [np.full((4, 6), value, "f4") for value in (1, 2)]
+    parts = [OpenEXR.Part({}, {"Z": plane}, f"part {plane[0, 0]}") for plane in planes]
+    OpenEXR.File(parts).write(str(tmp_path / "a.exr"))
+    rows = rayimg.read(tmp_path / "a.exr")
+    np.testing.assert_array_equal(rayimg.to_numpy(rows["image"])[..., 0], planes)
+    assert rows["path"][1].as_py().endswith("a.exr#scene=2")
 
 
 def test_hdr_in_xyz_is_refused(tmp_path):

@@ -20,12 +20,6 @@ def pages(*writes):
     return stream.getvalue()
 
 
-def test_pages_unlike_the_first_are_left_out_with_a_warning(tmp_path):
-    data = tiff(RGB, RGB[:9], RGB.astype("u2"), 255 - RGB)
-    with pytest.warns(UserWarning, match="2 of its 4 pages"):
-        assert_shows(pixels_of(tmp_path, "a.tif", data), np.stack([RGB, 255 - RGB]))
-
-
 def test_overviews_and_masks_are_no_pages():
     mask = flat(GREY > 9), {"subfiletype": 4, "photometric": "mask"}
     header = header_of(pages((flat(GREY), {}), mask, (flat(GREY[::2, ::2]), {"subfiletype": 1})))

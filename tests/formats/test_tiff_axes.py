@@ -11,6 +11,8 @@ import tifffile
 import rayimg
 from rayimg.errors import BadFile
 from rayimg.formats.tiff_axes import read_stack
+from rayimg.formats.tiff_scenes import find_scene
+from rayimg.sources.file import File
 
 STACK = np.random.default_rng(0).integers(0, 255, (2, 3, 5, 6, 4), "uint8")  # TZYXC
 
@@ -23,7 +25,7 @@ def written(pixels, **options):
 def read(data):
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         pages = [np.atleast_3d(page.asarray()) for page in tiff.pages]
-        stack = read_stack(tiff, len(pages))
+        stack = read_stack(tiff, find_scene(File("a.tif", data, len(data)), tiff, 1, False)[0])
     if stack is None:
         return None, None
     out = np.zeros(stack.shape(pages[0].shape), pages[0].dtype)
@@ -110,8 +112,8 @@ def test_mode_does_not_drop_a_stain_as_alpha(tmp_path, channels):
     for options in ({"mode": "L"}, {"mode": "RGB", "size": (2, 3)}):
         with pytest.raises(rayimg.Error, match=f"stack of {channels} channels"):
             rayimg.read(path, series=True, **options)
-    pages = rayimg.read(path, mode="L")
-    assert pages["image"][0].as_py().shape == (3 * channels, 5, 6, 1)
+        with pytest.raises(rayimg.Error, match=f"stack of {channels} channels"):
+            rayimg.read(path, **options)
 
 
 def test_mode_does_not_drop_a_stain_from_tiles(tmp_path):

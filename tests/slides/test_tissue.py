@@ -55,3 +55,22 @@ def test_generated_slide_of_real_tissue(corpus, tmp_path):
     spans = (np.arange(16)[:, None] + (0, 1)) * height / 16
     kept = tissue_shares(tissue_mask(small), spans, spans) >= 0.5
     np.testing.assert_array_equal(kept, tissue_cells(4096, 0.25).repeat(4, 0).repeat(4, 1))
+
+
+@pytest.mark.parametrize("pale", [(236, 224, 234), (222, 220, 222)])
+def test_pale_tissue_beside_stained_tissue(pale):
+    pixels = noisy(pale)
+    pixels[:20], pixels[70:] = noisy(PINK)[:20], noisy((243, 243, 243))[70:]
+    mask = tissue_mask(pixels)
+    assert mask[:70].mean() > 0.9 and not mask[70:].any()
+
+
+@pytest.mark.parametrize(("channels", "photometric"), [(1, "gray"), (2, "bands"), (3, "rgb"), (4, "bands")])
+@pytest.mark.parametrize(("dtype", "ground", "signal"), [("u2", 400, 3000), ("u1", 9, 120), ("u1", 0, 120)])
+def test_tissue_is_what_shines_in_fluorescence(channels, photometric, dtype, ground, signal):
+    light, expected = np.full((80, 80, channels), ground), np.zeros((80, 80), bool)
+    light[:30, :40, -1], expected[:30, :40] = signal, True
+    pixels = np.random.default_rng(0).poisson(light).astype(dtype)
+    assert (tissue_mask(pixels, photometric=photometric) == expected).mean() > 0.995
+    if photometric == "bands":
+        assert tissue_mask(pixels[30:], photometric=photometric).mean() < 0.005

@@ -11,7 +11,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.header import Stored
 from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
 from rayimg.formats.jpeg_segments import FRAMES, segments
@@ -33,7 +33,7 @@ def decoded_frames(file: File, stored: Stored, wanted: Sequence[int]) -> Iterato
         from pydicom.uid import UID
 
         name = UID(stored.syntax, validation_mode=config.IGNORE).name
-        raise BadFile(f"its transfer syntax {name!r} cannot be decoded; convert it to an uncompressed one")
+        raise Unusable(f"its transfer syntax {name!r} cannot be decoded; convert it to an uncompressed one")
     for codestream in _codestreams(file, stored, wanted):
         try:
             yield decoder(codestream, stored)
@@ -157,7 +157,9 @@ def _jpeg_2000(data: bytes, stored: Stored) -> np.ndarray:
     _check(stored, (bottom - top, right - left, samples), precision)
     values = imagecodecs.jpeg2k_decode(data[start:], planar=False, numthreads=1)
     # The decoder undoes the codestream's own colour transform, which the coding style segment declares.
-    is_ybr = stored.photometric.startswith("YBR_FULL") and not data[data.index(b"\xff\x52", start + 42) + 8]
+    # It also converts subsampled colours. Aperio's YCbCr tiles have no transform, yet are called YBR_ICT.
+    is_ybr = stored.photometric.startswith(("YBR_FULL", "YBR_ICT")) and data[start + 46] == 1
+    is_ybr = is_ybr and not data[data.index(b"\xff\x52", start + 42) + 8]
     return _finish(values, stored, precision, is_ybr)
 
 

@@ -4,10 +4,10 @@ import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rayimg.errors import BadFile, NotAnImage, check_size
+from rayimg.errors import BadFile, NotAnImage, Unusable, check_size
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, VRS, DataSet, Incomplete
 from rayimg.formats.dicom.gzipped import SIGNATURE, gunzip
-from rayimg.formats.header import BadSlice
+from rayimg.formats.header import BadSlice, UnusableSlice
 from rayimg.sources.file import HEAD_BYTES, File
 
 _DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
@@ -79,7 +79,7 @@ def open_image(file: File, limit: int) -> Container:
 def in_series(error: BadFile, body: DataSet) -> BadFile:
     """`error`, marked with its series if that shows, so that a bad file never passes for a missing slice."""
     if uid := body.code(SERIES_UID):
-        error = BadSlice(str(error))
+        error = (UnusableSlice if isinstance(error, Unusable) else BadSlice)(str(error))
         error.series_uid = uid
     return error
 

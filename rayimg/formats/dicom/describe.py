@@ -11,6 +11,7 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.acquisition import frame_acquisitions, slice_acquisition
 from rayimg.formats.dicom.container import SERIES_UID, SOP_CLASS, Container, in_series, open_image
 from rayimg.formats.dicom.dataset import DataSet
+from rayimg.formats.dicom.display import covering
 from rayimg.formats.dicom.frames import FRAME_VOI, VALUE_TRANSFORM, Frames
 from rayimg.formats.dicom.header import DicomHeader, Line, Slice, Stored, Window
 from rayimg.formats.dicom.lookup import Lookup, read_lookup, read_palette
@@ -73,7 +74,7 @@ def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
     dtype, bits, value_range = sample_type(stored, palette, modality, spec.rescale)
     views: list[Window | Lookup | None] = [None]
     if is_grey and spec.display:
-        sources = frames.group(FRAME_VOI)[: None if spec.volumes else 1]
+        sources = frames.group(FRAME_VOI)
         distinct = {source: _view(source, signed or dtype.kind != "u") for source in set(sources)}
         views = [distinct[source] for source in sources]
 
@@ -90,7 +91,7 @@ def _describe(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
         "dicom",
         (height, width, channels) if count == 1 else (count, height, width, channels),
         dtype,
-        *(stored, palette, modality, spec.rescale, value_range, views[0], padding),
+        *(stored, palette, modality, spec.rescale, value_range, covering(views), padding),
         series_uid=body.code(SERIES_UID) or None,
         bits=bits,
         medical=True,

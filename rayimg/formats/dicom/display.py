@@ -1,5 +1,7 @@
 """DICOM values as a viewer shows them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rayimg.formats.dicom.header import DicomHeader, Window
@@ -43,6 +45,19 @@ def to_display(array: np.ndarray, header: DicomHeader, window: tuple[float, floa
         for index, frame in enumerate(frames):
             out[index] = shown(frame, index)
     return out.reshape(array.shape)
+
+
+def covering(views: Sequence[Window | Lookup | None]) -> Window | Lookup | None:
+    """One view for many frames. Scanners fit a window to each, and an empty one's would burn out others."""
+    windows = [view for view in views if isinstance(view, Window)]
+    middle = views[len(views) // 2]
+    if not windows or isinstance(middle, Lookup):
+        return middle
+    if all(window == windows[0] for window in windows):
+        return windows[0]
+    low = min(window.centre - window.width / 2 for window in windows)
+    high = max(window.centre + window.width / 2 for window in windows)
+    return Window((low + high) / 2, high - low, windows[0].function)
 
 
 def _between(low: float, high: float) -> Window:

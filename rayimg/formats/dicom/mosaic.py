@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.header import Stored
 from rayimg.formats.header import Geometry
@@ -36,7 +36,7 @@ def tile_planes(body: DataSet, stored: Stored, sheet: Geometry | None) -> tuple[
         raise BadFile(f"it is a Siemens mosaic of {height} by {width} pixels, which {count} tiles do not fit")
     gap = abs(body.number(_SLICE_SPACING) or 0)
     if not (sheet and sheet.origin and sheet.direction and sheet.pixel_spacing and gap):
-        raise BadFile(
+        raise Unusable(
             "it is a Siemens mosaic that lacks its position, orientation, PixelSpacing or "
             "SpacingBetweenSlices; drop series= to read it as one picture"
         )
@@ -64,7 +64,7 @@ def _csa_bytes(body: DataSet) -> bytes:
     block = next((block for block in range(0x10, 0x100) if body.code(0x00290000 | block) == _CREATOR), 0x10)
     if data := body.raw(0x00290010 | block << 8):
         return data
-    raise BadFile(
+    raise Unusable(
         "it is a Siemens mosaic, and the private CSA header (0029,1010) that gives the number and order of "
         f"its slices is missing; {_WAY_OUT}"
     )
@@ -85,7 +85,7 @@ def _read_csa(data: bytes) -> tuple[int, list[float]]:
             return count, [x, y, z]
     except (struct.error, LookupError, ValueError):
         pass
-    raise BadFile(
+    raise Unusable(
         "it is a Siemens mosaic, and its private CSA header (0029,1010) does not give the number and order "
         f"of its slices; {_WAY_OUT}"
     )

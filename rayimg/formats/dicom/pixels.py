@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.container import inflate
 from rayimg.formats.dicom.gzipped import gunzipped
 from rayimg.formats.dicom.header import DicomHeader, Line, Stored
@@ -30,7 +30,7 @@ def fill(out: np.ndarray, file: File, header: DicomHeader, limit: int) -> None:
     """Decode the header's frames into `out`. `limit` bounds what a gzipped file may inflate to."""
     stored = header.stored
     if stored.shape[2] > 1 and not stored.photometric.startswith(("RGB", "YBR", "MONOCHROME")):
-        raise BadFile(f"its colour model {stored.photometric!r} cannot be read; convert it to RGB")
+        raise Unusable(f"its colour model {stored.photometric!r} cannot be read; convert it to RGB")
     if stored.gzipped:
         file = gunzipped(file, limit, "what its gzip data holds")
     targets = out.reshape(-1, *out.shape[-3:])

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.container import Container
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, UNDEFINED_LENGTH
 from rayimg.formats.dicom.header import Stored
@@ -39,7 +39,7 @@ def read_stored(found: Container) -> Stored:
             allocated = 16
         bits = body.unsigned(_BITS_STORED) or allocated
         if allocated not in (1, 8, 16, 32, 64) or not 0 < bits <= allocated:
-            raise BadFile(f"it stores {bits} bits in samples of {allocated}, which cannot be read")
+            raise Unusable(f"it stores {bits} bits in samples of {allocated}, which cannot be read")
         kind = "i" if body.unsigned(_SIGNED) and allocated > 1 else "u"
         low_bit = body.unsigned(_HIGH_BIT) + 1 - bits
     else:

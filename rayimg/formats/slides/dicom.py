@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.codec import DicomCodec
 from rayimg.formats.dicom.container import open_image
@@ -19,8 +19,17 @@ from rayimg.formats.dicom.frames import Frames
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.header import Header
 from rayimg.formats.slides.dicom_frames import ITEM, SEQUENCE_END, FrameIndex, joined_fragments
+from rayimg.formats.slides.dicom_parts import several_planes
 from rayimg.formats.slides.jpeg_tiles import Colours, JpegTiles
-from rayimg.formats.slides.pyramid import Bytes, Level, Pyramid, StoredTiles, blank_pixel, too_many_tiles
+from rayimg.formats.slides.pyramid import (
+    Bytes,
+    Level,
+    Pyramid,
+    SlidePart,
+    StoredTiles,
+    blank_pixel,
+    too_many_tiles,
+)
 from rayimg.formats.slides.ranges import IndexFile
 from rayimg.formats.slides.recent import recent_or_opened
 from rayimg.sources.file import File
@@ -28,6 +37,9 @@ from rayimg.sources.file import File
 _TOTAL_COLUMNS, _TOTAL_ROWS, _ORGANISATION = 0x00480006, 0x00480007, 0x00209311
 _SHARED, _PER_FRAME, _PIXEL_MEASURES, _PIXEL_SPACING = 0x52009229, 0x52009230, 0x00289110, 0x00280030
 _SLIDE_POSITION, _COLUMN, _ROW = 0x0048021A, 0x0048021E, 0x0048021F
+_IMAGE_TYPE, _INSTANCE, _CONTAINER = 0x00080008, 0x00080018, 0x00400512
+_OPTICAL_PATHS, _OPTICAL_PATH_ID = 0x00480105, 0x00480106
+_CONCATENATION, _PART_NUMBER, _PARTS, _FRAME_OFFSET = 0x00209161, 0x00209162, 0x00209163, 0x00209228
 _POSITION = re.compile(
     rb"H\0\x1e\x02(?:SL\x04\0|\x04\0\0\0)(....)H\0\x1f\x02(?:SL\x04\0|\x04\0\0\0)(....)", re.DOTALL
 )
@@ -57,7 +69,7 @@ def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
     header = header_of(found, index, codec.spec)
     stored = header.stored
     if stored.gzipped or stored.deflated_from is not None or stored.bits_allocated == 1:
-        raise BadFile("it is a gzipped, deflated or 1-bit slide, which cannot be read by region; convert it")
+        raise Unusable("a gzipped, deflated or 1-bit slide cannot be read by region; read it without `tiles`")
     if stored.frames * 8 > file.size:
         raise too_many_tiles(height, width, stored.frames, file.size // 8)
     place = (
@@ -77,7 +89,13 @@ def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
         height, width, (1.0, 1.0), frames.shape, tiles, blank_pixel(tiles.shape[2], tiles.dtype), origin
     )
     return Pyramid(
-        (level,), header.bits, _microns_per_pixel(body), header.nodata, photometric=header.photometric
+        (level,),
+        header.bits,
+        _microns_per_pixel(body),
+        header.nodata,
+        photometric=header.photometric,
+        part=_part(body, header, level, place is _full_grid),
+        held=frames.ravel() >= 0,
     )
 
 
@@ -86,10 +104,18 @@ def _full_grid(
 ) -> tuple[np.ndarray, tuple[int, int]]:
     stored = header.stored
     grid = -(-height // stored.shape[0]), -(-width // stored.shape[1])
+    if body.code(_CONCATENATION):  # it holds a run of its level's frames
+        first = int(body.number(_FRAME_OFFSET, b"UL") or 0)
+        if prod(grid) > _MOST_TILES:
+            raise too_many_tiles(height, width, prod(grid), stored.frames)
+        if first + stored.frames > prod(grid):
+            raise several_planes()
+        frames = np.arange(prod(grid)).reshape(grid) - first
+        return np.where((frames >= 0) & (frames < stored.frames), frames, -1), (0, 0)
     if prod(grid) > stored.frames:
         raise too_many_tiles(height, width, prod(grid), stored.frames)
     if prod(grid) < stored.frames:
-        raise _several_planes()
+        raise several_planes()
     return np.arange(stored.frames).reshape(grid), (0, 0)
 
 
@@ -102,7 +128,7 @@ def _sparse_grid(
     origin = -(-corners[0] % size)
     cells, off_grid = np.divmod(corners - origin, size)
     if off_grid.any():
-        raise BadFile("its frames overlap or lie on no grid; convert it to a TILED_FULL slide")
+        raise Unusable("its frames overlap or lie on no grid; convert it to a TILED_FULL slide")
     grid = (-((origin - (height, width)) // size)).tolist()
     if prod(grid) > _MOST_TILES:
         raise too_many_tiles(height, width, prod(grid), header.stored.frames)
@@ -110,7 +136,7 @@ def _sparse_grid(
     frames = np.full(grid, -1)
     frames[cells[inside, 0], cells[inside, 1]] = inside
     if np.count_nonzero(frames >= 0) < len(inside):
-        raise _several_planes()
+        raise several_planes()
     return frames, (int(origin[0]), int(origin[1]))
 
 
@@ -126,9 +152,26 @@ def _positions(body: DataSet, count: int) -> np.ndarray:
     return np.array(places, np.int64)
 
 
-def _several_planes() -> BadFile:
-    return BadFile(
-        "it has several focal planes, optical paths or segments, so it is no 2-D picture; split it"
+def _part(body: DataSet, header: DicomHeader, level: Level, is_full: bool) -> SlidePart:
+    series, concatenation = header.series_uid or "", body.code(_CONCATENATION)
+    kinds = [kind.strip() for kind in body.code(_IMAGE_TYPE).split("\\")]
+    # Each stain of a fluorescence slide may have levels of its own.
+    paths = [item.code(_OPTICAL_PATH_ID) for item in body.items(_OPTICAL_PATHS)]
+    slide = (series or concatenation, body.code(_CONTAINER), paths, header.shape[-1], header.dtype.str)
+    return SlidePart(
+        series,
+        repr(slide) if slide[0] else "",
+        concatenation or body.code(_INSTANCE),
+        level.height,
+        level.width,
+        max(header.stored.shape[:2]),
+        _microns_per_pixel(body),
+        is_photograph=not {"LABEL", "OVERVIEW", "THUMBNAIL"}.isdisjoint(kinds),
+        is_resampled="RESAMPLED" in kinds,
+        is_full=is_full,
+        concatenation=concatenation,
+        number=body.unsigned(_PART_NUMBER, 1),
+        total=body.unsigned(_PARTS),
     )
 
 

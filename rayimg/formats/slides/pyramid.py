@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.header import Geometry, Header
 from rayimg.sources.file import File
 
@@ -19,6 +20,28 @@ _SAME_SCALE = 1.05
 
 class DamagedTile(BadFile):
     """The fault is in the file's own bytes, so it will be the same on every try."""
+
+
+class UnusableTile(DamagedTile, Unusable):
+    """The tile may be sound, but is over a limit or of a kind that cannot be decoded."""
+
+
+class SlidePart(NamedTuple):
+    """What one file of a DICOM slide says of its place in the whole."""
+
+    series: str
+    slide: str  # the same in all the levels of one picture; empty if nothing tells
+    instance: str  # the same in all the files of one level
+    height: int
+    width: int
+    tile_side: int
+    mpp: tuple[float, float] | None
+    is_photograph: bool  # a label, overview or thumbnail
+    is_resampled: bool
+    is_full: bool  # no tile is left out
+    concatenation: str
+    number: int  # in the concatenation, from 1
+    total: int  # 0 if it does not say
 
 
 class StoredTiles(ABC):
@@ -59,6 +82,7 @@ class Level:
     tiles: StoredTiles
     background: np.ndarray  # the pixel that stands for what was never scanned
     origin: tuple[int, int] = (0, 0)  # top and left of the first tile; negative in a mirrored picture
+    larger: "Level | None" = None  # if given, an empty tile is drawn from there
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +93,12 @@ class Pyramid:
     bits: int | None = None  # as in `Header`
     mpp: tuple[float, float] | None = None  # microns a full-size pixel, down and across
     nodata: float | None = None
-    pages: int = 1  # more where each channel is a page, which a whole read gives as a stack
+    pages: int = 1  # more where each channel is a stain with a page of its own
     photometric: str = ""
     premultiplied: bool = False
+    scenes: int = 1
+    part: SlidePart | None = None  # if it is one file of a DICOM slide,
+    held: np.ndarray | None = None  # and which of its level's tiles that file has
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -100,6 +127,7 @@ class Pyramid:
             bits=self.bits,
             photometric=self.photometric,
             premultiplied=self.premultiplied,
+            scenes=self.scenes,
             geometry=geometry,
             nodata=self.nodata,
         )

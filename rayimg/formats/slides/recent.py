@@ -17,18 +17,19 @@ _kept: dict[tuple[object, ...], Pyramid] = {}
 
 
 def recent_or_opened(
-    open_pyramid: Callable[[File, CodecSpec], Pyramid | None], file: File, spec: CodecSpec
+    open_pyramid: Callable[..., Pyramid | None], file: File, spec: CodecSpec, *scene: int
 ) -> Pyramid | None:
     if file.size < _LEAST_FILE_BYTES or file.version == size_only(file.version):  # a change would go unseen
-        return open_pyramid(file, spec)
+        return open_pyramid(file, spec, *scene)
     key = (
         file.name,
         file.size,
         file.version,
+        scene,
         zlib.crc32(file.head[:4096]),
         replace(spec, tags=(), geometry=False),
     )
-    pyramid = _kept.pop(key, None) or open_pyramid(file, spec)
+    pyramid = _kept.pop(key, None) or open_pyramid(file, spec, *scene)
     if pyramid:
         held = 0
         for other, one in reversed(_kept.copy().items()):

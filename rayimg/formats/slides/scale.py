@@ -2,48 +2,69 @@
 
 import math
 import re
+from xml.etree import ElementTree
 
 from tifffile import TiffPage
 
+from rayimg.formats.tiff_ome import OmeImage
+
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
-MICRONS = {
-    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "&#181;m", "&#xB5;m", "\\u00B5m"], 1.0),
-    **{"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25400.0},
+_MICRONS = {
+    **dict.fromkeys(["µm", "μm", "um", "micron", "micrometer"], 1.0),
+    **dict.fromkeys(["å", "angstrom"], 1e-4),
+    **dict.fromkeys(["in", "inch", "inche"], 25400.0),
+    **{"pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "dm": 1e5, "m": 1e6},
+    **{"picometer": 1e-6, "nanometer": 1e-3, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6},
 }
 _RESOLUTION_MICRONS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 _COARSEST = 100  # beyond this, the resolution tags hold a screen's or a library's default
 _APERIO = re.compile(r"\|\s*MPP\s*=\s*([^|;\s]+)")
-_OME_PIXELS = re.compile(r"<(?:\w+:)?Pixels\s[^>]*>")
-_ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*["']([^"']*)["']""")
-_IMAGEJ_UNIT = re.compile(r"^unit=(.+)$", re.MULTILINE)
+_IMAGEJ_UNITS = re.compile(r"^(y?unit)=(.+)$", re.MULTILINE)
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
-def ome_pixels(first: TiffPage) -> dict[str, str]:
-    """The attributes that describe the first image of an OME-TIFF; none for another TIFF."""
-    element = _OME_PIXELS.search(first.description) if first.is_ome else None
-    return dict(_ATTRIBUTE.findall(element[0])) if element else {}
+def microns_in(unit: str) -> float:
+    """Raises KeyError for what is no length. ImageJ escapes all that is not ASCII, and takes any spelling."""
+    name = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), unit).strip().lower()
+    return _MICRONS[name.replace("metre", "meter").removesuffix("s") if len(name) > 3 else name]
 
 
-def microns_per_pixel(first: TiffPage) -> tuple[float, float] | None:
-    """Down and across, as stored."""
+def microns_per_pixel(first: TiffPage, image: OmeImage | None = None) -> tuple[float, float] | None:
+    """Down and across, as stored. `first` is a scene's first page, and `image` its OME description."""
     try:
-        down, across = _declared(first)
-    except (KeyError, ValueError, TypeError, ZeroDivisionError):
+        down, across = _declared(first, image.pixels if image else {})
+    except (KeyError, ValueError, TypeError, ZeroDivisionError, ElementTree.ParseError):
         return None
     return (down, across) if 0 < down < math.inf and 0 < across < math.inf else None
 
 
-def _declared(first: TiffPage) -> list[float]:
-    if first.description.startswith("Aperio") and (found := _APERIO.search(first.description)):
+def _declared(first: TiffPage, pixels: dict[str, str]) -> list[float]:
+    text = first.description
+    if text.startswith("Aperio") and (found := _APERIO.search(text)):
         return [float(found[1].replace(",", "."))] * 2
-    if "PhysicalSizeX" in (pixels := ome_pixels(first)):
+    if first.is_philips and (spacing := _philips(text)):
+        return spacing
+    if "PhysicalSizeX" in pixels:
         return [
-            float(pixels[f"PhysicalSize{axis}"]) * MICRONS[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
+            float(pixels[f"PhysicalSize{axis}"]) * microns_in(pixels.get(f"PhysicalSize{axis}Unit", "µm"))
             for axis in "YX"
         ]
     resolutions = first.tags[_Y_RESOLUTION].value, first.tags[_X_RESOLUTION].value
     steps = [units / count for count, units in resolutions]
-    if first.is_imagej and (found := _IMAGEJ_UNIT.search(first.description)):
-        return [step * MICRONS[found[1].strip()] for step in steps]
+    if first.is_imagej and "unit" in (names := dict(_IMAGEJ_UNITS.findall(text))):
+        return [
+            steps[0] * microns_in(names.get("yunit", names["unit"])),
+            steps[1] * microns_in(names["unit"]),
+        ]
     microns = [step * _RESOLUTION_MICRONS[first.tags.valueof(_RESOLUTION_UNIT, 2)] for step in steps]
     return microns if max(microns) <= _COARSEST else []
+
+
+def _philips(description: str) -> list[float]:
+    """The slide's own spacing, or else its first level's. Its label and macro have others."""
+    for image in ElementTree.fromstring(description).iterfind(".//DataObject[@ObjectType='DPScannedImage']"):
+        if image.findtext("Attribute[@Name='PIM_DP_IMAGE_TYPE']", "WSI") == "WSI":
+            spacing = "Attribute[@Name='DICOM_PIXEL_SPACING']"
+            steps = image.findtext(spacing) or image.findtext(f".//{spacing}", "")
+            return [1000 * float(step) for step in steps.replace('"', " ").split()]
+    return []

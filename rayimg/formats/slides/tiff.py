@@ -1,11 +1,11 @@
 """Finding the levels of a TIFF among its pages, which may also be masks, labels and other photographs."""
 
-import re
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from tifffile import TiffFile, TiffPage
 
-from rayimg.errors import BadFile
 from rayimg.formats import exif, tiff_file, tiff_page
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.slides import scale
@@ -13,80 +13,86 @@ from rayimg.formats.slides.pyramid import Level, Pyramid, blank_pixel
 from rayimg.formats.slides.ranges import IndexFile
 from rayimg.formats.slides.tiff_tiles import TiffTiles, drop_places, is_readable_by_region
 from rayimg.formats.slides.vendors import refuse_vendor_file, refuse_vendor_tiff
+from rayimg.formats.tiff_axes import stained_stack
+from rayimg.formats.tiff_scenes import Scene, find_scene, is_photograph
 from rayimg.formats.tiff_segments import GDAL_NODATA
 from rayimg.sources.file import File
 
-_PHOTOGRAPH = re.compile(r"^(?:label|macro)\b|<ImageType>(?:Label|Overview|Thumbnail)<", re.I | re.MULTILINE)
+_MOST_REDRAWN = 32  # pixels of a larger level to one of the next, for it to stand in for an empty tile
 
 
-def open_tiff(file: File, spec: CodecSpec) -> Pyramid | None:
+def open_tiff(file: File, spec: CodecSpec, scene: int = 1) -> Pyramid | None:
     """None for a stack, and for the rare kinds of picture that can only be decoded whole."""
     refuse_vendor_file(file)
     index = IndexFile(file)
     try:
-        count = tiff_file.count_pages(index)
+        tiff_file.check_first_page(index)
         with tiff_file.open_file(index.open()) as tiff:
-            return _pyramid(tiff, count, spec)
+            refuse_vendor_tiff(tiff.pages.first)
+            if tiff_file.is_camera_raw(tiff.pages.first):
+                return None
+            return _pyramid(tiff, *find_scene(index, tiff, scene, spec.indices), spec)
     finally:
         index.release()
 
 
-def _pyramid(tiff: TiffFile, count: int, spec: CodecSpec) -> Pyramid | None:
-    first = tiff.pages.first
-    refuse_vendor_tiff(first)
-    if not is_readable_by_region(first) or tiff_file.is_camera_raw(first):
+def _pyramid(tiff: TiffFile, scene: Scene, scenes: int, spec: CodecSpec) -> Pyramid | None:
+    first = tiff.pages[scene.pages[0]].aspage()
+    if not is_readable_by_region(first):
         return None
     kind = tiff_page.describe(first, spec.indices)
-    others = [page for index in range(1, count) if not (page := tiff.pages[index].aspage()).is_mask]
-    if not all(isinstance(side, int) for page in others for side in page.shaped):
-        raise BadFile("its header is corrupt: a page has no proper size")
-    channels = [first, *(page for page in others if tiff_page.is_like(page, kind, spec.indices))]
-    if len(channels) > 1 and not _are_channels(channels):
-        return None
-    if count == 1 and tiff_file.declared_planes(tiff) > 1:
+    channels = [first] if len(scene.pages) == 1 else _stains(tiff, scene)
+    if not channels or (scene.pages == [0] and tiff_file.stacked_planes(tiff) > 1):
         return None
 
+    others = [tiff.pages[index].aspage() for index in scene.lesser]
     levels = [_level(channels, first, (1.0, 1.0), spec)]
-    for pages in _smaller_pages(channels, others):
+    for pages in _smaller_pages(channels, others, scene):
         downsample = _downsample(pages[0], first, len(levels))
         if downsample and min(downsample) > max(levels[-1].downsample):
-            levels.append(_level(pages, first, downsample, spec))
+            # Aperio's encoder leaves some tiles of its smaller levels empty by mistake.
+            is_redrawn = first.is_svs and max(downsample) <= _MOST_REDRAWN * min(levels[-1].downsample)
+            level = _level(pages, first, downsample, spec)
+            levels.append(replace(level, larger=levels[-1]) if is_redrawn else level)
     for page in others:
         drop_places(page)
-    mpp = scale.microns_per_pixel(first)
-    nodata = tiff_page.nodata(first, spec.indices)
+    tiff.pages.cache = False
+    mpp = scale.microns_per_pixel(first, scene.ome)
     return Pyramid(
         tuple(levels),
         kind.bits,
         mpp and _upright(mpp, first),
-        nodata,
+        tiff_page.nodata(first, spec.indices),
         len(channels),
         "bands" if len(channels) > 1 else kind.photometric,
         kind.premultiplied,
+        scenes,
     )
 
 
-def _are_channels(pages: list[TiffPage]) -> bool:
-    """An OME-TIFF of fluorescence has a page for each stain."""
-    pixels = scale.ome_pixels(pages[0])
-    sizes = [pixels.get(f"Size{axis}") for axis in "CZT"]
-    return sizes == [str(len(pages)), "1", "1"] and all(
-        page.hash == pages[0].hash and page.samplesperpixel == 1 and page.photometric == 1 for page in pages
-    )
+def _stains(tiff: TiffFile, scene: Scene) -> list[TiffPage]:
+    """The page of each stain, if the scene is one plane of fluorescence."""
+    stack = stained_stack(tiff, scene)
+    if not stack or stack.planes.size > stack.stains:
+        return []
+    pages = [tiff.pages[index].aspage() for index in stack.planes.ravel().tolist()]
+    are_alike = all(page.hash == pages[0].hash for page in pages)
+    return pages if are_alike and pages[0].samplesperpixel == 1 and pages[0].photometric == 1 else []
 
 
-def _smaller_pages(channels: list[TiffPage], others: list[TiffPage]) -> list[list[TiffPage]]:
+def _smaller_pages(channels: list[TiffPage], others: list[TiffPage], scene: Scene) -> list[list[TiffPage]]:
     """The pages that may be levels, the largest first, each with those of its other channels."""
     first = channels[0]
     if first.subifds:
         below = [[page.aspage() for page in channel.pages or ()] for channel in channels]
         found = [list(pages) for pages in zip(*below, strict=False)]
-    elif len(channels) > 1 or first.is_ome:  # its other pages belong to other images
+    elif scene.ome:  # its other pages belong to other images
         found = []
-    elif first.is_svs or first.is_philips or first.is_qpi:  # these flag photographs, and not always levels
-        found = [[page] for page in others if page.is_tiled or (first.is_qpi and page.is_reduced)]
+    elif len(channels) > 1:
+        runs = (list(pages) for _, pages in groupby(others, lambda page: page.shaped))
+        found = [pages for pages in runs if len(pages) == len(channels) and first.is_qpi]
     else:
-        found = [[page] for page in others if page.is_reduced]
+        found = [[page] for page in others]
     found = [pages for pages in found if all(_can_be_level(page, first, pages[0]) for page in pages)]
     return sorted(found, key=lambda pages: -pages[0].imagewidth)
 
@@ -94,7 +100,7 @@ def _smaller_pages(channels: list[TiffPage], others: list[TiffPage]) -> list[lis
 def _can_be_level(page: TiffPage, first: TiffPage, sibling: TiffPage) -> bool:
     return (
         not page.is_mask
-        and not _PHOTOGRAPH.search(page.description)
+        and not is_photograph(page, None, True)
         and page.hash == sibling.hash
         and is_readable_by_region(page)
         and all(side > 0 for side in page.shaped)

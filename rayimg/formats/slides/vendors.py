@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.sources.file import File
 
 if TYPE_CHECKING:
@@ -58,6 +58,6 @@ def refuse_vendor_tiff(first: "TiffPage") -> None:
 
 
 def _refusal(vendor: str) -> BadFile:
-    return BadFile(
+    return Unusable(
         f"it is a slide in the {vendor} format, which rayimg does not read; convert it to OME-TIFF or DICOM"
     )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rayimg.errors import BadFile, as_bad_file, check_size
+from rayimg.errors import BadFile, Unusable, as_bad_file, check_size
 from rayimg.formats.slides.cache import Slot, TileCache
-from rayimg.formats.slides.pyramid import Bytes, DamagedTile, Level
+from rayimg.formats.slides.pyramid import Bytes, DamagedTile, Level, UnusableTile
 from rayimg.formats.slides.ranges import read_ranges
 from rayimg.sources.file import File
 
@@ -61,8 +61,10 @@ class WindowRun:
         ]
         new += [slot for slot in self._slots if isinstance(slot, Slot)]
         step = max(1, _GROUP_BYTES // tile_bytes)
-        self._fetches = [_Fetch(file, level, new[at : at + step]) for at in range(0, len(new), step)]
-        self._file = file
+        self._fetches = [
+            _Fetch(file, level, new[at : at + step], max_bytes) for at in range(0, len(new), step)
+        ]
+        self._file, self._max_bytes = file, max_bytes
 
     def fetch(self) -> None:
         """Get the bytes now, for a caller that has threads to spare for waiting."""
@@ -111,7 +113,7 @@ class WindowRun:
         if fetch := slot.fetch:
             fetch()
         if slot.content is None:  # it is read again, or the thread that claimed it has yet to plan the fetch
-            _Fetch(self._file, self._level, [own := Slot(slot.tile)])()
+            _Fetch(self._file, self._level, [own := Slot(slot.tile)], self._max_bytes)()
             slot.content = own.content
         assert slot.content is not None
         return slot.content
@@ -131,7 +133,9 @@ class WindowRun:
         try:
             self._level.tiles.decode_into(planes, tile, out)
         except Exception as error:
-            return DamagedTile(f"its stored tile {tile:,} cannot be decoded: {as_bad_file(error)}")
+            fault = as_bad_file(error)
+            kind = UnusableTile if isinstance(fault, Unusable) else DamagedTile
+            return kind(f"its stored tile {tile:,} cannot be decoded: {fault}")
         return None
 
 
@@ -163,7 +167,8 @@ def _touched(
 class _Fetch:
     """Gives some slots their bytes, the first time that it is called."""
 
-    def __init__(self, file: File, level: Level, slots: list[Slot]) -> None:
+    def __init__(self, file: File, level: Level, slots: list[Slot], max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._file, self._level, self._slots, self._lock = file, level, slots, threading.Lock()
         for slot in slots:
             slot.fetch = self
@@ -190,5 +195,22 @@ class _Fetch:
             if isinstance(part, BadFile):
                 contents[index // lengths.shape[1]] = part
         for index in np.flatnonzero(~lengths.any(1)).tolist():  # never scanned
-            contents[index] = np.broadcast_to(self._level.background, stored.shape)
+            contents[index] = self._empty_tile(tiles[index])
         return contents
+
+    def _empty_tile(self, tile: int) -> np.ndarray | BadFile:
+        """The same place in the larger level, where the level has one to draw from; else background."""
+        level, larger = self._level, self._level.larger
+        blank = np.broadcast_to(level.background, level.tiles.shape)
+        if larger is None or level.origin != (0, 0) or blank.dtype != np.uint8 or blank.shape[2] != 3:
+            return blank
+        from PIL import Image
+
+        size, ratio = np.array(blank.shape[:2]), np.divide(level.downsample, larger.downsample)
+        corner, extent = np.rint([divmod(tile, level.grid[1]) * size * ratio, size * ratio]).astype(int)
+        pixels = np.empty((*extent, 3), np.uint8)
+        box = np.concatenate([corner, extent])
+        faults = read_windows(self._file, larger, box, [pixels], self._max_bytes, fill=level.background)
+        return faults.get(0) or np.asarray(
+            Image.fromarray(pixels).resize(blank.shape[1::-1], Image.Resampling.BOX)
+        )

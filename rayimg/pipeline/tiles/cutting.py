@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayimg.errors import BadFile, check_size
+from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.header import Header
 from rayimg.formats.slides.cache import TileCache
 from rayimg.formats.slides.windows import Fill, Stride
@@ -68,7 +68,7 @@ class Cutter:
             header, geometry = self._placed_header(windows[0]), None
         tiles = [Tile(self, window, header) for window in windows]
         for index in np.flatnonzero(~is_inside).tolist():  # only a table's can be
-            tiles[index].fault = BadFile(
+            tiles[index].fault = Unusable(
                 f"its region is empty, or lies outside its {width}×{height} pixels; "
                 "drop the column `region` to cut it anew"
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayimg.crops import Tiles
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 
 MOST_TILES = 5_000_000  # of one picture
 _MUCH_COARSER = 1.5
@@ -52,7 +52,7 @@ def lay_grid(tiles: Tiles, height: int, width: int, mpp: Pair | None) -> Grid:
     )
     counts = [_count(*axis, tiles.edge) for axis in zip((height, width), span, step, strict=True)]
     if counts[0] * counts[1] > MOST_TILES:
-        raise BadFile(
+        raise Unusable(
             f"it would give {counts[0] * counts[1]:,} tiles, more than the limit of {MOST_TILES:,} a "
             "picture; raise the tiles' size, stride or mpp"
         )
@@ -68,9 +68,11 @@ def _scale(wanted: float | None, own: Pair | None) -> Pair:
     if wanted is None:
         return 1.0, 1.0
     if own is None:
-        raise BadFile("it does not say how many microns a pixel is; leave out `mpp`")
+        raise Unusable("it does not say how many microns a pixel is; leave out `mpp`")
     if max(own) > wanted * _MUCH_COARSER:
-        raise BadFile(f"it has {max(own):.4g} microns a pixel, much coarser than mpp={wanted:g}; raise `mpp`")
+        raise Unusable(
+            f"it has {max(own):.4g} microns a pixel, much coarser than mpp={wanted:g}; raise `mpp`"
+        )
     return _snapped(wanted / own[0]), _snapped(wanted / own[1])
 
 

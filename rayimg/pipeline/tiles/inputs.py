@@ -9,8 +9,9 @@ import numpy as np
 
 from rayimg.columns import places_by_key
 from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, reworded
 from rayimg.formats.slides.cache import TileCache
+from rayimg.formats.slides.dicom_parts import is_whole, missing_parts
 from rayimg.formats.slides.windows import WindowRun
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import Picture, Unreadable
@@ -147,7 +148,9 @@ class Windows(_ByPicture):
     def _cutter(self, picture: Picture, known: np.void, reader: HeaderReader) -> Cutter | Picture:
         if not isinstance(picture, Scene):
             return picture
-        fault = known["fault"] and BadFile(known["fault"])
+        fault = known["fault"] and reworded(known["fault"], str(known["fault"]))
+        if not fault and picture.part and not is_whole([picture.part]):  # as a mask may be
+            fault = missing_parts()
         reply = checked(Part(b"", 0, picture.version), reader.storage.expect(int(known["version"])))
         if not fault and (
             isinstance(reply, BadFile) or known["own"].tolist() != [picture.height, picture.width]

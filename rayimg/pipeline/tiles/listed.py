@@ -1,22 +1,33 @@
 """A source table that lists tiles already, as the result of `scan` does."""
 
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import Error, redact, warn
+from rayimg.crops import Tiles
+from rayimg.errors import Error, redact
+from rayimg.options import Options
 from rayimg.pipeline.regions import edges_of
 from rayimg.pipeline.samples import Files, SampleTable
 from rayimg.sources.entries import as_floats, as_mask
+from rayimg.sources.listing import Listing
 from rayimg.table.schema import REGION
 
+_NOTE = b"rayimg.tiles"
 _WAY_OUT = "Drop that column to cut the pictures anew."
 
 
 def regions(table: SampleTable) -> np.ndarray | None:
     """(rows, 4), with NaN for a null or zeros. None without such a column: a user's may hold "neck"."""
-    own = table.carried
+    return _regions(table.carried, table.name_of)
+
+
+def _regions(own: pa.Table | None, name_of: Callable[[int], str]) -> np.ndarray | None:
     if own is None or "region" not in own.column_names or not len(own):
         return None
     column = own["region"]
@@ -33,21 +44,51 @@ def regions(table: SampleTable) -> np.ndarray | None:
     is_sound = (abs(found) < 1 << 40).all(1) & (found[:, 2:] - found[:, :2] > 1e-3).all(1)
     if (bad := np.flatnonzero(valid & ~is_sound)).size:
         raise Error(
-            f"{redact(table.name_of(bad[0]))}: its region {found[bad[0]].tolist()} is not left, top, "
+            f"{redact(name_of(bad[0]))}: its region {found[bad[0]].tolist()} is not left, top, "
             f"right and bottom. {_WAY_OUT}"
         )
     return found
 
 
-def warn_if_uncut(table: SampleTable) -> None:
-    """Without `tiles`, each row gives its whole picture, beside a `region` that says otherwise."""
-    assert table.carried is not None
-    paths = table.columns["path"]
-    if table.carried.schema.field("region").type == REGION and len(paths.unique()) < len(paths):
-        warn(
-            "These rows look like tiles, but each is read as its whole picture. "
-            "Pass the `tiles` that the table was made with, or drop the column `region`."
+def region_field(tiles: Tiles) -> pa.Field:
+    """With `mpp`, a region's size does not tell its tile's, so the column notes both."""
+    note = {_NOTE: json.dumps({"size": tiles.size, "mpp": tiles.mpp})} if tiles.mpp else None
+    return pa.field("region", REGION, metadata=note)
+
+
+def implied_by(listing: Listing, options: Options) -> Options:
+    """A table of tiles whose pictures are files is read as those tiles, though `tiles` is not given."""
+    own = listing.carried
+    if options.tiles or options.column or listing.has_own_pixels or own is None:
+        return options
+    if "region" not in own.column_names:
+        return options
+    field = own.schema.field("region")
+    # After a trip through pandas, only the columns beside it tell our `region` from a user's box.
+    if field.type != REGION and not {"format", "file_bytes"} <= set(own.column_names):
+        return options
+    found = _regions(own, lambda row: f"{listing.source}, row {row}")
+    if found is None or not (sizes := (found[:, :1:-1] - found[:, 1::-1])[~np.isnan(found[:, 0])]).size:
+        return options
+    if note := (field.metadata or {}).get(_NOTE):
+        return _with_tiles(options, Tiles(**json.loads(note)))
+    size = np.rint(sizes[0])
+    if (abs(sizes - size) > 1e-6).any():
+        raise Error(
+            f"{listing.source} lists tiles, but its regions do not tell their size. Pass the `tiles` that it "
+            "was made with, or drop the column `region` to read the whole pictures."
         )
+    return _with_tiles(options, Tiles((int(size[0]), int(size[1]))))
+
+
+def _with_tiles(options: Options, tiles: Tiles) -> Options:
+    is_for_volumes = options.series or options.orient or options.resample
+    if is_for_volumes or options.pixels == "encoded" or not isinstance(options.fit, str):
+        raise Error(
+            "The column `region` makes these rows tiles, which cannot be encoded, cropped or volumes. "
+            "Drop that option, or drop the column to read the whole pictures."
+        )
+    return replace(options, tiles=tiles)
 
 
 def tissue(table: SampleTable) -> np.ndarray | None:

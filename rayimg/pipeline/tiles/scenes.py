@@ -13,19 +13,21 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rayimg.errors import BadFile, NotAnImage, as_bad_file, check_size
+from rayimg.errors import BadFile, NotAnImage, Unusable, as_bad_file, check_size, reworded
 from rayimg.formats.codec import CodecSpec, LevelPixels
 from rayimg.formats.header import Header
 from rayimg.formats.signatures import Codecs
 from rayimg.formats.slides.cache import TileCache
-from rayimg.formats.slides.pyramid import Level, Pyramid
+from rayimg.formats.slides.dicom_parts import join
+from rayimg.formats.slides.pyramid import Level, Pyramid, SlidePart
 from rayimg.formats.slides.reduced import read_reduced
 from rayimg.formats.slides.windows import Fill, Stride, WindowRun
 from rayimg.formats.tiff_axes import check_stains_have_a_mode
 from rayimg.pipeline.headers import HeaderReader
-from rayimg.pipeline.pictures import ABSENT, Picture, Unreadable, file_sha256
+from rayimg.pipeline.pictures import ABSENT, FilePicture, ManyScenes, Picture, Unreadable, file_sha256
 from rayimg.pipeline.samples import Input
 from rayimg.pixels.mode import own_range
+from rayimg.sources.entries import Entries
 from rayimg.sources.file import File
 
 _RANGE_PIXELS = 16 << 20  # the range of values in a larger picture is taken from about so many
@@ -43,6 +45,8 @@ class Resolution(NamedTuple):
 
 
 class Scene(Picture):
+    part: SlidePart | None = None  # if it is one file of a DICOM slide, which has yet to join the others
+
     def __init__(
         self, header: Header, name: str, file_bytes: int | None, held_bytes: int, version: int
     ) -> None:
@@ -97,6 +101,16 @@ class StoredScene(Scene):
         self._file, self._pyramid, self._max_bytes = file, pyramid, max_bytes
         self.mpp, self.weight = pyramid.mpp, pyramid.index_bytes + self.held_bytes
         self.strips = full.grid[0] if full.grid[1] == 1 else 0
+        self.part = pyramid.part
+
+    def joined(self, others: Sequence[StoredScene]) -> StoredScene:
+        """The slide of which this is the first file."""
+        scenes = [self, *others]
+        file, pyramid = join([one._file for one in scenes], [one._pyramid for one in scenes])
+        slide = StoredScene(file, self.header, pyramid, self._max_bytes)
+        slide.file_bytes, slide.held_bytes = self.file_bytes, sum(one.held_bytes for one in scenes)
+        slide.weight = sum(one.weight for one in scenes)
+        return slide
 
     def resolution(self, downsample: float) -> Resolution:
         level = self._pyramid.level_for(downsample)
@@ -132,7 +146,7 @@ class DecodedScene(Scene):
         super().__init__(picture.header, picture.name, picture.file_bytes, picture.held_bytes, version)
         if prod(picture.header.shape[:-3]) > 1:
             size = "×".join(map(str, picture.header.shape[-2::-1]))
-            raise BadFile(f"it is a {size} stack or volume, and `tiles` cuts 2-D pictures; read it without")
+            raise Unusable(f"it is a {size} stack or volume, and `tiles` cuts 2-D pictures; read it without")
         check_size(picture.header.nbytes, max_bytes, "the decoded image")
         self._picture, self._decoding = picture, threading.Lock()
         self._pixels: np.ndarray | BadFile | None = None
@@ -146,7 +160,7 @@ class DecodedScene(Scene):
                 scene = scene.following() if scene.following else None
             self._try_decoding(wait=True)
         if isinstance(self._pixels, BadFile):
-            raise BadFile(str(self._pixels)) from self._pixels.__cause__
+            raise reworded(self._pixels, str(self._pixels)) from self._pixels.__cause__
         assert self._pixels is not None
         return self._pixels
 
@@ -205,15 +219,39 @@ class _Cutting:
 class _SceneReader(HeaderReader):
     prefetches = False  # most of a slide may never be wanted
 
+    def pictures(self, files: Entries) -> Generator[list[Picture]]:
+        with closing(super().pictures(files)) as chunks:
+            for chunk in chunks:
+                chunk[:] = map(self._chosen, chunk)
+                yield chunk
+
+    def _chosen(self, picture: Picture) -> Picture:
+        """A file of several scenes is opened for the one that its path names."""
+        if isinstance(picture, ManyScenes):
+            return picture.refused()
+        if not isinstance(picture, FilePicture):
+            return picture
+        file, limit = picture.file, self.spec.max_bytes
+        try:
+            slide = picture.codec.open_slide(file, picture.scene)
+            return StoredScene(file, *slide, limit) if slide else _as_scene(picture, limit, file.version)
+        except Exception as error:
+            return Unreadable(as_bad_file(error), file.size, name=file.name)
+
     def _picture(self, codecs: Codecs, file: File) -> Picture:
         try:
-            if slide := codecs.identify(file).open_slide(file):
+            if (slide := codecs.identify(file).open_slide(file)) and slide[0].scenes == 1:
                 return StoredScene(file, *slide, self.spec.max_bytes)
         except NotAnImage:
             pass  # the usual reader words it
         except Exception as error:
             return Unreadable(as_bad_file(error), file.size, name=file.name)
-        return _as_scene(super()._picture(codecs, file), self.spec.max_bytes, file.version)
+        picture = super()._picture(codecs, file)
+        return (
+            picture
+            if isinstance(picture, ManyScenes)
+            else _as_scene(picture, self.spec.max_bytes, file.version)
+        )
 
 
 def _as_scene(picture: Picture, max_bytes: int, version: int = 0) -> Picture:

@@ -8,20 +8,22 @@ import pyarrow.compute as pc
 
 from rayimg import columns
 from rayimg.crops import Tiles
-from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.errors import BadFile, Error, Unusable, redact, reworded, warn
 from rayimg.options import Options
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column
 from rayimg.pipeline.regions import region_column
-from rayimg.pipeline.samples import Input, SampleTable
+from rayimg.pipeline.samples import Files, Input, SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.pipeline.tiles import listed
 from rayimg.pipeline.tiles.cutting import CutSpec
 from rayimg.pipeline.tiles.grid import Grid, lay_grid
 from rayimg.pipeline.tiles.inputs import KNOWN, Repeated, Windows
 from rayimg.pipeline.tiles.order import BAND_BYTES
+from rayimg.pipeline.tiles.slides import SlideFiles, Slides, files_beside
 from rayimg.pipeline.tiles.survey import Survey, survey
-from rayimg.table.schema import REGION
+from rayimg.sources.entries import Entries
+from rayimg.sources.listing import Listing
 
 MOST_ROWS = 20_000_000  # of one call, since each is listed before any is read
 _PICTURES = ("image", "mask")  # the inputs that are cut
@@ -30,7 +32,7 @@ _PICTURES = ("image", "mask")  # the inputs that are cut
 class CutTiles(Step):
     def __init__(self, tiles: Tiles, options: Options) -> None:
         self._tiles, self._options = tiles, options
-        fields = [pa.field("region", REGION), *[pa.field("tissue", pa.float64())] * bool(tiles.tissue)]
+        fields = [listed.region_field(tiles), *[pa.field("tissue", pa.float64())] * bool(tiles.tissue)]
         self.columns = [Column(field, assemble.listed) for field in fields]
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
@@ -38,6 +40,9 @@ class CutTiles(Step):
         if regions is not None:
             return self._reload(table, regions, context)
         surveys = self._surveys(table, context, bool(self._tiles.tissue))
+        if any(surveys["image"].parts):
+            leaders = SlideFiles(surveys["image"].parts.tolist()).leaders()
+            table, surveys = self._join(table, surveys, leaders, context, bool(self._tiles.tissue), False)
         grids = self._grids(surveys)
         regions, shares, counts = self._choose(grids, surveys["image"], table)
         owners = np.repeat(np.arange(len(table)), counts)
@@ -88,6 +93,11 @@ class CutTiles(Step):
         pictures, shares = replace(cut, carried=None).take(firsts), listed.tissue(table)
         judges = bool(self._tiles.tissue) and shares is None
         surveys = self._surveys(pictures, context, judges)
+        if any(surveys["image"].parts):  # a row names only the first of its slide's files
+            everyone = np.arange(len(pictures))
+            pictures, surveys = self._join(
+                pictures, surveys, everyone, context, judges, bool(self._tiles.mpp)
+            )
         grids = self._grids(surveys)
         if shares is None:
             shares = np.full(len(table), np.nan)
@@ -111,6 +121,41 @@ class CutTiles(Step):
                 )
         return surveys
 
+    def _join(
+        self,
+        table: SampleTable,
+        surveys: dict[str, Survey],
+        leaders: np.ndarray,
+        context: Context,
+        tissue: bool,
+        seeks_levels: bool,
+    ) -> tuple[SampleTable, dict[str, Survey]]:
+        """The `leaders`, each DICOM slide with all its files. Missing ones are sought beside it."""
+        files, parts, codec = table.inputs["image"].files, surveys["image"].parts.tolist(), context.spec.codec
+        slides = SlideFiles(parts)
+        lacking = [
+            row for row in leaders.tolist() if parts[row] and (seeks_levels or slides.lacks_parts(row))
+        ]
+        if lacking and len(beside := files_beside(files.take(np.array(lacking)), self._options)):
+            others = SampleTable(Listing.unlabelled(beside, "", None).columns, {"image": Files(beside)})
+            parts += survey(others, "image", codec, context, False, None).parts.tolist()
+            files, slides = Entries.concat([files, beside]), SlideFiles(parts)
+        members = [slides.members(row) for row in leaders.tolist()]
+        joined = Slides(files.take(np.concatenate(members)), np.array([len(one) for one in members]))
+        table = table.take(leaders)
+        table = replace(table, inputs={**table.inputs, "image": joined})
+        surveys = {name: found.take(leaders) for name, found in surveys.items()}
+        image = surveys["image"]
+        rows = np.flatnonzero([bool(part) for part in image.parts])
+        if len(rows):
+            again = survey(table.take(rows), "image", codec, context, False, self._tiles if tissue else None)
+            image.facts[rows], image.faults[rows], image.tissue[rows] = (
+                again.facts,
+                again.faults,
+                again.tissue,
+            )
+        return table, surveys
+
     def _grids(self, surveys: dict[str, Survey]) -> list[Grid | None]:
         """None for a bad picture, whose fault is then in its survey."""
         (facts, faults, *_), mask = surveys["image"], surveys.get("mask")
@@ -125,7 +170,7 @@ class CutTiles(Step):
                 try:
                     grid = lay_grid(self._tiles, height, width, (down, across) if down else None)
                 except BadFile as fault:
-                    faults[index] = str(fault)
+                    faults[index] = reworded(fault, str(fault))
             grids.append(grid)
         return grids
 
@@ -177,12 +222,12 @@ def _sides(found: Survey) -> np.ndarray:
     return np.stack([found.facts["height"], found.facts["width"]], 1)
 
 
-def _mask_fault(mask: Survey, index: int, height: int, width: int) -> str | None:
+def _mask_fault(mask: Survey, index: int, height: int, width: int) -> BadFile | None:
     rows, columns = mask.facts[["height", "width"]][index].tolist()
     # Each side of the smaller of the two may have been rounded either way.
     if mask.faults[index] or abs(rows * width - columns * height) < max(height + width, rows + columns):
         return mask.faults[index]
-    return (
+    return Unusable(
         f"its mask is {columns}×{rows}, and the upright picture is {width}×{height}; "
         "save the mask with the picture's aspect"
     )

@@ -1,5 +1,6 @@
 """The pass over the pictures that comes before tiling: their sizes, scales and versions, and their tissue."""
 
+import json
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from math import sqrt
@@ -10,8 +11,9 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.crops import Tiles
-from rayimg.errors import describe
+from rayimg.errors import BadFile, Unusable, describe
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.slides.pyramid import SlidePart
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column, Rows, made
 from rayimg.pipeline.headers import HeaderReader
@@ -26,7 +28,7 @@ from rayimg.pixels.tissue import tissue_mask, tissue_shares
 
 _FACTS = np.dtype(
     [(name, "i8") for name in ("height", "width", "version", "weight", "strips", "strip_bytes")]
-    + [("mpp", "f8", 2)]
+    + [("mpp", "f8", 2), ("is_unusable", "?")]
 )
 _TISSUE_SIDE = 16  # pixels of the small picture to a tile's side, if the slide is small
 _TISSUE_PIXELS = 3 << 20
@@ -36,9 +38,13 @@ class Survey(NamedTuple):
     """By picture."""
 
     facts: np.ndarray  # zeros for one that is bad or absent
-    faults: np.ndarray  # why it is bad, or None
+    faults: np.ndarray  # a `BadFile`, or None
     sha256: np.ndarray
-    tissue: list[bytes | None]  # each tile's share, as float32
+    tissue: np.ndarray  # each tile's share, as the bytes of float32, or None
+    parts: np.ndarray  # a `SlidePart`, or None
+
+    def take(self, indices: np.ndarray) -> "Survey":
+        return Survey(*(values[indices] for values in self))
 
 
 def survey(
@@ -48,6 +54,7 @@ def survey(
     wanted = [
         Column(pa.field("facts", pa.large_binary()), _facts),
         Column(pa.field("fault", pa.string()), _mask_faults if is_mask else assemble.errors),
+        Column(pa.field("part", pa.string()), _parts),
         *([made("sha256", pa.string(), Sha256())] if sha256 else []),
         *([made("tissue", pa.large_binary(), _Tissue(tissue))] if tissue else []),
     ]
@@ -64,7 +71,12 @@ def survey(
         return values
 
     faults = spread("fault", "its mask is no image" if is_mask else "it was no image when it was indexed")
-    return Survey(facts, faults, spread("sha256"), spread("tissue").tolist())
+    for index in np.flatnonzero(faults).tolist():
+        faults[index] = (Unusable if facts["is_unusable"][index] else BadFile)(faults[index])
+    parts = spread("part")
+    for index in np.flatnonzero(parts).tolist():
+        parts[index] = SlidePart(*json.loads(parts[index]))
+    return Survey(facts, faults, spread("sha256"), spread("tissue"), parts)
 
 
 @dataclass(frozen=True)
@@ -88,8 +100,24 @@ def _facts(rows: Rows, field: pa.Field) -> pa.Array:
     for row, sample in enumerate(rows.samples):
         if isinstance(one := sample.image, Scene):
             striped = one.header.nbytes if one.strips else 0
-            facts[row] = one.height, one.width, one.version, one.weight, one.strips, striped, one.mpp or 0
+            facts[row] = (
+                one.height,
+                one.width,
+                one.version,
+                one.weight,
+                one.strips,
+                striped,
+                one.mpp or 0,
+                False,
+            )
+        if isinstance(sample.fault, Unusable):
+            facts["is_unusable"][row] = True
     return columns.binaries([one.tobytes() for one in facts])
+
+
+def _parts(rows: Rows, field: pa.Field) -> pa.Array:
+    parts = [one.image.part if isinstance(one.image, Scene) else None for one in rows.samples]
+    return columns.strings([part and json.dumps(part) for part in parts])
 
 
 def _mask_faults(rows: Rows, field: pa.Field) -> pa.Array:
@@ -103,6 +131,8 @@ class _Tissue(ValueProduct[bytes]):
     def value(self, sample: Sample) -> bytes:
         scene = sample.image
         assert isinstance(scene, Scene)
+        if scene.part:  # it is judged once its slide's smaller levels are known
+            return b""
         grid = lay_grid(self.tiles, scene.height, scene.width, scene.mpp)
         if not grid.tiles:
             return b""
@@ -113,7 +143,7 @@ class _Tissue(ValueProduct[bytes]):
         dtype = scene.header.dtype
         damaged = (1 << (scene.header.bits or 8 * dtype.itemsize) - 1) if dtype.kind == "u" else None
         pixels, height, width = scene.reduced(max(most, coarser), damaged=damaged)
-        mask = tissue_mask(pixels, scene.header.bits, scene.header.nodata)
+        mask = tissue_mask(pixels, scene.header.bits, scene.header.nodata, scene.header.photometric)
         shares = tissue_shares(mask, grid.rows * height / scene.height, grid.columns * width / scene.width)
         return shares.astype(np.float32).tobytes()
 

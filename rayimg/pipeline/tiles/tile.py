@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rayimg.errors import BadFile, as_bad_file
+from rayimg.errors import as_bad_file, reworded
 from rayimg.formats.header import Header
 from rayimg.formats.slides.windows import Fill
 from rayimg.pipeline.pictures import Picture
@@ -79,7 +79,7 @@ class Tile(Picture):
         except OSError as error:
             fault = as_bad_file(error)
         if fault:  # other windows may have it too, and each raising would add to its traceback
-            raise BadFile(str(fault)) from fault.__cause__
+            raise reworded(fault, str(fault)) from fault.__cause__
 
     def _inside(self) -> tuple[slice, slice] | None:
         """The part that the picture covers, if not all."""
