@@ -1,7 +1,8 @@
 """The step that leaves out the rows that an earlier run has done."""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import Error, warn
+from rayimg.credentials import column_without_secrets
+from rayimg.errors import Error, redact
 from rayimg.options import Options
 from rayimg.pipeline.regions import edges_of
 from rayimg.pipeline.samples import SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.sources.bulk import as_listed
+from rayimg.sources.done_rows import Row, done_among, is_comparable
 from rayimg.sources.entries import as_mask
 from rayimg.sources.outputs import read_outputs
 from rayimg.sources.storage import Storage
+from rayimg.sources.streams import all_batches
 
-_FORMS = "a list of paths, a table with `path`, or a Parquet file or folder"
+_FORMS = "a list of paths, a table with `path`, or a Parquet file, a tar or a folder of them"
 
 
 class Exclude(Step):
@@ -29,49 +33,140 @@ class Exclude(Step):
         self._options = options
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
-        excluded = excluded_rows(self._options).tables
-        paths, root = table.columns["path"], context.listing.root
-        if paths.null_count and excluded:
-            warn(
-                f"`exclude` goes by path, so it cannot leave out the {paths.null_count:,} rows with none. "
-                "Give the table a column `path` of names that differ."
-            )
-        whole: list[pa.Array] = []
-        tiles: list[pa.Array] = []
-        for done in excluded:
-            spellings = [given := _text(done["path"]), as_listed(given, root)]
-            if "source_path" in done.column_names:  # read back from a pack, which keeps the original's path
-                is_packed = pc.match_substring_regex(given, r"#\d+$")
-                spellings.append(pc.if_else(is_packed, _text(done["source_path"]), given))
-            edges = _edges(done["region"]) if "region" in done.column_names else None
-            for spelt in spellings:
-                if spelt is not given and spelt.equals(given):
-                    continue
-                if edges is None:
-                    whole.append(spelt)
-                    continue
+        is_tiled = "region" in table.columns.column_names
+        paths = column_without_secrets(columns.joined(table.columns["path"]))
+        keys = _tile_keys(paths, _edges(table.columns["region"])) if is_tiled else paths
+        has_repeats = len(keys.unique()) < len(keys)
+        own = _own_columns(table, context) if has_repeats else {}
+        compared = [name for name, column in own.items() if is_comparable(column.type)]
+        compared = [name for name in compared if name not in context.listing.bulky]
+        excluded = excluded_rows(self._options, ["id", *compared] if has_repeats else [])
+        whole: list[pa.Array] = []  # paths whose rows all go
+        uncut: list[pa.Array] = []  # those of results that lack `region`
+        results: list[tuple[pa.Array, pa.Table]] = []  # with their keys
+        for done in excluded.tables:
+            if paths.null_count and not excluded.is_list and done["path"].null_count:
+                raise Error(
+                    f"`exclude` goes by path, so it cannot tell which of the {paths.null_count:,} rows with "
+                    "none are done. Give the source a column `path` of names that differ."
+                )
+            spelt = _done_paths(done, paths, context.listing.root)
+            if excluded.is_list:
+                whole.append(spelt)
+            elif not is_tiled:
+                results.append((spelt, done))
+            elif "region" not in done.column_names:
+                uncut.append(spelt)
+            else:
+                edges = _edges(done["region"])
                 whole.append(spelt.take(columns.numbers(np.flatnonzero(~edges.any(1)))))  # bad files
-                tiles.append(_tile_keys(spelt, edges))
-        is_done = _is_among(paths, whole)
-        if tiles and "region" in table.columns.column_names:
-            is_done |= _is_among(_tile_keys(columns.joined(paths), _edges(table.columns["region"])), tiles)
+                results.append((_tile_keys(spelt, edges), done))
+        _check_all_tiles_done(paths, uncut)
+        is_done = _is_among(keys, [done_keys for done_keys, _ in results])
+        if has_repeats and is_done.any():
+            is_done[_repeats_left(table, keys, is_done, results, own, compared)] = False
+        is_done |= _is_among(paths, whole + uncut)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
+
+
+def _done_paths(done: pa.Table, paths: pa.Array, root: str | None) -> pa.Array:
+    """Each row's path, in whichever of its spellings is among `paths`."""
+    given = _text(done["path"])
+    others = [as_listed(given, root)]
+    if "source_path" in done.column_names:  # read back from a pack, which keeps the original's path
+        is_packed = pc.match_substring_regex(given, r"(?i)\.(?:parquet|pq|arrows?|feather|ipc)(?:\?.*)?#\d+$")
+        others.append(pc.if_else(is_packed, _text(done["source_path"]), given))
+    best = column_without_secrets(given)
+    for other in others:
+        if not other.equals(given):
+            best = pc.if_else(pc.is_in(best, paths), best, column_without_secrets(other))
+    return best
+
+
+def _check_all_tiles_done(paths: pa.Array, uncut: list[pa.Array]) -> None:
+    if not uncut:
+        return
+    done, tiles = (pc.value_counts(pa.chunked_array(part)).flatten() for part in (uncut, [paths]))
+    is_partly_done = pc.less(done[1], tiles[1].take(pc.index_in(done[0], tiles[0])))
+    if is_partly_done.true_count:
+        raise Error(
+            f"exclude has no column 'region', so it does not say which tiles of "
+            f"{redact(done[0].filter(is_partly_done)[0].as_py())} are done. Keep that column in the job's "
+            "output, or pass a list of paths to leave out whole pictures."
+        )
+
+
+def _own_columns(table: SampleTable, context: Context) -> dict[str, pa.ChunkedArray]:
+    """What may tell rows with one path apart. Columns that the job works out afresh cannot."""
+    own = {"label": table.columns["label"]}
+    if table.carried is not None:
+        fresh = set(context.spec.schema.names) - {"boxes"}
+        own |= {name: table.carried[name] for name in table.carried.column_names if name not in fresh}
+    return own
+
+
+def _repeats_left(
+    table: SampleTable,
+    keys: pa.Array,
+    is_done: np.ndarray,
+    results: list[tuple[pa.Array, pa.Table]],
+    own: dict[str, pa.ChunkedArray],
+    compared: list[str],
+) -> list[int]:
+    """The rows that are still to do, though another with their key is done."""
+    counts = pc.value_counts(keys).flatten()
+    repeated = counts[0].filter(pc.greater(counts[1], columns.numbers([1])[0]))
+    places = np.flatnonzero(is_done & _is_among(keys, [repeated]))
+    listed = pa.table({"id": table.columns["id"], **own})
+    rows: dict[object, list[tuple[int, Row]]] = defaultdict(list)
+    for key, place, row in _rows(keys, listed, places):
+        rows[key].append((place, row))
+    done: dict[object, list[Row]] = defaultdict(list)
+    all_keys = pa.chunked_array([done_keys for done_keys, _ in results])
+    starts = np.cumsum([0, *(len(result) for _, result in results)])
+    is_repeated = _is_among(all_keys, [repeated])
+    for start, (done_keys, result) in zip(starts, results, strict=False):
+        narrow = result.select([name for name in ("path", "id", *compared) if name in result.column_names])
+        for key, _, row in _rows(done_keys, narrow, np.flatnonzero(is_repeated[start : start + len(result)])):
+            done[key].append(row)
+    left = []
+    for key, some in rows.items():
+        found = done_among([row for _, row in some], done[key], compared)
+        if found is None:
+            raise Error(
+                f"{len(some):,} rows share the path {redact(table.name_of(some[0][0]))}, and exclude does "
+                "not say which are done. Keep `id` and the source's own columns unchanged in the job's "
+                "output, or pass a list of paths to leave out all of them."
+            )
+        finished = set(found)
+        left += [place for at, (place, _) in enumerate(some) if at not in finished]
+    return left
+
+
+def _rows(keys: pa.Array, table: pa.Table, places: np.ndarray) -> Iterator[tuple[object, int, Row]]:
+    chosen = columns.take(table, places)
+    values = [column_without_secrets(column).to_pylist() for column in chosen.columns]
+    rows = (dict(zip(chosen.column_names, row, strict=True)) for row in zip(*values, strict=True))
+    return zip(keys.take(columns.numbers(places)).to_pylist(), places.tolist(), rows, strict=True)
 
 
 class ExcludedRows(NamedTuple):
     tables: list[pa.Table]
+    is_list: bool  # of paths, each of which stands for all its rows; a job's result has a row for each
 
 
-def excluded_rows(options: Options) -> ExcludedRows:
-    """What `exclude` names, read once. The result may stand in for it."""
-    given, wanted = options.exclude, ["path", "region"] if options.tiles else ["path"]
+def excluded_rows(options: Options, others: Sequence[str] = ()) -> ExcludedRows:
+    """What `exclude` names, read once, with any of the columns `others`. The result may stand in for it."""
+    given: Any = options.exclude
     if isinstance(given, ExcludedRows):
         return given
+    wanted = list(dict.fromkeys(["path", *(["region"] if options.tiles else []), *others]))
     if isinstance(given, str | os.PathLike):
-        tables = read_outputs(os.fsdecode(given), wanted, Storage(options.storage_options))
+        tables, is_list = read_outputs(os.fsdecode(given), wanted, Storage(options.storage_options)), False
     else:
-        tables = _as_tables(given, [*wanted, "source_path"])
-    return ExcludedRows([table for table in tables if len(table)])
+        tables = _as_tables(given, list(dict.fromkeys([*wanted, "source_path"])))
+        is_list = not any(hasattr(given, name) for name in ("schema", "columns", "column_names"))
+    return ExcludedRows([table for table in tables if len(table)], is_list)
 
 
 def _as_tables(given: Any, wanted: list[str]) -> list[pa.Table]:
@@ -79,7 +174,7 @@ def _as_tables(given: Any, wanted: list[str]) -> list[pa.Table]:
     if isinstance(given, pa.Array | pa.ChunkedArray):
         return [pa.Table.from_arrays([given], ["path"])]
     if isinstance(given, pa.RecordBatchReader):
-        return [table for batch in given for table in _as_tables(batch, wanted)]
+        return [table for batch in all_batches(given) for table in _as_tables(batch, wanted)]
     if hasattr(given, "map_batches") and hasattr(given, "iter_batches"):  # a Ray Dataset
         present = given.columns()
         narrow = given.select_columns(_present(wanted, present)) if present else given

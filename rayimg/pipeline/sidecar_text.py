@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rayimg import columns
 from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile, Error, as_bad_file, redact
+from rayimg.errors import Error, Unusable, as_bad_file, redact
 from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.pictures import Unreadable
 from rayimg.pipeline.samples import SampleTable
@@ -49,7 +49,7 @@ def read_texts(files: Entries, suffixes: Sequence[str], reader: HeaderReader) ->
 def _text(file: File) -> str | Unreadable:
     try:
         if file.size > sidecars.MOST_BYTES:
-            raise BadFile(f"it is {file.size:,} bytes, more than the limit of {sidecars.MOST_BYTES:,}")
+            raise Unusable(f"it is {file.size:,} bytes, more than the limit of {sidecars.MOST_BYTES:,}")
         return sidecars.as_text(file.read())
     except (Error, OSError) as error:
         return Unreadable(as_bad_file(error))
@@ -92,7 +92,7 @@ def labelled_by_cls(
     labels = [str(number) if number >= 0 else None for number in numbers]
     is_wrong = ~is_number & np.array(list(map(bool, spelt)))
     for row in np.flatnonzero(is_wrong[np.from_dlpack(codes)]).tolist():
-        faults[row] = f"it holds {redact(spelt[codes[row].as_py()][:40])!r}, and a class is a whole number"
+        faults[row] = f"it holds {redact(spelt[codes[row].as_py()])[:40]!r}, and a class is a whole number"
     if classes is None:
         ids = {label: int(label) for label in labels if label}
         count = max(numbers) + 1

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import BadFile, Error
+from rayimg.errors import Error, Unusable
 from rayimg.formats.signatures import promises_image
 from rayimg.options import Options
 from rayimg.pipeline.assemble import Column, Rows
@@ -76,7 +76,7 @@ class _SidecarPairing(Pairing):
         if picture is not ABSENT and isinstance(picture, _Texts):
             for suffix, text in picture.texts.items():
                 if isinstance(text, Unreadable):
-                    raise BadFile(f"its .{suffix} sidecar cannot be used: {text.fault}")
+                    raise Unusable(f"its .{suffix} sidecar cannot be used: {text.fault}")
         return NO_PLAN
 
 
@@ -142,18 +142,18 @@ def _find(pictures: Entries, suffixes: tuple[str, ...], indexer: Indexer) -> tup
         files = [sidecars.beside(pictures.take(loose), suffix) for suffix in suffixes]
         file_count = len(loose) * len(suffixes)
         file_places[loose] = np.arange(file_count).reshape(len(suffixes), -1).T
-    archives = list(_by_archive(pictures))
+    archives, paths = list(_by_archive(pictures)), columns.joined(pictures.paths)
     indexer.prefetch([location for location, _, _ in archives if location not in indexer.sidecars])
     for location, rows, members in archives:
         own = indexer.sidecars_of(location)
-        places, read = own.find(members, suffixes), len(own.texts)
+        places, read = own.find(members, paths.take(columns.numbers(rows)), suffixes), len(own.texts)
         text_places[rows] = np.where((places >= 0) & (places < read), text_count + places, 0)
         texts.append(own.texts)
         files.append(own.files)
         absent = -1
         if own.fault:  # then an absent one may have been lost
             absent = file_count + len(own.files)
-            files.append(Entries.of([Entry("", fault=own.fault)]))
+            files.append(Entries.of([Entry("").failed(own.fault.error())]))
         file_places[rows] = np.select([places >= read, places < 0], [file_count + places - read, absent], -1)
         text_count, file_count = text_count + read, file_count + len(own.files) + bool(own.fault)
     known = pa.concat_arrays(texts)

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import BadFile, Error, as_bad_file, check_machine, check_size
-from rayimg.sources import names
+from rayimg.errors import BadFile, Error, Unusable, as_bad_file, check_machine, check_size
+from rayimg.sources import names, repeats
 from rayimg.sources.entries import Entries, Entry, Packing, as_mask, entry_at
-from rayimg.sources.file import File
+from rayimg.sources.file import File, HeldFile
+from rayimg.sources.nested import Nesting
 from rayimg.sources.sidecars import ArchiveSidecars, are_sidecars, short_bytes
 from rayimg.sources.storage import Storage
 from rayimg.sources.tar_columns import tar_columns
@@ -22,7 +23,8 @@ from rayimg.sources.tar_index import TarIndex, compression, open_tar
 from rayimg.sources.zip_index import zip_entries
 
 Result = TypeVar("Result")
-_NOT_FLAT = rf"(?i)^\.|/|\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
+_ARCHIVE = rf"(?i)\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
+_NOT_FLAT = rf"^\.|/|{_ARCHIVE}"
 # As `save` names them. They are no pictures of their own, and have no ids.
 PACKED_MASK = r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."
 
@@ -57,6 +59,8 @@ def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> I
     if entries is None:
         return None
     is_flat = not pc.any(pc.match_substring_regex(entries.column("member"), _NOT_FLAT)).as_py()
+    if not is_flat and pc.any(pc.match_substring_regex(entries.column("member"), _ARCHIVE)).as_py():
+        return None
     if not suffixes:
         return Index(entries, None, is_flat)
     sidecars = ArchiveSidecars.among(entries, suffixes)
@@ -90,13 +94,14 @@ class Indexer:
     """Indexes each archive once.
 
     A compressed tar must be inflated to be listed, so the first `keep_bytes` of such members are kept and
-    need no second pass.
+    need no second pass. `nests` says whether archives inside an archive are opened.
     """
 
-    def __init__(self, storage: Storage, max_bytes: int, keep_bytes: int = 0) -> None:
+    def __init__(self, storage: Storage, max_bytes: int, keep_bytes: int = 0, nests: bool = True) -> None:
         self._storage = storage
         self._max_bytes = max_bytes
         self._keep_bytes = keep_bytes
+        self._nests, self._nesting = nests, Nesting(self._members, max_bytes)
         self._by_name: dict[str, dict[str, Entry]] = {}
         self._lacking_sidecars: set[str] = set()  # the archives of `_by_name` whose index left them out
         self._ready: dict[str, Index | None] = {}
@@ -134,40 +139,46 @@ class Indexer:
         return self.sidecars[location]
 
     def _entries(self, location: str) -> list[Entry]:
-        entries: list[Entry] = []
-        archive, faults = Entry(entry_at(names.public(location)).path, location), []
+        archive = Entry(entry_at(names.public(location)).path, location)
         try:
             file = self._open(location)
-            archive = archive._replace(version=file.version)
+        except (Error, OSError, ValueError) as error:
+            return [archive.failed(as_bad_file(error))]
+        entries = self._members(file, archive._replace(version=file.version))
+        if self._nests:
+            entries = self._nesting.opened(file, entries)
+        return sorted(repeats.numbered(entries), key=lambda entry: entry.member or "\U0010ffff")
+
+    def _members(self, file: File, archive: Entry, is_inner: bool = False) -> list[Entry]:
+        """In stored order, then a faulty entry for the archive if it is damaged."""
+        entries: list[Entry] = []
+        try:
             is_zip = file.head.startswith(b"PK") and not file.head.startswith(b"ustar", 257)
             if is_zip or (file.name.lower().endswith(".zip") and not compression(file.head)):
                 entries += zip_entries(
-                    file, archive._replace(packing=Packing.ZIP), isinstance(file, _Downloaded)
+                    file, archive._replace(packing=Packing.ZIP), isinstance(file, HeldFile)
                 )
             else:
-                self._add_tar_entries(file, archive, entries)
-        except Warning:  # one of ours, which the caller has made an error
-            raise
+                self._add_tar_entries(file, archive, entries, is_inner)
         except Exception as error:  # zipfile, zlib, bz2 and lzma each have their own
-            cause = str(as_bad_file(error))
-            if not isinstance(error, Error | FileNotFoundError | PermissionError):
-                cause = f"the archive is damaged or cut short ({cause})"
-            faults.append(archive._replace(fault=cause))
-        entries.sort(key=lambda entry: entry.member)
-        return entries + faults
+            fault = as_bad_file(error)
+            if not isinstance(error, Error) and not isinstance(fault, Unusable):
+                fault = BadFile(f"the archive is damaged or cut short ({fault})")
+            entries.append(archive.failed(fault))
+        return entries
 
     def by_name(self, location: str, wanted: str) -> dict[str, Entry]:
-        """The index for looking up a member or pattern; the archive's own fault is under ""."""
+        """The index for looking up a member or pattern, by `repeats.index_key`. Its own fault is under ""."""
         if location not in self._by_name:
             index = self.index(location)
-            self._by_name[location] = {entry.member: entry for entry in index.entries}
+            self._by_name[location] = _keyed(index)
             if index.is_flat and self.suffixes:
                 self._lacking_sidecars.add(location)
         if location in self._lacking_sidecars and wanted not in self._by_name[location]:
             # It may name or match sidecars, which have ids, so index the shard again with them.
             self._lacking_sidecars.remove(location)
             whole = index_shard((), self._storage, location) or Index(self._entries(location))
-            self._by_name[location] = {entry.member: entry for entry in whole.entries}
+            self._by_name[location] = _keyed(whole)
         return self._by_name[location]
 
     def check_size(self, size: int) -> None:
@@ -178,19 +189,21 @@ class Indexer:
         if not _lacks_ranges(file, location, self._storage):
             return file
         if file.size > self._max_bytes:
-            raise BadFile("its server gives no ranges and it exceeds max_image_bytes; download it first")
-        return _Downloaded(file.name, file.read(), file.size, file.version)
+            raise Unusable("its server gives no ranges and it exceeds max_image_bytes; download it first")
+        return HeldFile(file.name, file.read(), file.size, file.version)
 
-    def _add_tar_entries(self, file: File, archive: Entry, entries: list[Entry]) -> None:
+    def _add_tar_entries(self, file: File, archive: Entry, entries: list[Entry], is_inner: bool) -> None:
         """Adds to `entries` whatever precedes any damage."""
         is_compressed = compression(file.head) is not None
-        is_local = not (is_compressed or names.is_url(archive.location) or self._storage.relay)
+        is_local = not (is_compressed or is_inner or names.is_url(archive.location) or self._storage.relay)
         short = short_bytes(archive.location) if self.suffixes else 0
         if is_compressed:
             packed = archive._replace(packing=Packing.COMPRESSED_TAR)
-            index = TarIndex(packed, lambda size: size < short or self._keeps(size))
+            index = TarIndex(
+                packed, self._nesting.hold if is_inner else lambda size: size < short or self._keeps(size)
+            )
         else:
-            keeps_all = isinstance(file, _Downloaded)
+            keeps_all = isinstance(file, HeldFile)
             index = TarIndex(archive._replace(packing=Packing.TAR), lambda size: keeps_all or size < short)
         try:
             with open(archive.location, "rb") if is_local else open_tar(file) as stream:
@@ -200,7 +213,8 @@ class Indexer:
         except Exception as error:
             if is_compressed:
                 # Damage may lie in any member. After a cut, a sound header vouches for all but the last.
-                fault = f"its archive is damaged or cut short ({as_bad_file(error)})"
+                if not isinstance(fault := as_bad_file(error), Unusable):
+                    fault = BadFile(f"its archive is damaged or cut short ({fault})")
                 index.distrust(fault, last_only=isinstance(error, EOFError))
             raise
         finally:
@@ -213,5 +227,8 @@ class Indexer:
         return True
 
 
-class _Downloaded(File):
-    """An archive from a server that gives no ranges. Its entries carry their bytes, to save downloads."""
+def _keyed(index: Index) -> dict[str, Entry]:
+    return {
+        repeats.index_key(entry.member, entry.repeat) if entry.repeat else entry.member: entry
+        for entry in index.entries
+    }

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable, reworded
 
 HEAD_BYTES = 1 << 16
 
@@ -52,13 +52,13 @@ class File:
         """The data file that a header names, which must lie beside or below it."""
         name = posixpath.normpath(relative.replace("\\", "/"))
         if name.startswith("/") or name.partition("/")[0] == ".." or ":" in name:
-            raise BadFile(f"its data file {relative!r} is not beside or below it; move the data there")
+            raise Unusable(f"its data file {relative!r} is not beside or below it; move the data there")
         try:
             return self._sibling(name)
         except FileNotFoundError:
-            raise BadFile(f"its data file {relative!r} is missing; put it beside the header") from None
+            raise Unusable(f"its data file {relative!r} is missing; put it beside the header") from None
         except BadFile as fault:
-            raise BadFile(f"its data file {relative!r} is bad: {fault}") from None
+            raise reworded(fault, f"its data file {relative!r} is bad: {fault}") from None
 
     def release(self) -> None:
         """Forget whatever was kept beyond `head`."""
@@ -68,6 +68,12 @@ class File:
 
     def _sibling(self, name: str) -> File:
         raise FileNotFoundError(name)
+
+
+class HeldFile(File):
+    """An archive that cannot be read in ranges where it is stored, so its entries carry their bytes."""
+
+    __slots__ = ()
 
 
 class CellFile(File):
@@ -86,7 +92,7 @@ class PixelFile(File):
         array.flags.writeable = False  # it is a view of the user's table
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        raise BadFile('it is decoded pixels, so it has no bytes for pixels="encoded" or sha256; drop that')
+        raise Unusable('it is decoded pixels, so it has no bytes for pixels="encoded" or sha256; drop that')
 
 
 class _Stream(io.RawIOBase):

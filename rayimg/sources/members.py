@@ -5,8 +5,8 @@ from __future__ import annotations
 import posixpath
 import zlib
 
-from rayimg.errors import BadFile
-from rayimg.sources import tar, zip_index
+from rayimg.errors import BadFile, reworded
+from rayimg.sources import repeats, tar, zip_index
 from rayimg.sources.archives import Indexer
 from rayimg.sources.entries import COMPRESSED_TAR, ZIP, Entry
 from rayimg.sources.file import HEAD_BYTES, File
@@ -89,11 +89,12 @@ class Member(File):
 
     def _sibling(self, name: str) -> File:
         name, storage = posixpath.join(posixpath.dirname(self.name), name), self._storage
-        entry = self._indexer.by_name(self._entry.location, name).get(name)
+        index = self._indexer.by_name(self._entry.location, name)
+        entry = index.get(repeats.index_key(name, self._entry.repeat or 1)) or index.get(name)
         if entry is None:
             raise FileNotFoundError(name)
         if entry.fault:
-            raise BadFile(f"its data file cannot be read: {entry.fault}")
+            raise reworded(entry.error(), f"its data file cannot be read: {entry.fault}")
         unwrap(
             checked(Part(b"", 0, entry.version), storage.expect(self.version))
         )  # this index is a later one

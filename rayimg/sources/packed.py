@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from rayimg.errors import BadFile, MachineError, as_bad_file, check_machine
+from rayimg.errors import BadFile, MachineError, as_bad_file, check_machine, reworded
 from rayimg.sources.entries import COMPRESSED_TAR, Entries, Entry
 from rayimg.sources.storage import Storage
 from rayimg.sources.tar_index import open_tar
@@ -60,7 +60,7 @@ class MemberLoader:
         try:
             return entry._replace(data=reader.read(entry.offset, entry.packed_size))
         except BadFile as error:
-            return entry._replace(fault=str(error))
+            return entry.failed(error)
 
     def _is_due(self, entry: Entry) -> bool:
         is_unread = entry.packing is COMPRESSED_TAR and entry.data is None and not entry.fault
@@ -76,7 +76,9 @@ class _TarReader:
         self._storage, self._location, self._version, self._wanted = storage, location, version, wanted
         self._ahead = sorted(wanted, reverse=True)
         self._stream: IO[bytes] | None = None
-        self._fault = ""  # once inflating has failed, the stream's position cannot be trusted
+        self._fault: BadFile | None = (
+            None  # once inflating has failed, the stream's position cannot be trusted
+        )
         self._spool = _Spool()
         self._lock = threading.Lock()
 
@@ -100,15 +102,16 @@ class _TarReader:
     def _inflate(self, offset: int, size: int) -> bytes:
         stream, self._stream = self._stream, None  # kept only after a sound read
         if self._fault:
-            raise BadFile(self._fault)
+            raise reworded(self._fault, str(self._fault))
         try:
             version = self._storage.expect(self._version)
             stream = stream or open_tar(self._storage.open(self._location, version=version))
             stream.seek(offset)
             data = stream.read(size)
         except Exception as error:  # zlib, bz2 and lzma each have their own
-            self._fault = str(as_bad_file(error))
-            raise BadFile(self._fault) from error
+            fault = as_bad_file(error)
+            self._fault = reworded(fault, str(fault))  # without the traceback, which would keep the stream
+            raise reworded(fault, str(fault)) from error
         self._stream = stream
         return data
 

@@ -7,7 +7,7 @@ A low half of zero means that only the size is known, or that only the size is t
 import zlib
 from typing import NamedTuple
 
-from rayimg.errors import BadFile, Error, redact
+from rayimg.errors import BadFile, Error, Unusable, redact
 
 ANY_VERSION = -1  # matches all, but asks for the version even where learning it costs a request
 _LOW_HALF = (1 << 32) - 1
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 Reply = Part | BadFile | OSError
 
 
-class Absent(BadFile):
+class Absent(Unusable):
     """A server says that it has no such file."""
 
 
@@ -64,7 +64,7 @@ def size_only(version: int) -> int:
 
 
 def changed() -> BadFile:
-    return BadFile("it changed while it was being read, or since it was listed; read it again")
+    return Unusable("it changed while it was being read, or since it was listed; read it again")
 
 
 def checked(reply: Reply, expected: int | None) -> Reply:

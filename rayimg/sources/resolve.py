@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 from unicodedata import normalize
 
-from rayimg.errors import Error, as_bad_file, check_machine, redact
-from rayimg.sources import braces, names
+from rayimg.errors import Error, Unusable, as_bad_file, check_machine, redact
+from rayimg.sources import braces, names, repeats
 from rayimg.sources.archives import Indexer
 from rayimg.sources.entries import Entry, entry_at
 from rayimg.sources.request import UnlistedPage
@@ -22,6 +22,10 @@ from rayimg.sources.zip_index import SPLIT
 _KEPT_TAR_BYTES = 128 << 20
 _FILE_SUFFIX = re.compile(names.IMAGE_SUFFIX + r"\Z")
 _SPLIT_SUFFIX = re.compile(r"\.(?:z01|zip\.001)\Z", re.IGNORECASE)
+_PIPE = (
+    "rayimg runs no commands, so it does not take WebDataset's pipe: addresses; "
+    "name the shards by their own paths or URLs, with any credentials in storage_options"
+)
 _NO_MATCH = "nothing has this name or matches it as a pattern; check the path and `root`"
 
 
@@ -58,21 +62,29 @@ def _other_spellings(name: str) -> list[str]:
 class Resolver:
     def __init__(self, storage: Storage, max_bytes: int, recurse: bool, archives: bool) -> None:
         self._storage, self._recurse = storage, recurse
-        self.indexer = Indexer(storage, max_bytes, _KEPT_TAR_BYTES)
+        self.indexer = Indexer(storage, max_bytes, _KEPT_TAR_BYTES, nests=archives)
         self.walker = Walker(storage, self.indexer, recurse, archives)
 
     def prefetch(self, given: Iterable[str | None], root: str | None) -> None:
         """Index side by side the tars that these names, which are about to be resolved, are or lie in."""
         outer = ((names.split_member(name) or ("", name))[1] for name in given if name and ".tar" in name)
-        tars = [names.absolute(name, root) for name in dict.fromkeys(outer) if not braces.has_braces(name)]
+        plain = [
+            name for name in dict.fromkeys(outer) if not (braces.has_braces(name) or name[:5] == "pipe:")
+        ]
+        tars = [names.absolute(name, root) for name in plain if not names.split_member(name)]
         self.indexer.prefetch([tar for tar in tars if "*" not in tar.partition("?")[0]])
 
     def resolve(self, name: str, root: str | None, ask_server: bool = True) -> Found:
         """Without `ask_server`, a URL is a file unless its name says otherwise."""
+        if name.startswith("pipe:") and not os.path.lexists(names.absolute(name, root)):
+            return missing("pipe:…", _PIPE)  # the command may hold a token
         if "{" in name and (ask_server or names.is_archive(name)) and self._is_pattern(name, root):
             return self._expanded(name, root)
         if member := names.split_member(name):
-            return self._in_archive(name[:3], member[0], names.absolute(member[1], root))
+            inner, outer = member
+            while member := names.split_member(outer):  # fsspec's way to name an archive in an archive
+                inner, outer = f"{member[0]}/{inner}", member[1]
+            return self._in_archive(name[:3], inner, names.absolute(outer, root))
         location = names.absolute(name, root)
         if names.is_url(location):
             try:
@@ -219,18 +231,25 @@ class Resolver:
             return False
 
     def _in_archive(self, scheme: str, member: str, archive: str) -> Found:
-        archive = names.as_stored(archive)
         member = member.removeprefix("./").strip("/")
+        given = archive
+        archive, number = (
+            (archive, 1) if "#" in archive and os.path.lexists(archive) else repeats.split_number(archive)
+        )
+        archive, key = names.as_stored(archive), repeats.index_key(member, number)
         index = self.indexer.by_name(archive, member)
-        location = os.path.join(names.folder_name(names.plain_name(archive)), member)  # for labels alone
-        if member and member in index:
-            return _file(location, index[member]._replace(unlisted=0))  # its neighbours were not named
-        shown = f"{scheme}://{member}::{names.public(archive)}"
-        files = list(index.items())
+        *folders, last = [names.plain_name(archive), *member.split("/")]
+        location = os.path.join(*map(names.folder_name, folders), last)  # for labels alone
+        if member and key in index:
+            return _file(location, index[key]._replace(unlisted=0))  # its neighbours were not named
+        shown = f"{scheme}://{member}::{names.public(given)}"
+        files = [(entry.member, entry) for entry in index.values()]
         prefix = member and member + "/"
         if inside := [(name[len(prefix) :], entry) for name, entry in files if name.startswith(prefix)]:
-            return Found(location, "folder", self.walker.tree(inside))
+            return Found(names.folder_name(location), "folder", self.walker.tree(inside))
         if "" not in index and names.GLOB.search(member):
             return self._matching(names.folder_name(names.plain_name(archive)), member, files, shown)
-        cause = index[""].fault if "" in index else "the archive has no such member; check the path"
-        return Found(location, "missing", [Group((), [Entry(shown, fault=cause)])])
+        fault = (
+            index[""].error() if "" in index else Unusable("the archive has no such member; check the path")
+        )
+        return Found(location, "missing", [Group((), [Entry(shown).failed(fault)])])

@@ -1,9 +1,11 @@
 """How often a server is asked again, and how its failures are told."""
 
 import random
+import re
 from collections.abc import Mapping
+from urllib.parse import quote
 
-from rayimg.errors import BadFile, as_bad_file, check_machine, redact
+from rayimg.errors import Unusable, as_bad_file, check_machine, redact
 
 BACKOFF_SECONDS = (0.2, 0.8, 2.0)  # the waits between tries
 CONNECTIONS = 256  # in use at once, for each host and process
@@ -17,7 +19,7 @@ def waits() -> list[float]:
     return [0, *(wait * random.uniform(LEAST_JITTER, 1.25) for wait in BACKOFF_SECONDS)]
 
 
-class GaveUp(BadFile):
+class GaveUp(Unusable):
     """All tries failed, so another question to that server would only double the wait."""
 
 
@@ -36,12 +38,19 @@ def blame(error: Exception, options: Mapping[str, object]) -> str:
 
 def conceal(error: BaseException, options: Mapping[str, object]) -> str:
     """A library's complaint, with every value of `options` that it may quote taken out."""
-    text = redact(f"{type(error).__name__}: {error}".removesuffix(": "))
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
     pending = list(options.values())
     while pending:
         value = pending.pop()
         if isinstance(value, Mapping | list | tuple):
             pending += value.values() if isinstance(value, Mapping) else value
+        elif isinstance(value, bytes):
+            pending.append(value.decode(errors="replace"))
         elif isinstance(value, str) and len(value) > 3:
-            text = text.replace(value, "…")
-    return text
+            spellings = (
+                value,
+                repr(value)[1:-1],
+                *(quote(value, safe, errors="replace") for safe in ("", "/")),
+            )
+            text = re.sub("|".join(map(re.escape, spellings)), "…", text)
+    return redact(text)

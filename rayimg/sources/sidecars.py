@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.sources import names
 from rayimg.sources.entries import Entries, Entry, Packing, as_mask, entry_at
 
@@ -31,7 +32,7 @@ def as_text(data: bytes) -> str:
     except UnicodeError:
         text = "\0"
     if "\0" in text:  # UTF-16 with no byte-order mark would pass otherwise
-        raise BadFile("it is not UTF-8 text; save it as UTF-8")
+        raise Unusable("it is not UTF-8 text; save it as UTF-8")
     return text
 
 
@@ -67,7 +68,8 @@ class ArchiveSidecars(NamedTuple):
     members: pa.Array  # first those with `texts`, then those with `files`
     texts: pa.Array
     files: Entries
-    fault: str | None  # the archive's, which may have cost it some
+    fault: Entry | None  # the archive's, which may have cost it some
+    repeated: dict[str, list[int]]  # by path, `find`'s answer for each picture whose key has a repeated name
 
     @classmethod
     def among(cls, index: Entries, suffixes: Sequence[str]) -> ArchiveSidecars:
@@ -80,11 +82,14 @@ class ArchiveSidecars(NamedTuple):
         unread = np.flatnonzero(is_wanted & ~is_read)
         order = columns.numbers(np.concatenate([np.flatnonzero(is_read), unread]))
         own = np.flatnonzero(faults & ~index.having("member"))
-        fault = index.column("fault")[own[0]].as_py() if len(own) else None
-        return cls(columns.joined(members.take(order)), texts.drop_null(), index.take(unread), fault)
+        fault = next(iter(index.take(own[:1])), None)
+        repeated = _among_repeats(index, order, suffixes)
+        return cls(
+            columns.joined(members.take(order)), texts.drop_null(), index.take(unread), fault, repeated
+        )
 
-    def find(self, pictures: pa.Array, suffixes: Sequence[str]) -> np.ndarray:
-        """For each picture's name and each suffix, a place in `members`, or -1."""
+    def find(self, pictures: pa.Array, paths: pa.Array, suffixes: Sequence[str]) -> np.ndarray:
+        """For each picture's name and path, and each suffix, a place in `members`, or -1."""
         places = np.full((len(pictures), len(suffixes)), -1)
         for old in (_LAST_SUFFIX, _ALL_SUFFIXES):
             if not (places < 0).any():
@@ -93,7 +98,32 @@ class ArchiveSidecars(NamedTuple):
             wanted = pa.concat_arrays([_with_suffix(stems, suffix) for suffix in suffixes])
             found = pc.coalesce(pc.index_in(wanted, self.members), columns.numbers([-1], np.int32)[0])
             places = np.where(places < 0, np.from_dlpack(found).reshape(len(suffixes), -1).T, places)
+        for row, path in enumerate(paths.to_pylist() if self.repeated else ()):
+            places[row] = self.repeated.get(path, places[row])
         return places
+
+
+def _among_repeats(index: Entries, order: pa.Array, suffixes: Sequence[str]) -> dict[str, list[int]]:
+    """Names that come equally often are paired in order. Otherwise a sidecar goes with its own sample."""
+    if not len(rows := np.flatnonzero(index.numbers("repeat"))):
+        return {}
+    entries = list(index.take(rows))
+    places = {row: place for place, row in enumerate(order.to_pylist())}
+    counts = Counter(entry.member for entry in entries)
+    wanted = [(one, places[row]) for row, one in zip(rows.tolist(), entries, strict=True) if row in places]
+    by_repeat = {(one.member, one.repeat): place for one, place in wanted}
+    by_sample = {(one.member, one.sample): place for one, place in wanted}
+
+    def place(picture: Entry, suffix: str) -> int:
+        for old in (_LAST_SUFFIX, _ALL_SUFFIXES):
+            name = f"{re.sub(old, '', picture.member)}.{suffix}"
+            if counts[name] == counts[picture.member] and (name, picture.repeat) in by_repeat:
+                return by_repeat[name, picture.repeat]
+            if (name, picture.sample) in by_sample:
+                return by_sample[name, picture.sample]
+        return -1
+
+    return {entry.path: [place(entry, suffix) for suffix in suffixes] for entry in entries}
 
 
 def _stems(paths: pa.Array, old: str) -> pa.Array:

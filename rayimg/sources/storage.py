@@ -16,6 +16,7 @@ from rayimg.sources.room import Room
 
 if TYPE_CHECKING:
     from rayimg.sources.http.client import Client
+    from rayimg.sources.stores.encoded import Unpacked
     from rayimg.sources.stores.hub import Hub
 
 Replies = list[Reply]
@@ -27,7 +28,7 @@ class Storage:
 
     `usual_size` is a guess for files listed with no size, so that large ones are fetched few at a time.
     `has_copies` says that this machine reads its own copies of the files that another one listed.
-    `max_bytes` bounds a reply whose length the server does not state.
+    `max_bytes` bounds a reply whose length the server does not state, and one that must be unpacked whole.
     """
 
     def __init__(
@@ -71,7 +72,13 @@ class Storage:
     def _stores(self, requests: Sequence[Request]) -> Replies:
         from rayimg.sources.stores import reading
 
-        return reading.fetch(requests, self.options)
+        return reading.fetch(requests, self.options, self._unpacked)
+
+    @cached_property
+    def _unpacked(self) -> Unpacked:
+        from rayimg.sources.stores.encoded import Unpacked
+
+        return Unpacked(self.max_bytes)
 
     @cached_property
     def _http(self) -> Client:

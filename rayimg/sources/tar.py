@@ -22,7 +22,6 @@ class TarMember(NamedTuple):
     offset: int
     size: int  # of the data in the archive
     crc: int  # of the block before the data, which is usually the header
-    part: int  # counts the tars that `cat` joined
     link: str | None = None
     is_hard_link: bool = False  # its target starts from the archive's top, not from its own folder
     pieces: tuple[int, ...] = ()  # of a sparse file: offset and length of each, then the size and 0
@@ -30,7 +29,7 @@ class TarMember(NamedTuple):
 
 def members(stream: IO[bytes]) -> Iterator[TarMember]:
     """The files and links. The caller may read each file's data from `stream` as it is yielded."""
-    position = part = 0
+    position = 0
     overrides: dict[bytes, bytes] = {}
     while True:
         stream.seek(position)
@@ -40,7 +39,7 @@ def members(stream: IO[bytes]) -> Iterator[TarMember]:
                 block = stream.read(BLOCK)
             if len(block) < BLOCK or not _checks_out(block):
                 return
-            position, part, overrides = stream.tell() - BLOCK, part + 1, {}
+            position, overrides = stream.tell() - BLOCK, {}
         elif not _checks_out(block):
             raise _damaged(position) if position else BadFile("it is no archive")
         kind, size = block[156:157], _number(block[124:136])
@@ -64,10 +63,10 @@ def members(stream: IO[bytes]) -> Iterator[TarMember]:
                     size -= 0 if kind == b"S" else stream.tell() - position  # pax counts its map as data
                     position = stream.tell()
                     _check_pieces(pieces, size, position)
-                yield TarMember(name, position, size, zlib.crc32(block), part, pieces=pieces)
+                yield TarMember(name, position, size, zlib.crc32(block), pieces=pieces)
             elif kind in _LINKS:
                 target = _text(overrides.get(b"linkpath") or block[157:257].partition(b"\0")[0])
-                yield TarMember(name, position, 0, 0, part, target, kind == b"1")
+                yield TarMember(name, position, 0, 0, target, kind == b"1")
             if kind in b"123456":  # links, devices and folders have no data, whatever size they give
                 size = 0
             overrides = {}

@@ -1,14 +1,15 @@
-"""The entries of a tar: the files that unpacking it would leave, with links followed."""
+"""The entries of a tar: its files, with links followed."""
 
 import io
-from collections.abc import Callable, Iterable
+import posixpath
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import count
 from typing import IO
 
 import numpy as np
 
-from rayimg.errors import redact, warn
+from rayimg.errors import BadFile
 from rayimg.sources import names, tar
 from rayimg.sources.entries import Entry
 from rayimg.sources.file import File
@@ -38,24 +39,21 @@ class TarIndex:
         self._archive, self._keeps = archive, keeps
         self._files: dict[str, Entry] = {}
         self._links: dict[str, str] = {}
-        self._replaced: list[str] = []  # by a member of another of the joined tars
+        self._earlier: list[Entry] = []  # whose names later members have taken
+        self._earlier_links: list[tuple[str, str]] = []
 
     def read(self, stream: IO[bytes]) -> None:
         """If it raises, whatever came before the damage is still in the index."""
         path, location, _, _, packing, version = self._archive[:6]
-        part = part_start = 0
         for member in tar.members(stream):
             name, offset, size = names.member_name(member.name), member.offset, member.size
-            if member.part != part:
-                part, part_start = member.part, offset
             if not name:
                 continue
             if member.link is not None:
                 self._add_link(name, member.link, member.is_hard_link)
                 continue
-            if (earlier := self._files.pop(name, None)) and earlier.offset < part_start:
-                self._replaced.append(name)
-            self._links.pop(name, None)
+            if name in self._files or name in self._links:
+                self._vacate(name)
             entry = Entry(
                 f"tar://{name}::{path}", location, size, name, packing, version, offset, size, 0, member.crc
             )
@@ -67,54 +65,66 @@ class TarIndex:
             if self._keeps(size):
                 self._files[name] = entry._replace(data=stream.read(size))
 
+    def _vacate(self, name: str) -> None:
+        if name in self._files:
+            self._earlier.append(self._files.pop(name))
+        elif name in self._links:
+            self._earlier_links.append((name, self._links.pop(name)))
+
     def _add_link(self, name: str, target: str, is_hard: bool) -> None:
         original = names.member_name(target)
+        is_known = name in self._files or name in self._links
+        if (is_known and original == name) if is_hard else self._links.get(name) == target:
+            return  # which is how tar stores a file that it was given twice
+        self._vacate(name)
         if not is_hard:
-            self._files.pop(name, None)
             self._links[name] = target
-        elif original in self._files:  # the file as it is now, even if a later member replaces it
-            self._links.pop(name, None)
+        elif original in self._files:  # the file as it is now, even if a later member takes its name
             self._files[name] = self._renamed(self._files[original], name)
         else:
             self._links[name] = self._links.get(original, "/" + original)
 
-    def distrust(self, fault: str, last_only: bool) -> None:
+    def distrust(self, fault: BadFile, last_only: bool) -> None:
         for name in list(self._files)[-1 if last_only else 0 :]:
-            self._files[name] = self._files[name]._replace(fault=fault, data=None)
+            self._files[name] = self._files[name]._replace(data=None).failed(fault)
+        if not last_only:
+            self._earlier = [entry._replace(data=None).failed(fault) for entry in self._earlier]
 
-    def entries(self) -> Iterable[Entry]:
-        if self._replaced:
-            warn(
-                f"{redact(self._archive.path)} is several tars joined, with names in common such as "
-                f"{self._replaced[0]!r}. Only the last of each is read, which leaves out "
-                f"{len(self._replaced):,}. Read the tars unjoined."
-            )
-        files = self._files | dict(self._linked_files()) if self._links else self._files
-        undecoded = list(filter(names.has_raw_bytes, files))
+    def entries(self) -> list[Entry]:
+        """In stored order, if any share a name."""
+        files = [*self._earlier, *self._files.values(), *self._linked_files()]
+        if self._earlier or self._earlier_links:
+            files.sort(key=lambda entry: entry.offset)
+        members = [entry.member for entry in files]
+        undecoded = set(filter(names.has_raw_bytes, members))
+        if not undecoded:
+            return files
         # One spelling for the whole archive, so that a folder keeps one name.
-        literal = (
-            {part for name in files if "\\x" in name for part in name.split("/")} if undecoded else set()
-        )
+        literal = {part for name in members if "\\x" in name for part in name.split("/")}
         parts = {part for name in undecoded for part in name.split("/") if names.has_raw_bytes(part)}
         zeros = next(
             zeros for zeros in count() if literal.isdisjoint(names.escaped(part, zeros) for part in parts)
         )
-        for name in undecoded:
-            files[name] = self._renamed(files[name], names.escaped(name, zeros))
-        return files.values()
+        return [
+            self._renamed(entry, names.escaped(entry.member, zeros)) if entry.member in undecoded else entry
+            for entry in files
+        ]
 
-    def _linked_files(self) -> Iterable[tuple[str, Entry]]:
-        folders = {name.rpartition("/")[0] for name in self._files}
-        for name, link in self._links.items():
-            target = self._target(name)
+    def _linked_files(self) -> Iterator[Entry]:
+        links = [*self._earlier_links, *self._links.items()]
+        folders = {name.rpartition("/")[0] for name in self._files} if links else set()
+        for name, link in links:
+            target = self._target(posixpath.join(posixpath.dirname(name), link))
             if target in self._files:
-                yield name, self._renamed(self._files[target], name)
+                yield self._renamed(self._files[target], name)
             elif target not in folders and "." in name[-5:]:  # else most likely a link to a folder
-                fault = f"it is a link to {link}, which leads to no file in the archive"
-                yield name, self._renamed(self._archive._replace(fault=fault), name)
+                fault = f"it is a link to {link}, which leads to no file in the archive; pack that file too"
+                yield self._renamed(self._archive._replace(fault=fault), name)
 
     def _target(self, name: str) -> str | None:
         """Where a name leads, through any links on its way. None for a loop, or out of the archive."""
+        if len(name) > 8192:
+            return None
         done: list[str] = []
         ahead, hops = name.split("/")[::-1], 0
         while ahead:

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.sources.entries import ZIP, Entry
 
 STORED, DEFLATE, DEFLATE64, BZIP2, LZMA = 0, 8, 9, 12, 14  # a ZIP's methods
@@ -65,7 +65,7 @@ def unpack_start(packed: bytes, entry: Entry, length: int) -> bytes:
             return lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=1 << 30).decompress(stream, length)
     except (zlib.error, lzma.LZMAError, OSError, ValueError) as error:
         raise BadFile(f"the ZIP member is damaged ({error})") from None
-    raise BadFile(f"its ZIP compression (method {method}) is not supported; zip it again with plain deflate")
+    raise Unusable(f"its ZIP compression (method {method}) is not supported; zip it again with plain deflate")
 
 
 def _inflate64(packed: bytes, length: int) -> bytes:

@@ -139,19 +139,18 @@ class Walker:
         self, files: Iterable[tuple[str, Entry]], folders: tuple[str, ...] = (), chosen: bool = False
     ) -> Iterator[Group]:
         """Group a sorted, flat list of files. `chosen` ones were picked by a glob, at whatever depth."""
-        for folder, members in groupby(files, lambda file: file[0].rpartition("/")[0]):
+        for folder, group in groupby(files, lambda file: file[0].rpartition("/")[0]):
             if folder and (names.is_hidden(folder) or not (self._recurse or chosen)):
                 continue
-            here = (*folders, *filter(None, folder.split("/")))
+            members, parts = list(group), filter(None, folder.split("/"))
+            here = (*folders, *(map(names.folder_name, parts) if members[0][1].member else parts))
             entries: list[Entry] = []
             start = len(folder) + bool(folder)
             for name, entry in members:
                 if name.startswith(".", start):
                     continue
-                if not (names.is_archive(name) and (self._archives or chosen)):
+                if entry.member or not (names.is_archive(name) and (self._archives or chosen)):
                     entries.append(entry)
-                elif entry.member:
-                    self.nested_archives.append(entry.path)
                 else:
                     yield Group(here, entries)
                     entries = []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING
 
-from rayimg.errors import BadFile, redact, warn
+from rayimg.errors import Unusable
 from rayimg.sources import names
 from rayimg.sources.entries import Entry
 from rayimg.sources.file import File
@@ -39,11 +39,12 @@ def zip_entries(file: File, archive: Entry, keeps_data: bool) -> Iterator[Entry]
 
     stream = file.open()
     if _is_split(stream, file.size):
-        raise BadFile(SPLIT)
+        raise Unusable(SPLIT)
     with zipfile.ZipFile(stream) as index:
-        members = _last_of_each_name(index.infolist(), archive.path)
+        members = index.infolist()
     path, location, _, _, packing, version = archive[:6]
-    for name, member in members.items():
+    for member in members:
+        name = names.member_name(_name(member))
         if name.endswith("/") or not name:
             continue
         offset, packed, fault, data = member.header_offset, member.compress_size, None, None
@@ -54,7 +55,8 @@ def zip_entries(file: File, archive: Entry, keeps_data: bool) -> Iterator[Entry]
         elif keeps_data:
             data = file.read_range(offset, data_start(file.read_range(offset, HEADER_BYTES)) + packed)
         size, place = member.file_size & ~(-1 << 62), (offset, packed, member.compress_type, member.CRC)
-        yield Entry(f"zip://{name}::{path}", location, size, name, packing, version, *place, fault, data)
+        entry = Entry(f"zip://{name}::{path}", location, size, name, packing, version, *place, fault, data)
+        yield entry._replace(damaged=1) if fault and not member.flag_bits & _ENCRYPTED else entry
 
 
 def data_start(header: bytes) -> int:
@@ -71,18 +73,6 @@ def _is_split(stream: IO[bytes], size: int) -> bool:
     if before[-20:].startswith(b"PK\6\7"):
         return int.from_bytes(before[-4:], "little") > 1
     return record[:2] != b"\0\0"
-
-
-def _last_of_each_name(members: list[ZipInfo], shown: str) -> dict[str, ZipInfo]:
-    """As when unpacking. A row's path could not tell two of one name apart."""
-    named = [(names.member_name(_name(member)), member) for member in members]
-    last = dict(named)
-    if hidden := [name for name, member in named if member.CRC != last[name].CRC]:
-        warn(
-            f"{redact(shown)} holds different files under one name, such as {hidden[0]!r}. Only the last "
-            f"of each is read, which leaves out {len(hidden):,}. Pack them again under names of their own."
-        )
-    return last
 
 
 def _name(member: ZipInfo) -> str:

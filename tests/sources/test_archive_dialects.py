@@ -127,10 +127,6 @@ def test_a_split_zip_says_how_to_join_it(tmp_path, flags):
 def test_tars_joined_by_cat(tmp_path, compression):
     parts = [tarred(files, compression) for files in ({"a.png": A}, {}, {"b.png": B}, {"c.png": C})]
     assert contents(write(tmp_path, {"a.tar": b"".join(parts)})) == {"a.png": A, "b.png": B, "c.png": C}
-    with pytest.warns(UserWarning, match=r"names in common such as 'a\.png'"):
-        assert contents(write(tmp_path, {"a.tar": parts[0] + tarred({"a.png": B}, compression)})) == {
-            "a.png": B
-        }
 
 
 def test_bytes_after_the_end_of_a_tar_are_ignored(tmp_path):

@@ -171,12 +171,6 @@ def test_a_broken_archive_costs_no_other_row(tmp_path, name):
     assert table["image"].null_count == len(table) - 1 > 0
 
 
-def test_nested_archives_are_counted_not_opened(tmp_path):
-    write(tmp_path, {"a.zip": zipped(ONE | {"inner.zip": zipped(ONE)})})
-    with pytest.warns(UserWarning, match="inside archives"):
-        assert len(rayimg.read(tmp_path)) == 1
-
-
 def test_a_member_that_would_expand_past_the_limit_is_refused_unexpanded(tmp_path):
     archive = bytearray(zipped({"bomb.png": LARGE[:33] + bytes(80 << 20)}, zipfile.ZIP_DEFLATED))
     size_field = archive.rindex(b"PK\1\2") + 24
@@ -211,15 +205,6 @@ def test_altered_archives_give_true_pixels_or_an_error(tmp_path, name):
         for error in table["error"].to_pylist()
         if error and "Error" in error.partition(":")[0].partition(" ")[0]
     ]
-
-
-def test_a_repeated_name_gives_the_member_that_unpacking_would(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive, pytest.warns(UserWarning, match="Duplicate"):
-        for data in (next(iter(FILES.values())), LARGE):
-            archive.writestr("a.png", data)
-    with pytest.warns(UserWarning, match=r"different files under one name, such as 'a\.png'"):
-        for source in (tmp_path / "a.zip", rayimg.scan(tmp_path / "a.zip")):
-            assert rayimg.read(source, pixels="encoded")["bytes"].to_pylist() == [LARGE]
 
 
 def test_a_damaged_archive_is_a_bad_file_and_no_unknown_class(tmp_path):

@@ -94,5 +94,44 @@ def test_mistakes_are_named(photos, tmp_path):
     ]:
         with pytest.raises(rayimg.Error, match=message):
             left(photos, wrong)
-    with pytest.warns(UserWarning, match="no Parquet"):
-        assert len(left(photos, photos)) == 4
+    with pytest.raises(rayimg.Error, match="no Parquet or tars"):
+        left(photos, photos)
+
+
+@pytest.mark.parametrize("pack", ["parquet", "tar"])
+@pytest.mark.parametrize("done", [[0], [1, 3], [2, 1, 0], [0, 1, 2, 3]])
+def test_rows_that_share_a_path_resume_apart(photos, tmp_path, pack, done):
+    paths = [str(photos / NAMES[at]) for at in (0, 0, 0, 1)]
+    listed = pa.table({"path": paths, "txt": ["one", None, "three", "four"]})
+    rayimg.save(rayimg.read(listed).take(done), tmp_path / "out", pack=pack)
+    rest = [at for at in range(4) if at not in done]
+    assert left(listed, tmp_path / "out") == rest
+    grown = pa.concat_tables([pa.table({"path": paths[:1], "txt": ["new"]}), listed])
+    assert left(grown, tmp_path / "out") == [0, *(at + 1 for at in rest)]
+
+
+def test_repeats_in_a_result_with_few_columns(photos):
+    paths = [str(photos / NAMES[0])] * 3
+    listed, bare = pa.table({"path": paths, "txt": ["a", "b", "c"]}), pa.table({"path": paths[:1]})
+    assert left(listed, bare.append_column("id", [[1]])) == [0, 2]
+    assert left(paths, bare) == [1, 2]
+    assert left(listed, paths[:1]) == left(listed, listed.select(["path"])) == []
+    with pytest.raises(rayimg.Error, match="3 rows share the path"):
+        left(listed, bare)
+
+
+@pytest.mark.parametrize("pack", ["parquet", "tar"])
+def test_tiles_resume_apart_or_are_refused(photos, tmp_path, pack):
+    tiles = rayimg.Tiles((16, 16))
+    rows = rayimg.read(photos / NAMES[0], tiles=tiles)
+    rayimg.save(rows[:2], tmp_path / "out", pack=pack)
+    assert rayimg.read(photos / NAMES[0], tiles=tiles, exclude=tmp_path / "out").equals(rows[2:])
+    assert left(photos / NAMES[0], rows.select(["path"]), tiles=tiles) == []
+    with pytest.raises(rayimg.Error, match="which tiles"):
+        left(photos, rows[:2].select(["path"]), tiles=tiles)
+
+
+def test_a_new_signature_is_the_same_object(scripted):
+    url = scripted(lambda request: request.send(200, encode(picture())))
+    signed = [f"{url}/get?file={number}&Expires={{0}}&Signature={{0}}" for number in range(2)]
+    assert left([one.format(2) for one in signed], [signed[0].format(1)]) == [1]

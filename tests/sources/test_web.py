@@ -17,6 +17,7 @@ import pytest
 
 from rayimg import Error
 from rayimg.errors import BadFile
+from rayimg.sources import rate_limits
 from rayimg.sources.http import curl
 from rayimg.sources.storage import Request, Storage
 
@@ -231,3 +232,52 @@ def test_a_forked_child_has_connections_of_its_own(scripted):
     if not (child := os.fork()):
         os._exit(get(storage, url) != [b"a"])
     assert os.waitpid(child, 0)[1] == 0 and get(storage, url) == [b"a"]
+
+
+def test_netrc_is_used_with_trust_env_and_only_for_its_host(scripted, options, tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRC", str(tmp_path / "logins"))
+    monkeypatch.setenv("no_proxy", "*")
+    url, trusting = scripted(echo), options | {"client_kwargs": {"trust_env": True}}
+
+    def sent(host, given):
+        (tmp_path / "logins").write_text(f"machine {host} login ann password hush\n")
+        return json.loads(get(Storage(given), url)[0]).get("authorization")
+
+    assert sent("elsewhere", trusting) is None
+    assert sent("127.0.0.1", options) is None
+    assert sent("127.0.0.1", trusting) == "Basic " + base64.b64encode(b"ann:hush").decode()
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "300"}, 300),
+        ({"ratelimit": '"day";r=9;t=8000, "api";r=0;t=290'}, 290),
+        ({"ratelimit": "limit=10, remaining=0, reset=50"}, 50),
+        ({"ratelimit-reset": "7"}, 7),
+        ({"x-ratelimit-reset": "1500000000"}, 0),
+        ({"retry-after": "soon"}, 0),
+    ],
+)
+def test_the_ways_to_say_how_long_to_wait(headers, seconds):
+    assert rate_limits.told_wait(429, lambda name: headers.get(name, "")) == seconds
+
+
+def test_a_window_of_five_minutes_pauses_the_host(scripted, monkeypatch):
+    pauses, replies = [], iter([(429, b""), (200, b"a")])
+    monkeypatch.setattr("rayimg.sources.http.hosts.Host.pause", lambda host, seconds: pauses.append(seconds))
+    url = scripted(lambda request: request.send(*next(replies), RateLimit='"api";r=0;t=300'))
+    assert (get(Storage(), url), pauses) == ([b"a"], [300])
+
+
+def test_waiting_for_a_turn_uses_up_no_tries(scripted, options, monkeypatch):
+    monkeypatch.setattr(rate_limits, "told_wait", lambda status, field: 0.05)
+    lock, opens = threading.Lock(), [0.0]
+
+    def one_a_window(request):
+        with lock:
+            if is_open := time.monotonic() >= opens[0]:
+                opens[0] = time.monotonic() + 0.04
+        request.send(200 if is_open else 429, b"a")
+
+    assert get(Storage(options), *[scripted(one_a_window)] * 8) == [b"a"] * 8

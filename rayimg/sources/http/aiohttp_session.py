@@ -5,6 +5,7 @@ It costs more CPU time for each request than libcurl; benchmarks/web.py compares
 
 import asyncio
 import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -13,7 +14,7 @@ import aiohttp
 from fsspec.asyn import get_loop
 from fsspec.implementations.http import HTTPFileSystem
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.sources.http.exchange import Exchange, Result, Task
 from rayimg.sources.http.settings import Settings
 from rayimg.sources.retries import CONNECTIONS, blame
@@ -47,6 +48,8 @@ async def _carry(exchange: Exchange, settings: Settings) -> None:
         _filesystems[key] = HTTPFileSystem(**ours | settings.for_aiohttp), asyncio.Semaphore(CONNECTIONS)
     fs, turns = _filesystems[key]
     async with turns:
+        while (wait := exchange.host.paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
         if exchange.is_hopeless():
             return
         transfer = asyncio.create_task(_transfer(fs, exchange, settings))
@@ -72,5 +75,5 @@ async def _transfer(fs: HTTPFileSystem, exchange: Exchange, settings: Settings) 
                     break
     except Exception as error:
         cause = blame(error, settings.for_aiohttp)
-        refusal = BadFile(f"it cannot be fetched ({cause}); check the URL and storage_options")
+        refusal = Unusable(f"it cannot be fetched ({cause}); check the URL and storage_options")
         exchange.failure = refusal if isinstance(error, ValueError | TypeError) else ConnectionError(cause)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import BinaryIO
 from urllib.parse import urljoin
 
-from rayimg.errors import BadFile
-from rayimg.sources import retries
+from rayimg.errors import BadFile, Unusable
+from rayimg.sources import rate_limits, retries
 from rayimg.sources.file import HEAD_BYTES
 from rayimg.sources.http import curl, urls
 from rayimg.sources.http.cookies import Cookies
@@ -25,8 +22,6 @@ from rayimg.sources.room import Room
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("user-agent", "accept", "accept-encoding", "accept-language", "cache-control", "range")
-_LONGEST_RETRY_AFTER = 120
-_RATE_LIMIT_RESET = re.compile(r"; *t *= *(\d+)")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -64,7 +59,8 @@ class Client:
         return reply
 
     def serves_ranges(self, url: str) -> bool:
-        return self.run([self.get(url, 1, 2, ranged=True)])[0].status != 200
+        (reply,) = self.run([self.get(url, 1, 2, ranged=True)])
+        return reply.status != 200 and not reply.is_encoded_range
 
     def _read(self, request: Request, claim: Claim | None = None) -> Task[Reply]:
         at, stop = request.start, request.start + max(request.length, 1)
@@ -76,6 +72,9 @@ class Client:
             while True:  # a server may send less than the range that was asked for
                 reply = yield from self.get(request.location, at, stop, ranged, claim=claim)
                 size = reply.size
+                if ranged and (reply.is_encoded_range or (reply.status == 416 and at < (request.size or 0))):
+                    ranged = False  # a range of a packed body cannot be unpacked, and may lie past its end
+                    continue
                 if reply.status == 416 and ranged:  # the file ends sooner, or is empty
                     size = min(at, request.size or 0) if size is None else size
                     if parts or size > at:
@@ -88,7 +87,7 @@ class Client:
                 data = b"".join(reply.parts)
                 if reply.status == 206 and (size is None or not data):  # the whole file will tell its size
                     if not ranged:
-                        raise BadFile(
+                        raise Unusable(
                             "the server answered with another range than was asked for; download it"
                         )
                     ranged = False
@@ -125,6 +124,8 @@ class Client:
 
         def make(origin: str, path: str, headers: dict[str, str]) -> Exchange:
             most = stop if to else max(self.max_bytes, HEAD_BYTES)
+            if self._settings.logins and "authorization" not in headers:
+                headers = headers | self._settings.login_for(origin)
             exchange = Exchange(self.hosts[origin], path, headers, start, stop, most)
             exchange.method, exchange.claim = method, claim
             if to:
@@ -132,12 +133,15 @@ class Client:
                 exchange.keep = to.write
             return exchange
 
-        host, waits = self.hosts[origin], None
+        host, waits, served, waited = self.hosts[origin], None, -1, 0.0
         while True:
-            if host.paused_until and (wait := host.paused_until - time.monotonic()) > 0:
+            while host.paused_until and (wait := host.paused_until - time.monotonic()) > 0:
                 yield wait
             reply = yield from self._follow(make, origin, path, headers)
-            if not reply.failure and reply.status not in retries.TRANSIENT_STATUSES:
+            if (
+                reply.is_encoded_range or not reply.failure
+            ) and reply.status not in retries.TRANSIENT_STATUSES:
+                host.served += 1
                 return reply
             if reply.failure and not isinstance(reply.failure, ConnectionError | TimeoutError):
                 raise reply.failure
@@ -146,15 +150,20 @@ class Client:
                 isinstance(reply.failure, TimeoutError),
             )
             reply.host.failed(reply.url, reply.seconds, timed_out)
-            if (pause := _retry_after(reply)) > _LONGEST_RETRY_AFTER:
-                raise BadFile(f"{cause} and says to wait {pause:,.0f} s; try again then")
-            if pause > 0:
-                host.paused_until = max(host.paused_until, time.monotonic() + pause)
+            if pause := rate_limits.told_wait(reply.status, reply.header):
+                # While other files get through, this one only awaits its turn, and uses up no try.
+                is_moving, served = 0 <= served < host.served, host.served
+                waited = pause + (0 if is_moving else waited)
+                if waited > rate_limits.LONGEST_WAIT:
+                    raise rate_limits.too_long(cause, pause)
+                host.pause(pause)
+                if is_moving:
+                    continue
             waits = waits or iter(retries.waits()[1:])
             if (backoff := next(waits, None)) is None:
                 raise retries.gave_up(cause)
             if reply.host.is_given_up:
-                raise BadFile(f"its server has answered no request ({cause}); check the server")
+                raise Unusable(f"its server has answered no request ({cause}); check the server")
             yield backoff - reply.seconds if timed_out else backoff  # a time-out was a wait already
 
     def _follow(
@@ -176,31 +185,20 @@ class Client:
             try:
                 origin, path, authorization = urls.split(urljoin(reply.url, reply.field(b"location")))
             except ValueError:
-                raise BadFile("the server redirects it to an invalid URL; check the server") from None
+                raise Unusable("the server redirects it to an invalid URL; check the server") from None
             is_named = origin in (named, named.replace("http:", "https:", 1))  # any header may be a secret
             sent = {name: text for name, text in headers.items() if is_named or name in _HARMLESS_HEADERS}
             reply = make(origin, path, sent | ({"authorization": authorization} if authorization else {}))
             cookies.give(reply)
-        raise BadFile(f"the server redirects it more than {self._settings.redirects} times; check the URL")
+        raise Unusable(f"the server redirects it more than {self._settings.redirects} times; check the URL")
 
 
 def refusal(status: int) -> BadFile:
     if status == 407:
-        return BadFile(PROXY_REFUSAL)
+        return Unusable(PROXY_REFUSAL)
     advice = "pass credentials in storage_options" if status in (401, 403) else "check the URL"
-    return (Absent if status in (404, 410) else BadFile)(f"{_answer(status)}; {advice}")
+    return (Absent if status in (404, 410) else Unusable)(f"{_answer(status)}; {advice}")
 
 
 def _answer(status: int) -> str:
     return f"the server answered {status} {_PHRASES.get(status, '')}".rstrip()
-
-
-def _retry_after(reply: Exchange) -> float:
-    """The seconds that the server says to wait, given as such or as a date."""
-    text = reply.field(b"retry-after")
-    if not text and reply.status == 429 and (reset := _RATE_LIMIT_RESET.search(reply.field(b"ratelimit"))):
-        text = reset[1]  # as the Hugging Face Hub says it
-    try:
-        return math.ceil(mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else float(text))
-    except (ValueError, OverflowError):
-        return 0

@@ -22,7 +22,7 @@ from typing import Generic, NamedTuple
 
 import pycurl
 
-from rayimg.errors import BadFile, MachineError, check_machine, redact
+from rayimg.errors import MachineError, Unusable, check_machine, redact
 from rayimg.sources.http.exchange import PROXY_REFUSAL, Exchange, Result, Task
 from rayimg.sources.http.settings import Settings
 from rayimg.sources.http.turns import Turns
@@ -271,7 +271,7 @@ class _Loop:
                 return self._turns.add(exchange.host, (job, exchange))  # to be taken as it comes
         if not (exchange.failure or exchange.is_cut_off):
             is_refused = handle.getinfo(pycurl.HTTP_CONNECTCODE) == 407
-            exchange.failure = BadFile(PROXY_REFUSAL) if is_refused else _failure(code, redact(message))
+            exchange.failure = Unusable(PROXY_REFUSAL) if is_refused else _failure(code, redact(message))
         self._advance(job)
 
     def _check_clocks(self) -> None:
@@ -289,7 +289,7 @@ def _failure(code: int, message: str) -> Exception:
     if code == pycurl.E_OUT_OF_MEMORY:
         return MemoryError()
     if code in _NOT_TRANSIENT:
-        return BadFile(f"it cannot be fetched ({message}); check the URL and storage_options")
+        return Unusable(f"it cannot be fetched ({message}); check the URL and storage_options")
     return ConnectionError(message)
 
 

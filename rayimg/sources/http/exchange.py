@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.sources.file import HEAD_BYTES
 from rayimg.sources.http.hosts import Host
 from rayimg.sources.http.settings import Settings
@@ -57,6 +57,7 @@ class Exchange:
         self.size: int | None = None  # of the whole file
         self.offset: int | None = None  # of the body in the file; None if it is of no use
         self.received = 0
+        self.is_encoded_range = False  # it counts packed bytes, so it is of no use
         self.is_cut_off = False  # by us, since the rest was not needed
         self._progress, self._started, self._last_progress = 0, 0.0, 0.0
 
@@ -74,6 +75,9 @@ class Exchange:
     def field(self, name: bytes) -> str:
         return value.strip().decode("utf-8", "surrogateescape") if (value := self.fields.get(name)) else ""
 
+    def header(self, name: str) -> str:
+        return self.field(name.encode())
+
     def read_headers(self) -> None:
         for line in self.lines:
             if line.startswith(b"HTTP/"):  # a "100 Continue" or "103 Early Hints" may come first
@@ -84,6 +88,7 @@ class Exchange:
         if self.status:
             self.host.answered()
         is_encoded = self.field(b"content-encoding").lower() in ("gzip", "x-gzip", "deflate", "br", "zstd")
+        self.is_encoded_range = is_encoded and self.status == 206
         if self.status == 200:
             length = self.fields.get(b"content-length", b"").strip()
             self.offset, self.size = 0, int(length) if length.isdigit() and not is_encoded else None
@@ -114,7 +119,7 @@ class Exchange:
         if self.size is not None or self.status == 206:
             self.is_cut_off = end >= self.stop + _LONGEST_UNWANTED
         elif end > self._max_bytes:
-            self.failure = BadFile(
+            self.failure = Unusable(
                 f"the server gives no length and has sent more than max_image_bytes={self._max_bytes:,}; "
                 "raise that option, or download the file"
             )
@@ -134,7 +139,7 @@ class Exchange:
         elif now - self._started > settings.total_seconds:
             self.failure = TimeoutError(f"the server took over {settings.total_seconds:g} s")
         elif now - self._started > _PATIENCE * settings.stall_seconds + self.received / slowest:
-            self.failure = BadFile(
+            self.failure = Unusable(
                 f"the server's reply had not ended after {now - self._started:.0f} s; "
                 "raise timeout in storage_options, or download the file"
             )

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from typing import BinaryIO
 from urllib.parse import quote, unquote, urljoin
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.sources import local, names
 from rayimg.sources.http.client import Client, refusal
 from rayimg.sources.http.exchange import Exchange, Task
@@ -43,7 +43,7 @@ def _page(client: Client, url: str) -> Task[Exchange | BadFile]:
     try:
         page = yield from client.get(url, 0, _LARGEST_PAGE)
         if (page.size or page.received) > _LARGEST_PAGE:
-            raise BadFile("its index page is over 256 MiB; give a list of URLs")
+            raise Unusable("its index page is over 256 MiB; give a list of URLs")
         return page
     except BadFile as error:
         return error

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 
+from rayimg.errors import log
 from rayimg.sources import retries
 
 _WITNESSES = 8  # files that must fail before their host is blamed, since a few may be bad by themselves
 _SILENT_SECONDS = 60  # at least, for which a host that has only ever timed out is not asked
+_NOTICED_SECONDS = 10  # a longer pause would look like a hang
 
 
 class Hosts(dict[str, "Host"]):
@@ -26,6 +28,7 @@ class Host:
         self.origin, self._hosts = origin, hosts
         self.has_answered = self.is_given_up = False
         self.paused_until = self._silent_until = 0.0
+        self.served = 0  # requests that needed no further try
         self._failed: set[int] = set()  # hashes of URLs
         self._rounds = 0  # of failures, each begun after the last had ended
         self._first_failure = self._last_round = 0.0
@@ -41,6 +44,12 @@ class Host:
         if self.has_answered:
             return slots
         return max(slots // len(self._hosts), _WITNESSES if self._failed else _WITNESSES // 2)
+
+    def pause(self, seconds: float) -> None:
+        now = time.monotonic()
+        if seconds > _NOTICED_SECONDS and self.paused_until < now:
+            log.warning("%s limits its requests, so rayimg waits %.0f s as it asks", self.origin, seconds)
+        self.paused_until = max(self.paused_until, now + seconds)
 
     def answered(self) -> None:
         self.has_answered = self._hosts.any_answers = True

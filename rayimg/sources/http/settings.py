@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import netrc
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
@@ -30,6 +32,15 @@ class Settings:
     proxy: str | None  # None leaves it to the environment, and "" uses none
     http_proxy: str | None  # what libcurl would miss in the environment
     for_aiohttp: dict[str, Any]  # those that are aiohttp's or Python's own objects, which libcurl cannot use
+    logins: netrc.netrc | None = field(repr=False)
+
+    def login_for(self, origin: str) -> dict[str, str]:
+        """The header for what .netrc holds for this host, if anything."""
+        found = self.logins and self.logins.authenticators(re.sub(r"^\w+://|:\d+$", "", origin))
+        if not found:
+            return {}
+        user, account, password = found
+        return {"authorization": basic_auth(f"{user or account or ''}:{password or ''}".encode())}
 
 
 def read_settings(options: Mapping[str, Any]) -> Settings:
@@ -67,7 +78,19 @@ def read_settings(options: Mapping[str, Any]) -> Settings:
         {}
         if is_plain
         else rest | {"client_kwargs": rest_of_session | {"trust_env": given.get("trust_env", False)}},
+        _logins() if is_plain and given.get("trust_env") else None,  # aiohttp reads .netrc by itself
     )
+
+
+def _logins() -> netrc.netrc | None:
+    path = os.environ.get("NETRC") or os.path.expanduser("~/_netrc" if os.name == "nt" else "~/.netrc")
+    try:
+        return netrc.netrc(path)
+    except FileNotFoundError:
+        return None
+    except (netrc.NetrcParseError, OSError, UnicodeError):
+        pass  # its message may quote a password
+    raise Error(f"{path} cannot be read as a .netrc file. Mend it, or drop trust_env from storage_options.")
 
 
 def _capital_http_proxy() -> str | None:

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote, unquote, unquote_to_bytes
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.sources.http.settings import basic_auth
 
 _URL = re.compile(r"(https?://)(?:([^/?#]*)@)?([^/?#]+)([^#]*)", re.IGNORECASE)
@@ -18,7 +18,7 @@ def escape(text: str) -> str:
 def split(url: str) -> tuple[str, str, str | None]:
     """The origin in ASCII, the escaped path and query, and an Authorization header for any user in it."""
     if not (match := _URL.match(url)):
-        raise BadFile("it is not, or redirects to what is not, an HTTP(S) URL; check the URL")
+        raise Unusable("it is not, or redirects to what is not, an HTTP(S) URL; check the URL")
     scheme, user, host, rest = match.groups()
     if not host.isascii() or ("%" in host and not host.startswith("[")):
         import idna
@@ -27,7 +27,7 @@ def split(url: str) -> tuple[str, str, str | None]:
         try:
             host = idna.encode(name, uts46=True).decode() + colon + port
         except UnicodeError:
-            raise BadFile("its host name is not valid; check the URL") from None
+            raise Unusable("its host name is not valid; check the URL") from None
     origin = (scheme + host).lower()
     origin = origin.removesuffix(":443" if origin.startswith("https") else ":80")
     return origin, escape(rest), user and basic_auth(unquote_to_bytes(user if ":" in user else user + ":"))

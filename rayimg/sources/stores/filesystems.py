@@ -4,13 +4,14 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from types import MethodType
 from typing import Any, TypeVar
 
 import fsspec
 
-from rayimg.errors import BadFile, Error, redact
-from rayimg.sources import names, retries
+from rayimg.errors import BadFile, Error, Unusable, redact, reworded
+from rayimg.sources import names, rate_limits, retries
 
 Result = TypeVar("Result")
 
@@ -114,22 +115,33 @@ async def call(fs: Any, method: str, *arguments: str, **keywords: object) -> Any
 
 async def retried(attempt: Callable[[], Awaitable[Result]], options: Mapping[str, object]) -> Result:
     """Raises FileNotFoundError or BadFile, made anew since the library's own may hold credentials."""
+    pause = waited = 0.0
     for wait in retries.waits():
         if wait:
-            await asyncio.sleep(wait)
+            await asyncio.sleep(max(wait, pause))
         try:
             return await attempt()
         except FileNotFoundError:
             raise FileNotFoundError(2, "No such file") from None
         except BadFile as error:
-            raise BadFile(str(error)) from None
+            raise reworded(error, str(error)) from None
         except Exception as error:
             cause, status = retries.blame(error, options), status_of(error)
             is_refused = 400 <= status < 500 and status not in retries.TRANSIENT_STATUSES
             is_refused |= isinstance(error, PermissionError | IsADirectoryError | ValueError)
             if is_refused or "Credentials" in cause:
-                raise BadFile(f"it cannot be fetched ({cause}); check the URL and storage_options") from None
+                raise Unusable(f"it cannot be fetched ({cause}); check the URL and storage_options") from None
+            pause = rate_limits.told_wait(status, partial(_header, error))
+            if (waited := waited + pause) > rate_limits.LONGEST_WAIT:
+                raise rate_limits.too_long(f"the server refuses it ({cause})", pause) from None
     raise retries.gave_up(cause)
+
+
+def _header(error: Exception, name: str) -> str:
+    """Of the reply behind a library's exception. gcsfs keeps none."""
+    if isinstance(reply := getattr(error.__cause__, "response", None), dict):
+        return reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name, "")
+    return (getattr(getattr(error, "response", None), "headers", None) or {}).get(name, "")
 
 
 def status_of(error: Exception) -> int:

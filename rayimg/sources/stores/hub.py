@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from fsspec.asyn import get_loop, sync
 
-from rayimg.errors import BadFile, Error, as_bad_file
+from rayimg.errors import BadFile, Error, Unusable
 from rayimg.sources import names
 from rayimg.sources.http.client import Client, refusal
 from rayimg.sources.http.exchange import Task
@@ -43,7 +43,7 @@ class Hub:
         try:
             urls = sync(get_loop(), self._locate, filesystem("hf://", self._options), requests)
         except Error as error:
-            return [as_bad_file(error)] * len(requests)
+            return [Unusable(str(error))] * len(requests)
         located = zip(requests, urls, strict=True)
         replies = iter(
             self._client.fetch([one._replace(location=url) for one, url in located if isinstance(url, str)])
@@ -108,13 +108,13 @@ class Hub:
         if reply.status == 404 and is_top and query in ("recursive=True", "recursive=False"):
             return [], None  # it is a file, or nothing
         if reply.status != 200:
-            raise BadFile(f"{'' if is_top else f'for {folder}, '}{refusal(reply.status)}")
+            raise Unusable(f"{'' if is_top else f'for {folder}, '}{refusal(reply.status)}")
         try:
             entries = json.loads(b"".join(reply.parts))
         except ValueError:
             entries = None
         if not isinstance(entries, list):
-            raise BadFile("the server's reply is no list of files; check endpoint in storage_options")
+            raise Unusable("the server's reply is no list of files; check endpoint in storage_options")
         return entries, following[1] if (following := _NEXT_PAGE.search(reply.field(b"link"))) else None
 
 

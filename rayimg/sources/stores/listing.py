@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from fsspec import AbstractFileSystem
 from fsspec.asyn import AsyncFileSystem, get_loop, sync
 
-from rayimg.errors import BadFile
+from rayimg.errors import Unusable
 from rayimg.sources import names
 from rayimg.sources.stores.filesystems import Result, call, filesystem, inner_path, retried
 
@@ -140,7 +140,7 @@ async def _all(listings: Iterable[Awaitable[Files]]) -> Files:
     try:
         return list(chain.from_iterable(await asyncio.gather(*tasks)))
     except FileNotFoundError:  # which would otherwise read as if the whole source were absent
-        raise BadFile("one of its folders vanished; list it again") from None
+        raise Unusable("one of its folders vanished; list it again") from None
     finally:
         for task in tasks:
             task.cancel()

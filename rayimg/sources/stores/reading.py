@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -11,28 +12,30 @@ from typing import Any
 import fsspec
 from fsspec.asyn import get_loop, sync
 
-from rayimg.errors import BadFile, Error, as_bad_file
+from rayimg.errors import BadFile, Error, Unusable
 from rayimg.sources import local, names
 from rayimg.sources.file import HEAD_BYTES
 from rayimg.sources.request import ANY_VERSION, Part, Reply, Request, make_version
+from rayimg.sources.stores.encoded import IsEncoded, Unpacked, is_gzip, s3_object
 from rayimg.sources.stores.filesystems import call, filesystem, inner_path, retried, status_of
 
+_FAILED_TO_UNPACK = re.compile(r"(?i)decod|decompress|content-encoding")
 _VERSION_KEYS = "ETag etag md5Hash generation Last-Modified LastModified last_modified mtime created CRC"
 
 
-def fetch(requests: Sequence[Request], options: Mapping[str, object]) -> list[Reply]:
+def fetch(requests: Sequence[Request], options: Mapping[str, object], unpacked: Unpacked) -> list[Reply]:
     filesystems: dict[str, Any] = {}
     for origin in {names.origin(request.location) for request in requests}:
         try:
             filesystems[origin] = filesystem(origin, options)
         except Error as error:
-            filesystems[origin] = as_bad_file(error)
+            filesystems[origin] = Unusable(str(error))
 
     async def fetch_one(request: Request) -> Reply:
         if isinstance(fs := filesystems[names.origin(request.location)], BadFile):
             return fs
         try:
-            return await retried(partial(_fetch_object, fs, request), options)
+            return await retried(partial(_fetch_object, fs, request, unpacked), options)
         except (BadFile, FileNotFoundError) as error:
             return type(error)(*error.args)  # without the context, which may hold credentials
 
@@ -42,15 +45,24 @@ def fetch(requests: Sequence[Request], options: Mapping[str, object]) -> list[Re
     return sync(get_loop(), fetch_all)
 
 
-async def _fetch_object(fs: Any, request: Request) -> Part:
+async def _fetch_object(fs: Any, request: Request, unpacked: Unpacked) -> Part:
     path = inner_path(fs, request.location)
-    if hasattr(fs, "_call_s3"):
-        return await _fetch_from_s3(fs, path, request)
+    try:
+        fetch_range = _fetch_from_s3 if hasattr(fs, "_call_s3") else _fetch_range
+        return unpacked.kept(request) or await fetch_range(fs, path, request)
+    except IsEncoded as found:
+        return await unpacked.fetch(fs, path, request, found.mark)
+
+
+async def _fetch_range(fs: Any, path: str, request: Request) -> Part:
     start, size = request.start, request.size
     # Other stores tell the version only in a request of its own, which a file that comes whole can spare.
     if request.version is None and not start and (request.length > (size or HEAD_BYTES)):
         data = await _read(fs, path, 0, request.length) if size != 0 else b""
-        if len(data) < request.length and size in (None, len(data)):
+        # The library unpacks a gzip-encoded object, so the start of one may come a little short.
+        if len(data) < request.length and (
+            len(data) == size or (size is None and len(data) < 0.99 * request.length)
+        ):
             return Part(data, len(data), make_version(len(data), None))
     # A first read asks before, and a later one after, so that no change between the two goes unseen.
     is_first = request.version in (None, ANY_VERSION)
@@ -69,7 +81,10 @@ async def _fetch_object(fs: Any, request: Request) -> Part:
 async def _info(fs: Any, path: str) -> dict[str, Any]:
     # gcsfs's `info` also lists the name as a folder, which is a second request, and a dearer one.
     is_gcs_object = hasattr(fs, "_get_object") and not path.endswith("/")
-    return await call(fs, "get_object" if is_gcs_object else "info", path)
+    info = await call(fs, "get_object" if is_gcs_object else "info", path)
+    if is_gzip(info.get("contentEncoding") or (info.get("content_settings") or {}).get("content_encoding")):
+        raise IsEncoded(" ".join(_marks(info)) or None)
+    return info
 
 
 async def _read(fs: Any, path: str, start: int, stop: int) -> bytes:
@@ -84,13 +99,14 @@ async def _read(fs: Any, path: str, start: int, stop: int) -> bytes:
     except Exception as error:
         if status_of(error) == 416:  # the range lies past the end, as any does in an empty object
             return b""
+        if _FAILED_TO_UNPACK.search(f"{error!r} {error.__context__!r}"):
+            await _info(fs, path)  # which raises if it is encoded
         raise
 
 
 async def _fetch_from_s3(fs: Any, path: str, request: Request) -> Part:
     """One GET, which tells the size and ETag too. s3fs's `cat_file` drops both."""
-    bucket, key, version_id = fs.split_path(path)
-    where = {"Bucket": bucket, "Key": key} | ({"VersionId": version_id} if version_id else {})
+    where = s3_object(fs, path)
     span = f"bytes={request.start}-{request.start + max(request.length, 1) - 1}"
     data = b""
     try:
@@ -107,6 +123,9 @@ async def _fetch_from_s3(fs: Any, path: str, request: Request) -> Part:
         with closing(reply["Body"]) as body:
             data = await body.read()
         data = data[0 if "ContentRange" in reply else request.start :][: request.length]
+    # S3 sends the stored bytes, which for a file that is named as gzip are the ones that were meant.
+    if is_gzip(reply.get("ContentEncoding")) and not path.lower().endswith((".gz", ".tgz")):
+        raise IsEncoded(reply.get("ETag"))
     size = int(reply.get("ContentRange", "").partition("/")[2] or reply["ContentLength"])
     if len(data) < min(request.length, size - request.start):
         raise OSError("the reply was cut short")
