@@ -8,8 +8,8 @@ import numpy as np
 from rayimg.errors import BadFile
 from rayimg.formats.dicom.choose import choose_frames
 from rayimg.formats.dicom.describe import as_segmentation
-from rayimg.formats.dicom.header import DicomHeader, Window
-from rayimg.formats.dicom.lookup import Lookup
+from rayimg.formats.dicom.display import covering
+from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.dicom.padding import nodata_value
 from rayimg.formats.header import Geometry, Header
 from rayimg.formats.placement import from_positions, same_plane
@@ -68,7 +68,7 @@ def series_header(parts: Sequence[Header]) -> Header:
         slices=(),
         frame_tags=None,
         padding=padding,
-        view=_common_view(headers),
+        view=covering([header.view for header in headers]),
         nodata=nodata_value(padding, modality, headers[0].rescaled, dtype),
         bits=max(filter(None, bits)) if all(bits) and dtype.kind == "u" else None,
         geometry=geometry,
@@ -96,19 +96,6 @@ def _stacked_geometry(slices: list[Geometry | None]) -> tuple[Geometry | None, s
     if not same_plane(placed):
         raise BadFile("its slices differ in orientation or pixel spacing; split its paths")
     return from_positions(placed[0], [geometry.origin for geometry in placed if geometry.origin])
-
-
-def _common_view(headers: Sequence[DicomHeader]) -> Window | Lookup | None:
-    """Scanners fit a window to each slice, so the volume gets one that spans them all."""
-    windows = [header.view for header in headers if isinstance(header.view, Window)]
-    middle = headers[len(headers) // 2].view
-    if not windows or isinstance(middle, Lookup):
-        return middle
-    if all(one == windows[0] for one in windows):
-        return windows[0]
-    low = min(one.centre - one.width / 2 for one in windows)
-    high = max(one.centre + one.width / 2 for one in windows)
-    return Window((low + high) / 2, high - low, windows[0].function)
 
 
 def _common_type(headers: Sequence[DicomHeader]) -> np.dtype:

@@ -107,6 +107,6 @@ def _scene(picture: Picture, number: int) -> Picture:
     if number and isinstance(picture, ManyScenes):
         return picture.choose(number)
     # A cell may hold the pixels of a scene, under that scene's path.
-    if number > 1 and picture.header.format == "tiff" and not picture.fault and MARK not in picture.name:
+    if number > 1 and not picture.fault and picture.header.format != "array" and MARK not in picture.name:
         return Unreadable(no_such_scene(number, 1), picture.file_bytes, name=picture.name)
     return picture

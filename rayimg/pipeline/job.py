@@ -55,6 +55,10 @@ def prepare(source: Source, options: Options, engine: Engine | None = None, coun
     lister = Lister(_list_spec(options), engine.map)
     listing = lister.list(source)
     options = series.implied_by(listing, options)
+    if listing.carried is not None and "region" in listing.carried.column_names:
+        from rayimg.pipeline.tiles.listed import implied_by
+
+        options = implied_by(listing, options)
     earlier = Annotations.of(listing, options)
     steps = list(reshaping_steps(options, earlier, counted))
     added = [
@@ -66,11 +70,6 @@ def prepare(source: Source, options: Options, engine: Engine | None = None, coun
     spec = replace(spec, scenes="refuse" if counted else "split")
     inputs = {"image": image_input(listing)}
     table = SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
-    is_uncut = spec.products and not (options.tiles or options.column)
-    if is_uncut and table.carried is not None and "region" in table.carried.column_names:
-        from rayimg.pipeline.tiles.listed import warn_if_uncut
-
-        warn_if_uncut(table)
     context = Context(source, spec, lister, listing, engine)
     for step in steps:
         table = step.apply(table, context)

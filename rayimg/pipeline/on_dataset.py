@@ -18,6 +18,7 @@ from rayimg.pipeline.exclude import excluded_rows
 from rayimg.pipeline.job import prepare, record_batches
 from rayimg.pipeline.policy import ErrorPolicy
 from rayimg.sources import names, tables
+from rayimg.sources.done_rows import is_comparable
 from rayimg.sources.entries import Entries
 
 _BATCH_ROWS = 4096
@@ -34,7 +35,8 @@ def load_dataset(
     if (schema := engine.known_schema(source)) is not None:
         _check(schema.empty_table(), options)
     if options.exclude is not None:
-        options = replace(options, exclude=excluded_rows(options))
+        own = [field.name for field in schema or () if is_comparable(field.type)]
+        options = replace(options, exclude=excluded_rows(options, ["id", *own]))
     # Workers may have started in another folder. Other label_levels would count folders from `root`.
     if options.root or options.label_levels in (None, -1, 0):
         options = replace(options, root=names.absolute(options.root or ".", None))

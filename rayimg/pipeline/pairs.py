@@ -22,7 +22,7 @@ from rayimg.pipeline.frames import Frame
 from rayimg.pipeline.masks import MaskPairing, mask_columns
 from rayimg.pipeline.samples import Files, SampleTable
 from rayimg.pipeline.steps import Context, Step
-from rayimg.sources import names
+from rayimg.sources import names, repeats
 from rayimg.sources.entries import Entries, Entry, as_mask
 from rayimg.sources.labels import class_ids
 from rayimg.sources.lister import Lister, ListSpec
@@ -170,6 +170,9 @@ def _stem(path: str) -> str:
 def _unpacked(path: str) -> str:
     """A path as it would be if its archive were a folder, and a URL without its query."""
     member, archive = names.split_member(path) or ("", path)
+    if member:  # the second picture of a name pairs with the second mask of that name
+        archive, number = repeats.split_number(archive)
+        member = re.sub(r"(?=\.[^/]*$)", f"#{number}", member, count=1) if number > 1 else member
     plain = names.public(names.plain_name(archive)).replace(os.sep, "/")
     return f"{names.folder_name(plain)}/{member}" if member or names.is_archive(plain) else plain
 

@@ -1,4 +1,4 @@
-"""The step that gives each scene of a TIFF a sample, for jobs that must know their rows before they read.
+"""The step that gives each scene of a file a sample, for jobs that must know their rows before they read.
 
 Other jobs split a file when they meet it, so that nothing is opened before their first row.
 """
@@ -16,7 +16,7 @@ from rayimg.pipeline.steps import Context, Step
 from rayimg.sources.entries import as_mask
 from rayimg.sources.scenes import as_scenes
 
-_TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff)(?:$|::|\?[^#]*$)"
+_TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff|exr)(?:$|::|\?[^#]*$)"
 
 
 def _counts(rows: Rows, field: pa.Field) -> pa.Array:

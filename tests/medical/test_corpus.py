@@ -11,9 +11,8 @@ from tests.medical.making import row_of
 @pytest.mark.parametrize("line", expected_lines("dicom/"))
 def test_single_files(corpus, line):
     if line.get("expect") == "no pixels":
-        with pytest.warns(UserWarning):
-            table = rayimg.read([corpus / line["path"], corpus / "dicom/CT_small.dcm"])
-        assert table["path"].to_pylist() == [str(corpus / "dicom/CT_small.dcm")]
+        with pytest.raises(rayimg.Error, match="a DICOM file with no image"):
+            rayimg.read(corpus / line["path"])
         return
     row = row_of(corpus / line["path"], rescale=False, tags=list(line["tags"]))
     assert_matches(row["image"], line)

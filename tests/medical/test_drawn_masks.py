@@ -47,7 +47,7 @@ def export(tmp_path):
     """Three series: one with a SEG, one with no mask and one with an RTSTRUCT."""
     folder = tmp_path / "export"
     for name, series in {"a": "1.2.3", "c": "1.2.4", "d": "1.2.5"}.items():
-        write_series(folder / name, series, frame=f"{series}.99")
+        write_series(folder / name, series, frame="1.2.9" if name == "a" else f"{series}.99")
     save(seg_of(CT, organs()), folder / "b/seg")
     save(contours("1.2.5"), folder / "b/rt")
     return folder
@@ -85,8 +85,8 @@ def test_over_http(export, http):
 
 def test_a_loader(export):
     shutil.rmtree(export / "c")
-    (batch,) = rayimg.Loader(export, batch_size=2, **MASKS)
-    np.testing.assert_array_equal(batch["mask"], [organs(), BOX])
+    (batch,) = rayimg.Loader(export, batch_size=2, mask_names=["RÜCKEN 4", "organ 2"], **MASKS)
+    np.testing.assert_array_equal(batch["mask"], [2 * (organs() == 2), BOX // 4])
     assert batch["label_id"].tolist() == [0, 1]
 
 
@@ -116,8 +116,46 @@ def test_a_scan_reloads_with_its_masks(export, tmp_path):
     (row,) = rayimg.read(headers.filter(pc.field("label") == "d"), masks=True).to_pylist()
     np.testing.assert_array_equal(row["mask"][..., 0], BOX)
     assert rayimg.read(headers.slice(1, 1).to_pandas(), **MASKS)["mask"].null_count == 1
-    with pytest.warns(UserWarning, match="keep the column 'mask_paths'"):
-        assert rayimg.read(headers.drop_columns("mask_paths"), **MASKS)["mask"].null_count == 3
+    with pytest.raises(rayimg.Error, match="keep the column 'mask_paths'"):
+        rayimg.read(headers.drop_columns("mask_paths"), **MASKS)
+
+
+@pytest.mark.parametrize("options", [MASKS, {}, {"column": "image"}])
+def test_a_table_with_pixels_reloads_with_its_masks(export, options):
+    assert_paired(rayimg.read(rayimg.read(export, **MASKS), **options).to_pylist())
+
+
+@pytest.mark.parametrize("earlier", [{}, {"orient": "RAS"}, {"orient": "SAL"}])
+def test_the_mask_of_a_table_is_turned_once(export, earlier):
+    direct = rayimg.read(export, orient="RAS", **MASKS).to_pylist()[0]
+    again = rayimg.read(rayimg.read(export, **earlier, **MASKS), orient="RAS").to_pylist()[0]
+    np.testing.assert_array_equal(again["mask"], direct["mask"])
+
+
+def test_mask_names_number_every_row_alike(export):
+    rows = rayimg.read(export, mask_names=["organ 3", "rücken 4"], **MASKS).to_pylist()
+    assert rows[0]["mask_names"] == rows[2]["mask_names"] == ["", "organ 3", "rücken 4"]
+    np.testing.assert_array_equal(rows[0]["mask"][..., 0], organs() == 3)
+    np.testing.assert_array_equal(rows[2]["mask"][..., 0], BOX // 2)
+    with pytest.raises(rayimg.Error, match=r"has 'liver'. They have .*'organ 1'"):
+        rayimg.scan(export, mask_names="liver", **MASKS)
+    with pytest.warns(UserWarning, match="has 'liver'"):
+        rayimg.scan(export, mask_names=["liver", "organ 1"], **MASKS)
+
+
+def test_a_source_with_no_segmentation_is_refused(export):
+    with pytest.raises(rayimg.Error, match="has no SEG or RTSTRUCT"):
+        rayimg.read(export / "c", **MASKS)
+
+
+def test_a_seg_is_painted_only_in_its_own_frame_of_reference(export):
+    seg = seg_of(CT, organs())
+    seg.ReferencedSeriesSequence.append(item(SeriesInstanceUID="1.2.4"))
+    save(seg, export / "b/seg")
+    assert_paired(rayimg.read(export, **MASKS).to_pylist())
+    shutil.rmtree(export / "a")
+    with pytest.raises(rayimg.Error, match="another frame of reference"):
+        rayimg.read(export, **MASKS)
 
 
 def test_the_mask_follows_orient_and_resample(export):
@@ -156,13 +194,18 @@ def test_one_that_names_no_series(export, by_image):
     assert_paired(rayimg.read(export, **MASKS).to_pylist())
 
 
-def test_overlap_warns_and_an_open_contour_is_a_bad_row(export):
+def test_the_smaller_region_wins_and_open_contours_mark_nothing(export):
     save(contours("1.2.5", {1: [(2, square(3, 9))], 2: [(2, square(5, 12))]}), export / "b/rt")
-    with pytest.warns(UserWarning, match="overlap"):
-        assert rayimg.read(export, **MASKS).to_pylist()[2]["mask"][2, 6, 6] == 2
-    save(contours("1.2.5", {1: [(2, square(3, 9), "OPEN_PLANAR")]}), export / "b/rt")
-    with pytest.raises(rayimg.Error, match=r"b/rt .* open contour"):
+    assert rayimg.read(export, **MASKS).to_pylist()[2]["mask"][2, 6, 6] == 1
+    save(contours("1.2.5", {1: [(2, square(3, 9), "OPEN_PLANAR")], 2: [(2, square(5, 12))]}), export / "b/rt")
+    assert np.bincount(rayimg.read(export, **MASKS).to_pylist()[2]["mask"].ravel())[1:].tolist() == [0, 49]
+
+
+def test_a_region_that_misses_its_volume_is_not_given_as_empty(export):
+    save(contours("1.2.5", {1: [(40, square(3, 9))], 2: [(2, square(5, 12))]}), export / "b/rt")
+    with pytest.raises(rayimg.Error, match=r"ROI 1 .* does not overlap it.* mask_names"):
         rayimg.read(export, **MASKS)
+    assert rayimg.read(export, mask_names="Rücken 2", **MASKS).to_pylist()[2]["mask"].sum() == 49
 
 
 @pytest.mark.parametrize("name", ["rt", "seg"])

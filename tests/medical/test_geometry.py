@@ -39,7 +39,10 @@ def test_geometry_is_true(tmp_path, axis, resample):
     row = row_of(tmp_path, series=True, resample=resample)
     assert row["spacing"] == pytest.approx(resample or (0.5, 0.75, 3))
     assert (row["depth"], row["dtype"], row["image"].dtype) == (5, "int32", "int32")
-    assert_true_geometry(row)
+    assert_true_geometry(row, np.s_[:-1, :-1] if resample else np.s_[:])  # a last centre may lie beyond
+    if resample:  # the last voxel covers the last stored centre, and the one before it does not
+        counts, extents = np.array(row["image"].shape[2::-1]), np.array([63 * 0.5, 47 * 0.75, 12])
+        assert ((counts - 1.5 < extents / resample) & (extents / resample <= counts - 0.5)).all()
     headers = rayimg.scan(tmp_path, series=True, resample=resample)
     assert headers["positions"].to_pylist() == [row["positions"]]
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from dataclasses import replace
 
 import highdicom as hd
 import numpy as np
@@ -41,9 +42,15 @@ def file_of(data):
 def labels_of(data, volume=BLANK, **options):
     file, header = file_of(data), header_of(volume) if isinstance(volume, sitk.Image) else volume
     found = read_segmentation(file, LIMIT)
-    voxels, warning = found.labels(file, header.shape, header.geometry, LIMIT, **options)
-    assert voxels.dtype == found.dtype
-    return voxels[..., 0], warning
+    return found.labels(file, replace(header, **options), found.numbering(()), LIMIT)[..., 0]
+
+
+def smallest_wins(regions):
+    """From a mask of booleans for each number."""
+    labels = np.zeros((6, 21, 23), "uint8")
+    for number in sorted(regions, key=lambda number: (-regions[number].sum(), number)):
+        labels[regions[number]] = number
+    return labels
 
 
 def place(image, *index):
@@ -99,9 +106,8 @@ def organs(shape=(6, 21, 23)):
 )
 def test_a_seg_on_its_own_slices(direction, kind, syntax):
     image = image_of(organs(), direction=direction)
-    voxels, warning = labels_of(seg_of(image, organs(), kind, transfer_syntax_uid=syntax), image)
+    voxels = labels_of(seg_of(image, organs(), kind, transfer_syntax_uid=syntax), image)
     np.testing.assert_array_equal(voxels, organs(), strict=True)
-    assert warning is None
 
 
 def test_names_and_references():
@@ -110,7 +116,7 @@ def test_names_and_references():
     found = read_segmentation(file_of(seg), LIMIT)
     assert (found.kind, len(found.names), found.names[1:4]) == ("SEG", 301, ("", "organ 2", ""))
     assert found.references == {"1.2.3"}
-    np.testing.assert_array_equal(labels_of(gzip.compress(file_of(seg).head))[0], labels, strict=True)
+    np.testing.assert_array_equal(labels_of(gzip.compress(file_of(seg).head)), labels, strict=True)
 
     instance = seg.SourceImageSequence[0].ReferencedSOPInstanceUID
     del seg.ReferencedSeriesSequence
@@ -121,11 +127,10 @@ def test_names_and_references():
         assert read_segmentation(file_of(other), LIMIT) is None
 
 
-def test_fractions_count_from_one_half_and_the_higher_number_wins():
+def test_fractions_count_from_one_half_and_the_smallest_segment_wins():
     fractions = noise((6, 21, 23, 3), "float32", 0, 101) / 100
-    voxels, warning = labels_of(seg_of(BLANK, fractions, "FRACTIONAL", max_fractional_value=100))
-    np.testing.assert_array_equal(voxels, ((fractions >= 0.5) * [1, 2, 3]).max(-1))
-    assert "overlap, such as 1 ('organ 1') and 2 ('organ 2')" in warning
+    voxels = labels_of(seg_of(BLANK, fractions, "FRACTIONAL", max_fractional_value=100))
+    np.testing.assert_array_equal(voxels, smallest_wins({n + 1: fractions[..., n] >= 0.5 for n in range(3)}))
 
 
 @pytest.mark.parametrize("direction", [STRAIGHT, STRAIGHT * [1, -1, -1], SAGITTAL, OBLIQUE])
@@ -135,12 +140,12 @@ def test_a_seg_on_another_grid(direction, spacing):
     own = image_of(labels, spacing, direction, (13.13, -14.27, 36.2))
     expected = nearest_on(own, BLANK)[..., 0]
     assert expected.any() or spacing[2] > 4
-    np.testing.assert_array_equal(labels_of(seg_of(own, labels))[0], expected)
+    np.testing.assert_array_equal(labels_of(seg_of(own, labels)), expected)
 
 
 def test_a_seg_marks_only_its_own_slices_of_an_uneven_or_partial_series():
     seg = seg_of(BLANK, organs())
-    voxels, _ = labels_of(seg, uneven_header([30, 32, 32.7, 38], 21, 23))
+    voxels = labels_of(seg, uneven_header([30, 32, 32.7, 38], 21, 23))
     np.testing.assert_array_equal(voxels[[0, 1, 3]], organs()[[0, 1, 4]])
     assert not voxels[2].any()
     with pytest.raises(BadFile, match="SEG does not overlap"):
@@ -194,17 +199,28 @@ def inside(corners, shape=(21, 23)):
 @pytest.mark.parametrize("direction", [STRAIGHT, SAGITTAL, OBLIQUE, TILTED])
 def test_contours_agree_with_matplotlib(direction):
     random, image = np.random.default_rng(0), image_of(organs(), direction=direction)
-    regions, expected = {7: [], 2: []}, np.zeros((6, 21, 23), "uint8")
+    regions, expected = {7: [], 2: []}, {number: np.zeros((6, 21, 23), bool) for number in (2, 7)}
     for number, contours in regions.items():
         for z in range(-1, 7):
             angles = np.sort(random.uniform(0, 2 * np.pi, 30))
             corners = 10 + random.uniform(2, 16, (30, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
             contours.append((z, corners))
             if 0 <= z < 6:
-                expected[z] = np.maximum(expected[z], inside(corners) * number)
-    voxels, warning = labels_of(rtstruct_of(image, regions), image)
-    np.testing.assert_array_equal(voxels, expected, strict=True)
-    assert "2 ('Rücken 2') and 7 ('Rücken 7')" in warning
+                expected[number][z] = inside(corners)
+    voxels = labels_of(rtstruct_of(image, regions), image)
+    np.testing.assert_array_equal(voxels, smallest_wins(expected), strict=True)
+
+
+def test_a_contour_belongs_to_the_slice_that_it_lies_within():
+    contours = [(0.4, square(2, 4)), (1.7, square(2, 5)), (2.1, square(2, 6)), (3.75, square(2, 7))]
+    contours += [(4.25, square(2, 7)), (5.4, square(2, 8))]
+    assert labels_of(rtstruct_of(BLANK, {1: contours})).sum((1, 2)).tolist() == [4, 0, 16, 0, 25, 36]
+
+
+def test_an_roi_numbered_0_is_named_last():
+    data_set = rtstruct_of(BLANK, {0: [(1, square(2, 4))], 1: [(2, square(2, 5))]})
+    assert read_segmentation(file_of(data_set), LIMIT).names == ("", "Rücken 1", "Rücken 0")
+    assert np.bincount(labels_of(data_set).ravel())[1:].tolist() == [9, 4]
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
@@ -215,23 +231,22 @@ def test_holes_stay_hollow_and_points_and_absent_slices_mark_nothing(syntax):
         (1, [*outer, outer[0], hole[0], *hole[::-1]]),
         *[(2, outer, "CLOSEDPLANAR_XOR"), (2, hole, "CLOSEDPLANAR_XOR")],
         *[(3, outer), (3, hole), (3, outer)],
-        (4.5, outer),
+        (5.6, outer),
     ]
     data_set = rtstruct_of(BLANK, {1: ring, 3: [(5, [(3, 3)], "POINT")], 4: []}, syntax)
     assert read_segmentation(file_of(data_set), LIMIT).names == ("", "Rücken 1", "", "Rücken 3", "Rücken 4")
     expected = np.zeros((6, 21, 23))
     expected[:4, 2:12, 2:12] = 1
     expected[:, 5:8, 5:8] = 0
-    voxels, warning = labels_of(data_set)
+    voxels = labels_of(data_set)
     np.testing.assert_array_equal(voxels, expected)
-    assert warning is None
 
 
 def test_regions_in_another_frame_of_reference_are_left_out():
     data_set = rtstruct_of(BLANK, {1: [(0, square(2, 4))], 2: [(1, square(2, 4))]})
     data_set.ReferencedFrameOfReferenceSequence.append(item(FrameOfReferenceUID="1.2.8"))
     data_set.StructureSetROISequence[1].ReferencedFrameOfReferenceUID = "1.2.8"
-    assert labels_of(data_set, series_uid="1.2.3")[0].max() == 1
+    assert labels_of(data_set, series_uid="1.2.3").max() == 1
     with pytest.raises(BadFile, match="mixes frames of reference"):
         labels_of(data_set)
 
@@ -239,7 +254,7 @@ def test_regions_in_another_frame_of_reference_are_left_out():
 @pytest.mark.parametrize(
     ("image", "contour", "message"),
     [
-        (BLANK, (1, square(2, 5), "OPEN_PLANAR"), r"ROI 1 \('Rücken 1'\) .* open contour"),
+        (BLANK, (1, square(2, 5), "SPIRAL"), r"ROI 1 \('Rücken 1'\) .* unknown type"),
         (BLANK, (50, square(2, 5)), "does not overlap"),
         (BLANK, (1, square(200, 205)), "does not overlap"),
         (image_of(organs(), direction=SAGITTAL), (1, square(2, 9)), "not parallel"),
@@ -265,7 +280,7 @@ def test_damage_gives_a_message_or_a_mask(kind, rounds=250):
         file = file_of(data[: random.integers(len(data)) if turn % 10 == 0 else None].tobytes())
         try:
             if found := read_segmentation(file, LIMIT):
-                assert found.labels(file, header.shape, header.geometry, LIMIT)[0].max() < len(found.names)
+                assert found.labels(file, header, found.numbering(()), LIMIT).max() < len(found.names)
         except (BadFile, NotAnImage):
             refused += 1
     assert 0 < refused < rounds
@@ -279,7 +294,7 @@ def test_a_real_seg(corpus):
         uids, combine_segments=True, ignore_spatial_locations=True
     )
     assert expected.any()
-    voxels, _ = labels_of((folder / "label.seg").read_bytes(), sitk.ReadImage(slices))
+    voxels = labels_of((folder / "label.seg").read_bytes(), sitk.ReadImage(slices))
     np.testing.assert_array_equal(voxels, expected)
 
 
@@ -294,4 +309,4 @@ def test_a_real_rtstruct(corpus):
             if (z := round(corners[0, 2])) in (0, 1):
                 expected[z][inside(corners[:, :2], (512, 512))] = region.ReferencedROINumber
     assert expected.any()
-    np.testing.assert_array_equal(labels_of((folder / "rtstruct.dcm").read_bytes(), image)[0], expected)
+    np.testing.assert_array_equal(labels_of((folder / "rtstruct.dcm").read_bytes(), image), expected)

@@ -254,7 +254,7 @@ def test_a_table_of_series_that_lost_its_slices_says_so(tmp_path):
     table.to_pandas().to_csv(tmp_path / "chosen.csv", index=False)
     with pytest.raises(rayimg.Error, match=r"chosen\.csv.*'paths' has become text.*Parquet"):
         rayimg.read(tmp_path / "chosen.csv", path_is_list=True, series=True)
-    with pytest.warns(UserWarning, match="keep the column 'paths'"):
+    with pytest.raises(rayimg.Error, match="Keep the column 'paths'"):
         rayimg.read(table.select(["path", "series_uid"]), series=True)
 
 

@@ -37,7 +37,7 @@ def test_a_shortage_is_the_machines_fault(folder, monkeypatch, on_error, error, 
         rayimg.read(folder, on_error=on_error)
 
 
-@pytest.mark.parametrize("name", ["rayimg.formats.jpeg.decode_jpeg", "rayimg.pipeline.render.convert"])
+@pytest.mark.parametrize("name", ["rayimg.formats.jpeg.decode_jpeg", "rayimg.pipeline.render.to_mode"])
 def test_a_bug_of_ours_is_raised_as_it_is(folder, monkeypatch, name):
     monkeypatch.setattr(name, None)
     with pytest.raises(TypeError, match="not callable"):

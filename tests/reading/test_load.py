@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from dataclasses import replace
 
 import fsspec
@@ -14,12 +15,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import ray
 import tifffile
 
 import rayimg
 from rayimg.options import Options
 from rayimg.pipeline import distribute
-from tests.pictures import assert_holds, by_pillow, encode, sample_files, table_of, write
+from tests.pictures import assert_holds, by_pillow, encode, picture, sample_files, table_of, write
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.timeout(180)]
 FILES = sample_files(
@@ -223,3 +225,34 @@ def test_a_dataset_as_a_source_says_what_to_pass(pets):
     with pytest.raises(rayimg.Error, match="to_pandas"):
         rayimg.read(dataset)
     assert rayimg.read(dataset.to_pandas())["path"].equals(rayimg.read(pets)["path"])
+
+
+@pytest.mark.parametrize("way", ["load", "right of a union", "dataset as source"])
+def test_the_workers_warnings_reach_the_driver_as_one(tmp_path, way):
+    write(
+        tmp_path,
+        {f"{number:03}.jpg": encode(picture())[: None if number % 50 else 700] for number in range(200)},
+    )
+    source = tmp_path
+    if way == "dataset as source":
+        source = ray.data.from_items(
+            [{"path": str(path)} for path in sorted(tmp_path.iterdir())], override_num_blocks=4
+        )
+    left = ray.data.range(1)
+    rows = rayimg.load(source, on_error="skip", verify=True).select_columns(["id"])
+    with pytest.warns(UserWarning, match="Skipped 4 files that are bad") as caught:
+        assert len((left.union(rows) if way == "right of a union" else rows).take_all()) >= 196
+    assert sum("Skipped" in str(one.message) for one in caught) == 1
+
+
+def test_the_right_side_of_a_union_keeps_its_order(tmp_path):
+    def slow_at_first(image):
+        time.sleep(1 if image.shape[0] == 9 else 0)
+        return image
+
+    write(
+        tmp_path, {f"{number:02}.png": encode(picture(8 + (number == 0), 8), "PNG") for number in range(20)}
+    )
+    rows = rayimg.load(tmp_path, transform=slow_at_first).drop_columns(["image"])
+    both = ray.data.from_arrow(rayimg.scan(tmp_path).slice(0, 1)).union(rows)
+    assert [row["id"] for row in both.take_all()] == [0, 0, *range(1, 20)]

@@ -19,8 +19,9 @@ def through_png(folder, array, **options):
 @pytest.mark.parametrize("stored", [RGBA[..., 0], RGBA[..., 2:], RGBA[..., :3], RGBA], ids=np.shape)
 def test_modes_agree_with_pillow(tmp_path, stored, mode):
     expected = np.atleast_3d(np.asarray(Image.fromarray(stored).convert(mode)))
-    np.testing.assert_array_equal(through_png(tmp_path, stored, mode=mode), expected, strict=True)
-    np.testing.assert_array_equal(through_png(tmp_path, stored.astype(np.uint16) * 257, mode=mode), expected)
+    options = {"mode": mode, "background": None if mode == "RGBA" else False}
+    np.testing.assert_array_equal(through_png(tmp_path, stored, **options), expected, strict=True)
+    np.testing.assert_array_equal(through_png(tmp_path, stored.astype(np.uint16) * 257, **options), expected)
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_no_data_sets_no_range_and_is_not_blended(tmp_path, nodata):
 
 
 @pytest.mark.parametrize("option", [{"size": (8, 8)}, {"mode": "L"}, {"transform": np.fliplr}])
-def test_an_option_that_encoded_pixels_ignore_is_warned_of(tmp_path, option):
-    with pytest.warns(UserWarning, match=f"encoded.*{next(iter(option))}"):
+def test_an_option_that_encoded_pixels_would_ignore_is_refused(tmp_path, option):
+    with pytest.raises(rayimg.Error, match=f"encoded.*{next(iter(option))}"):
         rayimg.read(write(tmp_path, {"a.jpg": encode(picture())}), pixels="encoded", **option)
 
 
@@ -76,4 +76,6 @@ def test_a_users_column_with_one_of_our_names_is_kept(tmp_path):
     )
     (row,) = rayimg.scan(source, root=tmp_path).to_pylist()
     assert (row["depth"], row["width"], row["source_format"]) == (1, 56, 3)
+    assert row["source_width"] == 1
+    assert "source_width" not in rayimg.scan(rayimg.scan(tmp_path)).column_names
     assert (row["source_depth"], row["source_source_depth"]) == (0, "d/a.png")

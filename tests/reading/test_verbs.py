@@ -42,6 +42,8 @@ def test_read_gives_the_table(pets):
         "channels": 3,
         "dtype": "uint8",
         "error": None,
+        "photometric": "rgb",
+        "nodata": None,
     }
     assert table.schema.field("image").type.extension_name == "rayimg.image"
 
