@@ -1,5 +1,7 @@
 """A mask that an earlier read has resized or cropped, moved from that read's pixels to this one's."""
 
+from collections.abc import Generator
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from math import prod
@@ -9,13 +11,31 @@ import numpy as np
 
 from rayimg.errors import Unusable
 from rayimg.pipeline.frames import REREAD, Frame, View, earlier_regions, view_of
+from rayimg.pipeline.headers import HeaderReader
 from rayimg.pipeline.masks import MaskPairing
-from rayimg.pipeline.pictures import Picture
+from rayimg.pipeline.pictures import FilePicture, Picture
 from rayimg.pipeline.plan import Plan, Planner
-from rayimg.pipeline.samples import Sample, SampleTable
+from rayimg.pipeline.samples import Files, Sample, SampleTable
 from rayimg.pixels.placement import Box, Placement
 
 _SLACK = 1e-3  # of a pixel
+
+
+class _KeptPicture(FilePicture):
+    __slots__ = ()
+
+    def release(self) -> None:
+        """All the tiles of a picture share this mask, so no one of them may let it go."""
+
+
+class SharedMasks(Files):
+    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+        with closing(super().open(reader)) as chunks:
+            for chunk in chunks:
+                yield [
+                    _KeptPicture(one.file, one.codec, one.header) if isinstance(one, FilePicture) else one
+                    for one in chunk
+                ]
 
 
 class EarlierMaskPairing(MaskPairing):

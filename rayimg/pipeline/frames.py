@@ -23,6 +23,7 @@ from rayimg.table.image import IMAGE
 
 Kind = Literal["boxes", "mask"]
 KIND_KEY, FRAME_KEY = b"rayimg", b"rayimg.frame"
+CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop, and no tile
 REREAD = 'read its pixels with column="image", or start again from the first source'
 
 
@@ -107,6 +108,13 @@ def earlier_regions(listed: pa.Table) -> np.ndarray:
     """What `Frame.with_regions` kept, or zeros."""
     has_them = "earlier region" in listed.column_names
     return edges_of(listed["earlier region"]) if has_them else np.zeros((len(listed), 4))
+
+
+def may_list_tiles(listing: Listing) -> bool:
+    own = listing.carried
+    if own is None or "region" not in own.column_names or "flipped" in own.column_names:
+        return False
+    return CROP_KEY not in (own.schema.field("region").metadata or {})
 
 
 def marked_field(name: str, kind: pa.DataType, holds: Kind) -> pa.Field:

@@ -12,7 +12,7 @@ from rayimg.formats.signatures import is_image
 from rayimg.options import Options, Source
 from rayimg.pipeline import series
 from rayimg.pipeline.carried import carry
-from rayimg.pipeline.frames import Annotations, with_frame
+from rayimg.pipeline.frames import Annotations, may_list_tiles, with_frame
 from rayimg.pipeline.meanings import image_input
 from rayimg.pipeline.policy import ErrorPolicy
 from rayimg.pipeline.reshaping import reshaping_steps
@@ -55,7 +55,7 @@ def prepare(source: Source, options: Options, engine: Engine | None = None, coun
     lister = Lister(_list_spec(options), engine.map)
     listing = lister.list(source)
     options = series.implied_by(listing, options)
-    if listing.carried is not None and "region" in listing.carried.column_names:
+    if may_list_tiles(listing):
         from rayimg.pipeline.tiles.listed import implied_by
 
         options = implied_by(listing, options)

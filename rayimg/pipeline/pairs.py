@@ -17,7 +17,7 @@ from rayimg.errors import Error, check_machine, redact
 from rayimg.formats.signatures import IMAGE_SUFFIXES
 from rayimg.options import Masks, Options
 from rayimg.pipeline.column_inputs import column_input
-from rayimg.pipeline.earlier_masks import EarlierMaskPairing
+from rayimg.pipeline.earlier_masks import EarlierMaskPairing, SharedMasks
 from rayimg.pipeline.frames import Frame
 from rayimg.pipeline.masks import MaskPairing, mask_columns
 from rayimg.pipeline.samples import Files, SampleTable
@@ -44,7 +44,9 @@ class FollowMask(Step):
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         found = column_input(self._frame.with_regions(table, self._column), self._column, context)
         assert found
-        table = replace(found[0], inputs={**table.inputs, self.pairings[0].name: found[1]})
+        name = self.pairings[0].name
+        masks = found[1] if name == "mask" else SharedMasks(found[1].files)
+        table = replace(found[0], inputs={**table.inputs, name: masks})
         return relabelled(table, table, self._options) if self._relabels else table
 
 

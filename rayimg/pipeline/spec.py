@@ -17,7 +17,7 @@ from rayimg.options import OnError, Options
 from rayimg.pipeline import assemble
 from rayimg.pipeline.assemble import Column, made
 from rayimg.pipeline.cropping import crop_columns
-from rayimg.pipeline.frames import is_marked
+from rayimg.pipeline.frames import CROP_KEY, is_marked
 from rayimg.pipeline.plan import PlanSpec
 from rayimg.pipeline.products import Encoded, Phash, Pixels, Product, Sha256, Transformed, Verified
 from rayimg.pipeline.replan import with_note
@@ -89,7 +89,7 @@ def compile_spec(options: Options, added: Sequence[Column] = (), pairings: Seque
         Column(pa.field("nodata", pa.float64()), assemble.meaning, transform),
         *(hashes[name] for name in options.hashes),
         *(Column(pa.field(name, VECTOR), assemble.geometry) for name in GEOMETRY if options.geometry),
-        *crop_columns(options.fit),
+        *(one._replace(field=one.field.with_metadata({CROP_KEY: "1"})) for one in crop_columns(options.fit)),
         *added,
     ]
     if options.tags:

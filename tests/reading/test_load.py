@@ -162,8 +162,12 @@ def test_refusals_come_at_once(tmp_path, pets):
         rayimg.load(write(tmp_path, {"notes": b"nothing here"}))
     with pytest.raises(rayimg.Error, match="read_on"):
         rayimg.load(pets, read_on="head")
-    with pytest.warns(UserWarning, match="would hang"):
-        rayimg.load(pets, actors=2)
+
+
+@pytest.mark.parametrize("actors", [2, 3])
+def test_a_pool_as_large_as_the_cluster_leaves_a_cpu_for_the_next_step(pets, actors):
+    rows = rayimg.load(pets, actors=actors).repartition(2).map_batches(lambda batch: {"id": batch["id"]})
+    assert len(rows.take_all()) == len(sample_files())
 
 
 def test_a_fixed_pool_runs_in_that_many_processes(pets):
