@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import rayimg
+from rayimg.errors import redact
 
 _EXAMPLES = """examples:
   rayimg demo
@@ -25,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"rayimg: error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"rayimg: error: {redact(message)}. See `{self.prog} --help`.\n")
 
 
 def _numbers(kind: type, *counts: int) -> Callable[[str], tuple]:
@@ -41,6 +42,10 @@ def _numbers(kind: type, *counts: int) -> Callable[[str], tuple]:
         return numbers * counts[0] if len(numbers) == 1 else numbers
 
     return parse
+
+
+def _colour(text: str) -> tuple | bool:
+    return False if text.lower() in ("none", "false") else _numbers(int, 3)(text)
 
 
 def _names(text: str) -> list[str]:
@@ -83,7 +88,7 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "storage_options": _value("JSON", _json, "passed to fsspec"),
         "column": _value("NAME", str, "the column of a table that holds the pictures"),
         "sidecars": _list("suffixes of text files beside each picture, such as txt,json,cls"),
-        "exclude": _value("PARQUET", str, "leave out the paths in this file, or folder of such files"),
+        "exclude": _value("DONE", str, "leave out the paths in this Parquet file, or folder of shards"),
     },
     "labels and order": {
         "label_levels": _value("N", int, "label by the first N folders, or with -N the last (default: -1)"),
@@ -98,7 +103,11 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "window": _value(
             "LOW,HIGH", _numbers(float, 2), "the values that --mode maps to 0..255: --window=-160,240"
         ),
-        "background": _value("R,G,B", _numbers(int, 3), "the colour behind transparency and padding"),
+        "background": _value(
+            "R,G,B",
+            _colour,
+            "the colour behind transparency (default: white) and padding; `none` drops alpha",
+        ),
         "size": _value("HxW", _numbers(int, 2), "resize to height x width; one number gives a square"),
         "fit": _choice("stretch crop pad inside center random", "how to reach --size (default: stretch)"),
         "interpolation": _choice("bicubic bilinear nearest", "for --size, --tiles and --resample"),
@@ -115,6 +124,7 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
             "WHERE", str, "a column or folder of masks; with --series and no value, SEG or RTSTRUCT"
         )
         | {"nargs": "?", "const": True},
+        "mask_names": _list("the structures to keep of a SEG or RTSTRUCT, numbered from 1"),
         "boxes": _value("NAME", str, "a column of boxes to move with the pictures"),
     },
     "checks": {
@@ -147,7 +157,7 @@ OUTPUT_FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "format": _choice("png jpeg webp tiff nifti", "of the files (default: png)"),
         "quality": _value("N", int, "1 to 100 (default: 95 for JPEG, lossless for WebP)"),
         "name": _value("PATTERN", str, "name the files from columns, such as '{label}/{stem}'"),
-        "mask_name": _value("PATTERN", str, "name the masks' files likewise"),
+        "mask_name": _value("PATTERN", str, "name the masks likewise (default: NAME.mask.png)"),
         "pack": _choice("parquet tar", "write shards of encoded pictures, with every other column"),
         "pack_rows": _value("N", int, "in each shard (default: 10,000)"),
     },

@@ -3,17 +3,22 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any
+
+import pyarrow as pa
 
 import rayimg
 from rayimg import build
+from rayimg.cli import inputs
 from rayimg.cli.arguments import FLAGS, OUTPUT_FLAGS
 from rayimg.cli.printing import print_json, print_rows, to_json
+from rayimg.columns import CLASSES_KEY
 from rayimg.errors import Error, redact, warn
 from rayimg.outputs.cells import printable
-from rayimg.outputs.folder import split
+from rayimg.outputs.folder import Folder, split
 from rayimg.sources import names
 from rayimg.table import results
 
@@ -86,6 +91,11 @@ def show(arguments: Namespace) -> None:
 
     output = arguments.output or "contact-sheet.html"
     check_sheet_name(output)
+    folder, name = split(output)
+    if folder.has(name):
+        inputs.check_not_named(arguments, output)
+        if output.lower().endswith(".png"):
+            inputs.check_not_listed(arguments, output)
     sheet = rayimg.show(
         _images(arguments, min(max(arguments.n, 1), 32), progress=False),
         arguments.n,
@@ -114,18 +124,49 @@ def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
     from rayimg.outputs.parquet import write_parquet
 
     folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
-    if folder.has(name) and not arguments.overwrite:
-        raise Error(f"{redact(arguments.output)} exists. Pass --overwrite, or choose another name.")
+    shown, exists = redact(arguments.output), folder.has(name)
+    resumes = exists and inputs.is_resume_record(arguments)
+    if exists:
+        inputs.check_not_named(arguments, arguments.output)
+        if not (resumes or arguments.overwrite):
+            raise Error(f"{shown} exists. Pass --overwrite, or choose another name.")
     images = _images(arguments, **fixed)
-    schema = images.schema().base_schema if results.is_dataset(images) else images.schema
-    with folder.create(name) as stream:
-        rows, bad = write_parquet(stream, schema, results.record_batches(images))
+    batches = results.record_batches(images)
+    batches = inputs.unless_from(batches, arguments.output) if exists else batches
+    if resumes:
+        schema, kept, batches = _after_earlier_rows(folder, name, batches)
+    else:
+        schema, kept = images.schema().base_schema if results.is_dataset(images) else images.schema, 0
+    with folder.in_use(), folder.create(name) as stream:
+        rows, bad = write_parquet(stream, schema, batches)
     if bad:
         warn(f"{_count(bad, 'row has', 'rows have')} a reason in the column `error`.")
-    _report(f"Wrote {_count(rows, 'row')} to {redact(arguments.output)}.")
+    _report(f"Wrote {_count(rows - kept, 'row')} to {shown}{f', after the {kept:,} that it had' * resumes}.")
+
+
+def _after_earlier_rows(
+    folder: Folder, name: str, batches: Iterator[pa.RecordBatch]
+) -> tuple[pa.Schema, int, Iterator[pa.RecordBatch]]:
+    """The schema and length of a Parquet file, and its rows followed by the new ones."""
+    import pyarrow.parquet as pq
+
+    from rayimg.outputs.conform import conformed
+    from rayimg.outputs.packs.classes import Classes, written_classes
+
+    file, place = pq.ParquetFile(folder.open(name).open(), pre_buffer=False), redact(folder.path(name))
+    schema, classes = file.schema_arrow, Classes(written_classes(folder, [name]), [])
+    earlier = (
+        batch for group in range(file.num_row_groups) for batch in file.read_row_group(group).to_batches()
+    )
+    later = (conformed(classes.renumbered(batch), schema, place) for batch in batches)
+    # The new rows may have classes that the note lacks.
+    metadata = {key: value for key, value in (schema.metadata or {}).items() if key != CLASSES_KEY}
+    return schema.with_metadata(metadata), file.metadata.num_rows, chain(earlier, later)
 
 
 def _to_hdf5(arguments: Namespace) -> None:
+    if os.path.exists(arguments.output):
+        inputs.check_not_named(arguments, arguments.output)
     options = _given(arguments, [*OUTPUT_FLAGS["HDF5"], "overwrite", "threads"])
     options.setdefault("patch", None)
     if len(options.get("stride") or ()) == 1:

@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayimg.outputs.cells import finite, printable
+from rayimg.outputs.cells import finite, printable, public
 
-_LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid")  # --json has them
+_LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid", "nodata")  # --json has them
 
 
 def print_json(batches: Iterable[pa.RecordBatch]) -> None:
-    for batch in batches:
+    for batch in map(public, batches):
         for row in batch.to_pylist():
             if row.get("phash") is not None:  # many readers of JSON would round it to 53 bits
                 row["phash"] = f"{row['phash']:016x}"
@@ -30,7 +30,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 def print_rows(batches: Iterable[pa.RecordBatch]) -> None:
     """Aligned columns, which widen as later rows need. The long ones come last."""
     widths: list[int] = []
-    for batch in filter(len, batches):
+    for batch in map(public, filter(len, batches)):
         names = [name for name in batch.schema.names if name not in (*_LEFT_OUT, "path", "error")]
         names += ["path", "error"]
         lines = [

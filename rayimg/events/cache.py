@@ -7,12 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rayimg.errors import Error, warn
+from rayimg.errors import Error
 from rayimg.events import codec
 from rayimg.events.fingerprint import Fingerprint
 from rayimg.events.sliced import check_index, check_transform
 
 _ENTRIES_A_FOLDER = 10_000
+
+
+def _own_transform(dataset: Any) -> Any:
+    return getattr(dataset, "__dict__", {}).get("transform")
 
 
 class CachedDataset:
@@ -22,8 +26,8 @@ class CachedDataset:
     after the cache, on the data of a `(data, target)` pair or else on the whole item.
 
     The key is taken now, from the recordings' content and the settings and code of the dataset, its slicer
-    and its transform. It cannot see files, environment variables or random numbers that those read as they
-    run. `key`, any value, replaces it: change that whenever the items would change.
+    and its transform. Where those read files, environment variables or random numbers, `key` is needed. It is
+    any value, and replaces the automatic one: change it whenever the items would change.
     """
 
     def __init__(
@@ -40,12 +44,16 @@ class CachedDataset:
         self.transform = transform
         self._dataset = dataset
         self._length = len(dataset)
-        fingerprint = Fingerprint((codec.VERSION, self._length, dataset if key is None else key))
+        is_run = key is None and not isinstance(dataset, list | tuple)  # which holds its items already
+        fingerprint = Fingerprint((codec.VERSION, self._length, dataset if key is None else key), is_run)
         if fingerprint.unseen:
-            warn(
-                f"the cache's key cannot see inside {', '.join(sorted(fingerprint.unseen))}, so a change "
-                "there would give stale items; pass key=, and change it whenever the items would change"
+            unseen = ", or ".join(sorted(fingerprint.unseen)[:3])
+            raise Error(
+                f"the cache's key cannot see {unseen}, so a change there would give stale items; "
+                'pass key=, such as key="v1", and change it whenever the items would change'
             )
+        self._keyed_transform = _own_transform(dataset)
+        self._has_own_key = key is None
         self.key = fingerprint.hex
         self._folder = os.path.join(codec.local_folder("cache_path", cache_path), self.key)
 
@@ -67,6 +75,11 @@ class CachedDataset:
         return self.key, self.transform
 
     def _fetch(self, index: int) -> Any:
+        if self._has_own_key and _own_transform(self._dataset) is not self._keyed_transform:
+            raise Error(
+                "the dataset's transform was replaced after the cache's key was taken, so its items would be "
+                "stale; make a new CachedDataset"
+            )
         path = os.path.join(self._folder, str(index // _ENTRIES_A_FOLDER), f"{index}.item")
         label = f"{self.key}/{index}"  # an entry that was moved here from elsewhere is not ours
         with suppress(codec.Damaged):

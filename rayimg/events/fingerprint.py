@@ -17,7 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from rayimg.errors import redact
 from rayimg.events.codec import is_tensor
+from rayimg.events.outside import names_a_file, reached_by
 
 _PLAIN = (types.NoneType, bool, int, float, complex, str, range, slice, types.EllipsisType)
 _DOTS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -28,16 +30,21 @@ class Fingerprint:
     """Follows attributes, array contents and, in the user's own code, bytecode and the globals it names.
 
     An object can speak for itself with a method `_settings()`. Nothing is pickled: `__reduce_ex__` is only
-    asked what an object is made of. `unseen` collects the types that would not say.
+    asked what an object is made of. `unseen` collects the types that would not say. With `is_run`, for an
+    object whose code will be run, it also collects the files and global state that this may read.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, is_run: bool = False) -> None:
         self.unseen: set[str] = set()
+        self._is_run, self._looks_for_files = is_run, is_run
         self._known: dict[int, tuple[Any, bytes]] = {}  # holding each object keeps its id from being reused
         self.hex = self._digest(value).hex()[:32]
         self._known.clear()
 
     def _digest(self, value: Any) -> bytes:
+        if self._looks_for_files and _is_file(value):
+            self.unseen.add(f"the files at {redact(os.fsdecode(value))}")
+            self._looks_for_files = False  # one is enough, and a dataset may hold millions
         if type(value) in _PLAIN:
             return hashlib.sha256(ascii(value).encode()).digest()
         if id(value) not in self._known:
@@ -82,6 +89,8 @@ class Fingerprint:
         elif isinstance(value, type):
             yield from _class_parts(value)
         elif isinstance(value, types.FunctionType):
+            if self._is_run and not _is_library(value.__globals__.get("__name__", "")):
+                self.unseen.update(reached_by(value.__code__, value.__globals__, _is_library))
             yield from _function_parts(value)
         elif isinstance(value, types.CodeType):
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
@@ -107,13 +116,17 @@ class Fingerprint:
             if getattr(value, "__dict__", None) and not _is_library(type(value).__module__):
                 yield vars(value)
             elif type(value).__module__ != "_thread":  # a lock is no setting
-                self.unseen.add(type(value).__name__)
+                self.unseen.add(f"the inside of a {type(value).__name__}")
             return
         if isinstance(recipe, str):
             yield recipe
         else:
             yield from recipe[:3]
             yield from (list(members or ()) for members in recipe[3:5])  # a container's, as iterators
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, os.PathLike) or (type(value) is str and names_a_file(value))
 
 
 def _array_parts(value: Any) -> Iterator[Any]:

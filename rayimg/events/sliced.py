@@ -12,6 +12,8 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from rayimg.engines.threads import Pool, usable_cpus
 from rayimg.errors import Error, warn
 from rayimg.events import codec, slicers
@@ -19,6 +21,7 @@ from rayimg.events.fingerprint import Fingerprint
 from rayimg.events.folders import Labelled, find_recordings
 from rayimg.events.holders import FileHolder, Holder, Items, Workspace, hold_item
 from rayimg.events.recording_file import RecordingFile, SensorSize
+from rayimg.events.streams import replace
 from rayimg.progress import progress_bar
 
 _MOST_CONVERSIONS = 4  # at once, which bounds their memory
@@ -53,7 +56,14 @@ class Planned:
         data, target = _whole_for(self.slicer, self.holder)
         parts, targets = self.slicer.slice_with_metadata(data, target, [self.plan[index]])
         # Some slicers give a list with one entry a slice, and some the only slice itself.
-        return _unlisted(parts), target if targets is target else _unlisted(targets)
+        cut = _unlisted(parts), target if targets is target else _unlisted(targets)
+        return replace(cut, _is_mapped, lambda part: part.copy())  # so that it outlives the file
+
+
+def _is_mapped(value: Any) -> bool:
+    while isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
+        value = value.base
+    return isinstance(value, np.memmap)
 
 
 def _unlisted(value: Any) -> Any:
@@ -103,7 +113,7 @@ class SlicedDataset:
             )
         check_transform(transform)
         self.transform = transform
-        self._slicer = Fingerprint(slicer)
+        self._slicer = Fingerprint(slicer, is_run=True)
         workspace = Workspace(metadata_path)
         paths = as_paths(recordings)
         if found := labelled(paths, label_levels, classes, storage_options):

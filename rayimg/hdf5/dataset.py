@@ -61,7 +61,7 @@ class PatchDataset:
         # Closed again at once, so that no handle is forked and a writer is not kept out for nothing.
         with _open_file(self._path) as file, damage_explained(self._path):
             contents = Contents(self._path, file, self._layout, *self._nodes)
-            _warn_of_doubts(contents, guessed=layout is None, wants_labels=labels is not None and not masks)
+            _check_doubts(contents, guessed=layout is None, wants_labels=labels is not None and not masks)
             if masks:
                 contents.masks()  # to refuse a store without them now, rather than in a worker
             self._layout = contents.layout.axes
@@ -174,13 +174,13 @@ def _open_file(path: str) -> h5py.File:
         return h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, locking=False)
 
 
-def _warn_of_doubts(contents: Contents, guessed: bool, wants_labels: bool) -> None:
+def _check_doubts(contents: Contents, guessed: bool, wants_labels: bool) -> None:
     path, shape = contents.path, contents.patch_shape
     if wants_labels and contents.labelled < contents.rows:
         way_out = "Name their node with labels=, or pass labels=None." if contents.labels is None else ""
         warn(f"{path}: {contents.rows - contents.labelled:,} patches have no label, and give -1. {way_out}")
     if guessed and not contents.is_ours and len(shape) == 3 and shape[0] <= 4 < shape[2]:
-        warn(
-            f"{path} is read as {contents.layout.axes}, which gives patches {shape[2]} channels. If that is "
-            'wrong, pass layout="NCWH" for MATLAB\'s H×W×C×N, or "NCHW" for PyTorch\'s order.'
+        raise Error(
+            f'{path} does not say which axis has the channels. Pass layout="{contents.layout.axes}" for '
+            f'{shape[2]} channels, "NCWH" for MATLAB\'s H×W×C×N, or "NCHW" for PyTorch\'s order.'
         )

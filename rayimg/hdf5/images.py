@@ -70,14 +70,9 @@ def write(
                 for result in finished:
                     intake.take(result)
                     advance(sum(piece.is_first for piece in result.pieces))
-            count = intake.finish()
-            if not count and store.is_new and os.path.exists(store.path):
-                raise Error(
-                    f"{store.path} was not replaced, since no patch was cut. "
-                    "Check `patch` against the images' sizes, and `keep`."
-                )
+            count = intake.finish(sizes)
     if intake.problems:
-        warn(intake.describe_problems(sizes))
+        warn(f"{store.path}: {intake.describe_problems(sizes)}.")
     return count
 
 
@@ -115,7 +110,6 @@ class _Intake:
 
     def __init__(self, store: Store) -> None:
         self._store, self._first_row = store, store.rows
-        self._empty: Result | None = None
         self.problems: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._keys: dict[tuple[str, int | None], int] = {}  # each distinct (label, label_id), numbered
@@ -130,22 +124,27 @@ class _Intake:
     def take(self, result: Result) -> None:
         if result.packed and result.packed.chunks:
             self._store.add(result.packed, result.annotations, result.name)
-        elif result.packed:
-            self._empty = self._empty or result
         for piece in result.pieces:
             self._note(piece)
         if len(self._path_index) >= _ROWS_HELD:
             self._write_origins()
 
-    def finish(self) -> int:
+    def finish(self, patch: tuple[int, ...] | None) -> int:
+        """A job in parts may have one with no rows, or none that `keep` wants. That is no error."""
         store = self._store
-        if store.is_new and not store.is_growing:
-            if self._empty is None or self._empty.packed is None:
-                lack = "both pixels and a mask" if self.problems["no mask"] else "pixels"
-                raise Error(
-                    f"{store.path} was not written: none of the rows has {lack}. Check the `error` column."
+        if store.rows == self._first_row and (self.problems or not store.rows):
+            cause = "there are no rows" if not self._keys else "`keep` dropped every patch"
+            if self.problems:
+                advice = (
+                    "`patch` against the images' sizes"
+                    if self.problems["too small"]
+                    else "`error` and `mask`"
                 )
-            store.add(self._empty.packed, self._empty.annotations, self._empty.name)
+                cause = f"{self.describe_problems(patch)}. Check {advice}"
+            outcome = (
+                "written" if not os.path.exists(store.path) else "replaced" if store.is_new else "changed"
+            )
+            raise Error(f"{store.path} was not {outcome}, since no patch was cut: {cause}.")
         if store.is_growing:
             self._write_origins()
             labels = self._number_keys()[np.asarray(self._key_of_row)]
@@ -163,7 +162,7 @@ class _Intake:
             f"{count:,} image{'s' * (count > 1)} {wording[problem]}, such as {self._examples[problem]}"
             for problem, count in self.problems.items()
         ]
-        return f"{self._store.path}: no patches came from {', or from '.join(parts)}."
+        return f"no patches came from {', or from '.join(parts)}"
 
     def _note(self, piece: Piece) -> None:
         if piece.problem:

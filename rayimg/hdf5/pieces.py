@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rayimg.credentials import without_secrets
 from rayimg.errors import Error, redact
-from rayimg.table.image import arrays, has_masks, masks_of
+from rayimg.table.grids import fitted_mask, images_of
+from rayimg.table.image import has_masks, masks_of
 from rayimg.table.results import region_of
 
 
@@ -54,16 +56,16 @@ def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, n
         batch[name].to_pylist() if name in names else [None] * count
         for name in ("path", "label", "label_id", "region", "flipped")
     )
-    rows = zip(arrays(batch["image"]), masks_of(batch), *columns, strict=True)
+    rows = zip(images_of(batch), masks_of(batch), *columns, strict=True)
     for row, (image, mask, path, label, number, region, flipped) in enumerate(rows):
         label, number = _label(label, number, path)
-        piece = Piece(str(path or ""), label, number, row, region_of(region), flipped is True)
+        piece = Piece(
+            without_secrets(str(path or "")), label, number, row, region_of(region), flipped is True
+        )
         if image is None or (is_masked and mask is None):
             piece.problem = "no pixels" if image is None else "no mask"
             yield piece, None, None
             continue
-        if image.ndim == 2:  # a transform or a map may have dropped the channel axis
-            image = image[..., None]
         yield piece, image, None if mask is None else _fitted(mask, image, piece)
 
 
@@ -81,13 +83,11 @@ def _label(label: Any, number: Any, path: Any) -> tuple[str, int | None]:
 
 def _fitted(mask: np.ndarray, image: np.ndarray, piece: Piece) -> np.ndarray:
     """The mask with the image's axes."""
-    size = image.shape[:-1]
-    fitted = mask[..., None] if mask.shape == size else mask
-    if fitted.ndim == 4 and image.ndim == 5 and fitted.shape[:-1] == size[1:]:  # one mask for every time
-        fitted = np.broadcast_to(fitted, (len(image), *fitted.shape))
-    if fitted.shape[:-1] != size:
+    if (fitted := fitted_mask(mask, image)) is None:
         raise Error(
             f"{piece.name} has shape {image.shape}, but its mask has {mask.shape}. Resize or crop the two "
             "together, or drop the `mask` column."
         )
+    if fitted.ndim < image.ndim:  # one mask for every time
+        fitted = np.broadcast_to(fitted, (len(image), *fitted.shape))
     return fitted.view(np.uint8) if fitted.dtype == bool else fitted

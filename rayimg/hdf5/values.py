@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error
 from rayimg.sources.cells import is_text
 
@@ -43,7 +44,9 @@ def check_names(columns: Any) -> tuple[str, ...]:
 
 def to_values(column: pa.Array, counts: np.ndarray, what: str) -> Values:
     """Each row of `column`, as many times as `counts` says. `what` names it in messages."""
-    cells = [cell for cell, count in zip(column.to_pylist(), counts, strict=True) if count]
+    cells = [
+        cell for cell, count in zip(column_without_secrets(column).to_pylist(), counts, strict=True) if count
+    ]
     rows = np.repeat(np.arange(len(cells)), counts[counts > 0])
     missing = np.array([cell is None for cell in cells], bool)
     kind, shape = _element_type(column.type)

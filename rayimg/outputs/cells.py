@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rayimg.credentials import column_without_secrets
 from rayimg.errors import NotAnImage, as_bad_file, check_size, redact
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Header
 from rayimg.formats.signatures import Codecs
 from rayimg.sources import names
 from rayimg.sources.file import File
-from rayimg.table.image import arrays
+from rayimg.table.grids import GRID_COLUMNS, images_of
 
 PIXEL_COLUMNS = ("image", "bytes")
+FOR_PIXELS = (*PIXEL_COLUMNS, *GRID_COLUMNS, "spacing", "path", "error")  # all that `pixels` looks at
 # Control characters drive a terminal, and the direction marks reorder the text around them.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -31,12 +33,18 @@ def texts(batch: pa.RecordBatch, name: str) -> list[str | None]:
     return [None if value is None or value != value else str(value) for value in values(batch, name)]
 
 
+def public(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows as they may be written: no URL in them has a password or a signature."""
+    cleaned = list(map(column_without_secrets, batch.columns))
+    return pa.RecordBatch.from_arrays(cleaned, schema=batch.schema)
+
+
 def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | None]]:
-    """Each row's array, with a channel axis, and its error. Encoded rows are decoded one at a time."""
+    """Each row's array, with its channels last, and its error. Encoded rows are decoded one at a time."""
     errors = texts(batch, "error")
     if "image" in batch.schema.names:
-        for image, error in zip(arrays(batch["image"]), errors, strict=True):
-            yield (None, error or "it has no pixels") if image is None else (np.atleast_3d(image), error)
+        for image, error in zip(images_of(batch), errors, strict=True):
+            yield (None, error or "it has no pixels") if image is None else (image, error)
     elif "bytes" in batch.schema.names:
         for cell, path, error in zip(batch["bytes"], texts(batch, "path"), errors, strict=True):
             yield _decode(cell.as_py(), path) if cell.is_valid else (None, error or "it has no bytes")

@@ -8,22 +8,34 @@ import imagecodecs
 import numpy as np
 
 from rayimg.errors import BadFile
+from rayimg.outputs.meaning import Meaning
 from rayimg.outputs.nifti import Placement, encode_nifti
 
 _INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
 _NUMBERS = (*_INTEGERS, "float32", "float64")
 
 
+class Settings(NamedTuple):
+    quality: int | None
+    placement: Placement
+    meaning: Meaning
+
+
 class Encoder(NamedTuple):
     name: str
     suffix: str
-    encode: Callable[[np.ndarray, int | None, Placement], bytes]  # with a quality
+    encode: Callable[[np.ndarray, Settings], bytes]
     dtypes: tuple[str, ...]
     channels: range | tuple[int, ...]
     most_axes: int
     most_side: int
 
-    def check(self, array: np.ndarray) -> None:
+    @property
+    def is_for_viewing(self) -> bool:
+        """Whether every reader takes the values for brightness, and a second or fourth channel for alpha."""
+        return self.most_axes == 3
+
+    def check(self, array: np.ndarray, meaning: Meaning) -> None:
         keep = 'format="nifti"' if array.ndim > 4 else 'format="tiff"'
         if not array.size:
             cause = "an array with no pixels. Drop the row"
@@ -34,9 +46,13 @@ class Encoder(NamedTuple):
         elif array.ndim > self.most_axes and not (array.ndim == 4 and len(array) == 1):
             cause = f"a volume of shape {array.shape}. Save with {keep}" + ' or "nifti"' * (array.ndim == 4)
         elif array.dtype.name not in self.dtypes:
-            cause = f'{array.dtype} pixels. Read with mode="RGB" to scale them, or keep them with {keep}'
+            cause = f"{array.dtype} pixels. Keep their values with {keep}"
         elif (channels := array.shape[-1]) not in self.channels:
-            cause = f'{channels}-channel pixels. Read with mode="RGB", or keep them with {keep}'
+            is_photo = meaning.kind != "bands" and "uint16" not in self.dtypes
+            cause = f"{channels}-channel pixels. Keep them with {keep}" + ' or "png"' * is_photo
+            cause += ', or read photos with mode="RGB"' * is_photo
+        elif self.is_for_viewing and channels in (2, 4) and not meaning.has_alpha:
+            cause = f"{channels} bands, since the last would become transparency. Keep them with {keep}"
         elif max(array.shape[-3:-1]) > self.most_side:
             cause = f"a side of over {self.most_side:,} pixels. Read with a smaller `size`, or use {keep}"
         else:
@@ -49,24 +65,24 @@ def _picture(array: np.ndarray) -> np.ndarray:
     return picture[..., 0] if array.shape[-1] == 1 else picture
 
 
-def _png(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
+def _png(array: np.ndarray, settings: Settings) -> bytes:
     return bytes(imagecodecs.png_encode(_picture(array), level=3))  # 6 is far slower, and barely smaller
 
 
-def _jpeg(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
+def _jpeg(array: np.ndarray, settings: Settings) -> bytes:
     import simplejpeg
 
-    picture, quality = np.atleast_3d(_picture(array)), quality or 95
+    picture, quality = np.atleast_3d(_picture(array)), settings.quality or 95
     space, sampling = (
         ("GRAY", "Gray") if picture.shape[-1] == 1 else ("RGB", "444" if quality > 90 else "420")
     )
     return simplejpeg.encode_jpeg(picture, quality, space, sampling, fastdct=False)
 
 
-def _webp(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
+def _webp(array: np.ndarray, settings: Settings) -> bytes:
     from PIL import Image
 
-    stream = io.BytesIO()
+    stream, quality = io.BytesIO(), settings.quality
     # Without `exact`, the colours under transparent pixels are thrown away.
     Image.fromarray(_picture(array)).save(
         stream, "WEBP", lossless=not quality, quality=quality or 50, exact=True
@@ -74,15 +90,18 @@ def _webp(array: np.ndarray, quality: int | None, placement: Placement) -> bytes
     return stream.getvalue()
 
 
-def _tiff(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
+def _tiff(array: np.ndarray, settings: Settings) -> bytes:
     import tifffile
 
     stream, channels = io.BytesIO(), array.shape[-1]
+    is_rgb, has_alpha = settings.meaning.kind == "rgb", settings.meaning.has_alpha
+    extras = ["unspecified"] * (channels - (3 if is_rgb else 1) - has_alpha) + ["unassalpha"] * has_alpha
     tifffile.imwrite(
         stream,
         array[..., 0] if channels == 1 else array,
         bigtiff=array.nbytes > 3 << 30,
-        photometric="rgb" if channels in (3, 4) else "minisblack",
+        photometric="rgb" if is_rgb else "minisblack",
+        extrasamples=extras or None,
         planarconfig="contig" if channels > 1 else None,
         compression="zlib",
         predictor=array.dtype.kind in "iu" and array.itemsize < 8,
@@ -92,8 +111,8 @@ def _tiff(array: np.ndarray, quality: int | None, placement: Placement) -> bytes
     return stream.getvalue()
 
 
-def _nifti(array: np.ndarray, quality: int | None, placement: Placement) -> bytes:
-    return encode_nifti(array, placement)
+def _nifti(array: np.ndarray, settings: Settings) -> bytes:
+    return encode_nifti(array, settings.placement, settings.meaning.kind == "rgb")
 
 
 _ANY = range(1, 1 << 15)

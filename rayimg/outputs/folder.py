@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import pyarrow as pa
+
+from rayimg.credentials import without_secrets
 from rayimg.errors import Error, MachineError, check_machine, redact
+from rayimg.outputs import drafts
 from rayimg.sources import names
 from rayimg.sources.file import File
 from rayimg.sources.local import temporary_name, written_atomically
+from rayimg.sources.outputs import read_outputs
 from rayimg.sources.retries import conceal
 from rayimg.sources.storage import Storage
 
@@ -24,23 +29,22 @@ class Folder:
             raise Error(f"The place to write must be a path or URL, not {location!r}.")
         self.location, self._options = names.absolute(os.fsdecode(location), None), dict(options or {})
         self.is_local = not names.is_url(self.location)
-        self._marker = temporary_name()
+        self._marker = drafts.marker_name()
 
     def path(self, name: str) -> str:
-        return names.join(names.public(self.location), name)
+        return names.join(without_secrets(self.location), name)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Make the folder and mark it, for `is_visible`. Afterwards, clear away what killed runs left."""
-        if not self.is_local and self._locate("")[0].async_impl:
+        """Around all writing. It makes the folder, and marks it for `is_visible`."""
+        with ExitStack() as stack:
+            if self.is_local:
+                with self._reporting(""):
+                    stack.enter_context(drafts.marked(Path(self.location, self._marker)))
+            elif not self._locate("")[0].async_impl:
+                self.write(self._marker, b"rayimg is writing here")
+                stack.callback(self._unmark)
             yield
-            return
-        self.write(self._marker, b"rayimg is writing here")
-        try:
-            yield
-        finally:
-            with self._reporting(""):
-                self._tidy()
 
     def is_visible(self) -> bool:
         """Whether this machine sees the same folder as the one that is using it."""
@@ -65,6 +69,12 @@ class Folder:
         with self._reporting(name):
             return Storage(self._options).open(names.join(self.location, name))
 
+    def columns(self, shards: Sequence[str], wanted: Sequence[str]) -> Iterator[pa.Table]:
+        """Those of the `wanted` columns that each of these Parquet or tar shards has."""
+        storage = Storage(self._options)
+        for shard in shards:
+            yield from read_outputs(names.join(self.location, shard), wanted, storage)
+
     def files(self) -> list[str]:
         """The names at the top of the folder, in order."""
         with self._reporting(""), suppress(FileNotFoundError):
@@ -84,7 +94,8 @@ class Folder:
         """A stream whose file takes `name` only if the block ends well."""
         with self._reporting(name):
             if self.is_local:
-                with written_atomically(os.path.join(self.location, name), self.location) as stream:
+                draft = os.path.join(self.location, drafts.draft_name(self._marker))
+                with written_atomically(os.path.join(self.location, name), draft) as stream:
                     yield stream
                 return
             fs, path = self._locate(name)
@@ -109,15 +120,9 @@ class Folder:
                     fs.rm_file(partial)
                 raise
 
-    def _tidy(self) -> None:
+    def _unmark(self) -> None:
         fs, marker = self._locate(self._marker)
-        with suppress(FileNotFoundError):  # another run has tidied up first
-            if self.is_local:
-                started = os.path.getmtime(marker)
-                for stale in Path(self.location).glob(".rayimg-*.tmp"):
-                    with suppress(FileNotFoundError):
-                        if stale.stat().st_mtime < started:
-                            stale.unlink()
+        with self._reporting(""), suppress(FileNotFoundError):
             fs.rm_file(marker)
 
     def _locate(self, name: str) -> tuple[Any, str]:
@@ -159,6 +164,17 @@ def split(path: str | os.PathLike[str], options: Mapping[str, object] | None = N
     return Folder(names.parent(location), options), location.rpartition("/")[2]
 
 
+def is_same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether two paths or URLs name one file, by whatever links."""
+    first, second = (names.absolute(os.fsdecode(name), None) for name in (one, other))
+    if names.is_url(first) or names.is_url(second):
+        return without_secrets(first) == without_secrets(second)
+    with suppress(OSError, ValueError):
+        return os.path.samefile(first, second)
+    return False
+
+
 def write_file(path: str | os.PathLike[str], data: bytes) -> None:
     folder, name = split(path)
-    folder.write(name, data)
+    with folder.in_use():
+        folder.write(name, data)

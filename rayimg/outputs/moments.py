@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 _CHUNK_VALUES = 1 << 16  # as float64, they stay in the processor's cache
@@ -10,7 +12,7 @@ _CHUNK_VALUES = 1 << 16  # as float64, they stay in the processor's cache
 class Moments:
     def __init__(self, channels: int) -> None:
         self.images = 0
-        self.not_finite = 0  # values, which are left out
+        self.not_finite = self.nodata = 0  # values, which are left out
         self.count, self.mean, self._squares = np.zeros((3, channels))  # squares of distances from the mean
         self.low, self.high = np.full(channels, np.inf), np.full(channels, -np.inf)
 
@@ -18,18 +20,25 @@ class Moments:
     def std(self) -> np.ndarray:
         return np.sqrt(self._squares / np.maximum(self.count, 1))
 
-    def add(self, images: list[np.ndarray]) -> None:
+    def add(self, images: list[np.ndarray], nodata: float | None = None) -> None:
         self.images += len(images)
         rows = [image.reshape(-1, len(self.count)) for image in images]
         pixels = np.concatenate(rows) if len(rows) > 1 else rows[0]
         step = max(1, _CHUNK_VALUES // len(self.count))
         for start in range(0, len(pixels), step):
             chunk = pixels[start : start + step].T
-            self._add_planes((np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64, "C"))
+            planes = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64, "C")
+            if nodata is not None and math.isfinite(nodata):
+                with np.errstate(over="ignore"):  # compared in the pixels' own type, as it was stored
+                    planes[is_blank := chunk == nodata] = np.nan
+                self.nodata += (blank := int(is_blank.sum()))
+                self.not_finite -= blank
+            self._add_planes(planes)
 
     def merge(self, other: Moments) -> None:
         self.images += other.images
         self.not_finite += other.not_finite
+        self.nodata += other.nodata
         self._join(other.count, other.mean, other._squares, other.low, other.high)
 
     def _add_planes(self, planes: np.ndarray) -> None:

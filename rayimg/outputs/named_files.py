@@ -10,20 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rayimg import columns
 from rayimg.engines.threads import Pool
 from rayimg.errors import Error, NotAnImage, as_bad_file, redact
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Geometry
-from rayimg.outputs.cells import decoded, texts, values
+from rayimg.outputs.cells import decoded, public, texts, values
 from rayimg.outputs.encoding import COLUMNS, Encoding, Notes, Rows, blaming
-from rayimg.outputs.files import SCHEMA, listed
+from rayimg.outputs.files import Saved, as_table, listed
 from rayimg.outputs.folder import Folder
 from rayimg.outputs.naming import Template
 from rayimg.outputs.run import Run
+from rayimg.sources.saved_masks import MARK
 from rayimg.table.image import has_masks
-
-_MASK_PATH = pa.field("mask_path", pa.string())
 
 
 class _Row(NamedTuple):
@@ -33,12 +31,11 @@ class _Row(NamedTuple):
 
 
 def save_named(run: Run, name: Template, mask_name: Template | None) -> pa.Table:
-    wanted = [*COLUMNS, *name.columns, *(["mask", *mask_name.columns] if mask_name else [])]
+    wanted = [*COLUMNS, *name.columns, *(mask_name.columns if mask_name else [])]
     encoded = run.map(_Namer(run.encoding, name, mask_name), list(dict.fromkeys(wanted)))
     with Pool(run.threads) as pool:
         batches = list(pool.map(partial(_write, run.folder), _granted(encoded, run.folder)))
-    table = pa.Table.from_batches(batches, SCHEMA.append(_MASK_PATH))
-    return table if mask_name else table.drop_columns(_MASK_PATH.name)
+    return as_table(batches, mask_name is not None)
 
 
 @dataclass(frozen=True)
@@ -54,15 +51,18 @@ class _Namer:
             raise Error(f"mask_name needs pixels in `mask`, not {batch['mask'].type}. Read with masks=.")
         rows, labels = Rows(batch, self.encoding), texts(batch, "label")
         used = {"path", *self.name.columns, *(self.mask_name.columns if self.mask_name else ())}
-        cells = {name: values(batch, name) for name in used.intersection(batch.schema.names)}
+        fields = public(batch.select([name for name in batch.schema.names if name in used]))
+        cells = {name: values(fields, name) for name in fields.schema.names}
         named = []
-        for index, array in rows.pictures():
+        for picture in rows.pictures():
+            index = picture.row
             row = {name: column[index] for name, column in cells.items()}
             with blaming(rows.paths[index]):
-                image = rows.image(index, array)
-                files = [(self.name.fill(row) + image.suffix, image.data)]
-                if self.mask_name and (mask := rows.mask(index)):
-                    files.append((self.mask_name.fill(row) + mask.suffix, mask.data))
+                image, stem = rows.image(picture), self.name.fill(row)
+                files = [(stem + image.suffix, image.data)]
+                if mask := rows.mask(picture):
+                    stem = self.mask_name.fill(row) if self.mask_name else stem + MARK
+                    files.append((stem + mask.suffix, mask.data))
             named.append(_Row(rows.paths[index], labels[index], files))
         return named, rows.notes
 
@@ -88,9 +88,8 @@ def _write(folder: Folder, rows: list[_Row]) -> pa.RecordBatch:
         missing = [(name, data) for name, data in row.files if not _is_there(folder, name, data, row.source)]
         for name, data in missing:
             folder.write(name, data)
-        files.append((row.files[0][0], bool(missing)))
-    masks = [folder.path(row.files[1][0]) if len(row.files) > 1 else None for row in rows]
-    return listed(folder, rows, files).append_column(_MASK_PATH, columns.strings(masks))
+        files.append(Saved([name for name, _ in row.files], bool(missing)))
+    return listed(folder, rows, files)
 
 
 def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> bool:

@@ -18,11 +18,18 @@ _UNSAFE = re.compile(r"^\.|^_(?=_MACOSX$)|[\0-\x1f\x7f\\]" + r'|[<>:"|?*]|[. ]$'
 
 
 def saved_name(
-    path: str | None, label: str | None, array: np.ndarray, details: object, region: object = None
+    path: str | None,
+    label: str | None,
+    array: np.ndarray,
+    details: object,
+    region: object = None,
+    mask: np.ndarray | None = None,
 ) -> str:
     """<label>/<stem>-<digest>, with no suffix. Rows share a name only if their files would be the same."""
     digest = hashlib.sha256(repr((array.shape, array.dtype.name, details)).encode())
     digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    if mask is not None:
+        digest.update(repr((mask.shape, mask.dtype.name)).encode() + mask.tobytes())
     stem = _clipped(re.sub(r"[^\w.-]+", "_", _stem(path)).lstrip(".-"), 100) or "image"
     if region_of(region):  # blank tiles of one slide have the same pixels
         stem += f"-{_text(region, '')}"

@@ -29,9 +29,9 @@ class Placement(NamedTuple):
     frame: Frame = Frame()
 
 
-def encode_nifti(array: np.ndarray, placement: Placement) -> bytes:
+def encode_nifti(array: np.ndarray, placement: Placement, is_rgb: bool) -> bytes:
     channels = array.shape[-1]
-    if is_colour := array.dtype == np.uint8 and channels in (3, 4):
+    if is_colour := is_rgb and array.dtype == np.uint8:
         array = np.ascontiguousarray(array).view([(name, np.uint8) for name in "RGBA"[:channels]])
     if is_vector := channels > 1 and not is_colour:  # its parts go on the fifth axis, after time
         voxels = np.moveaxis(array.reshape(*(1, 1, *array.shape)[-5:]), -1, 0)

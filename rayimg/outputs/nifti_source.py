@@ -1,23 +1,21 @@
-"""The time step and the meaning of the coordinates. No column holds them, so they come from a row's file."""
+"""What a NIfTI file needs and the rows lack, such as geometry and the time step, from each row's source."""
 
 import math
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from rayimg import columns
-from rayimg.errors import BadFile, Error, NotAnImage, as_bad_file, check_machine
-from rayimg.formats.header import Geometry
+from rayimg.errors import Error, NotAnImage, as_bad_file, check_machine
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.header import Header
 from rayimg.formats.nifti import _inflated_head, _parse
+from rayimg.formats.signatures import Codecs
 from rayimg.outputs.nifti import ALIGNED, Frame
-from rayimg.pipeline.replan import planned_geometry
+from rayimg.outputs.source_files import SourceFiles
 from rayimg.sources import names
 from rayimg.sources.file import File
-from rayimg.sources.lister import Lister, ListSpec
-from rayimg.sources.opening import Opener
+from rayimg.sources.listing import ListSpec
 
 UNKNOWN = Frame(ALIGNED, ALIGNED)  # to something unnamed; code 0 would make readers drop the geometry
 _TIME_UNIT_BITS = 0x38
@@ -25,59 +23,51 @@ _SPACE_CODES = range(1, 6)
 
 
 class NiftiSources:
-    """`options` are the destination's, so they are shown to no other server, and no other is asked."""
+    """`options` are the destination's, so they are shown to no other server."""
 
     def __init__(self, destination: str, options: Mapping[str, object] | None) -> None:
-        self._destination, self._options = destination, options
-        self._lister = Lister(ListSpec(storage_options=options))  # it indexes an archive once
-        self._lock = threading.Lock()
+        self._origin = names.origin(names.public(destination))
+        self._near, self._far = SourceFiles(options), SourceFiles()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NiftiSources, (self._destination, self._options)
-
-    def frame(self, source: str | bytes | None, file_bytes: object, array: np.ndarray) -> Frame | None:
-        """That of the NIfTI file at a path or in bytes; None if it is out of reach or has changed."""
-        try:
-            file = File("", source, len(source)) if isinstance(source, bytes) else self._open(source)
-            if file is None or (isinstance(file_bytes, int) and file_bytes != file.size):
-                return None
-            fields = _parse(_inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head)
-            return _frame(fields, len(array) if array.ndim == 5 else 1)
-        except (Error, NotAnImage, OSError, ValueError) as error:
-            check_machine(error)
-            return None
-
-    def geometry(
-        self, path: str | None, file_bytes: object, note: bytes, array: np.ndarray
-    ) -> Geometry | None:
-        """That of a row which was resampled with no columns for it; None as for `frame`."""
-        try:
-            file = self._open(path)
-            if file is None or (isinstance(file_bytes, int) and file_bytes != file.size):
-                return None
-            return planned_geometry(note, file, array.shape)
-        except Exception as error:
-            as_bad_file(error)  # raises shortages and our own bugs
-            return None
-
-    def is_segmentation(self, path: str | None) -> bool:
-        from rayimg.medical.segmentations import read_segmentation
-
-        try:
-            return bool((file := self._open(path)) and read_segmentation(file, ListSpec.max_bytes))
-        except (Error, NotAnImage, OSError) as error:
-            check_machine(error)
-            return False
-
-    def _open(self, path: str | None) -> File | None:
+    def open(self, path: str | None, file_bytes: object, is_needed: bool) -> File | None:
+        """Another server is asked only for a file that `is_needed`."""
         member = names.split_member(path or "")
-        location = member[1] if member else path
-        if not location or names.origin(location) not in ("", names.origin(names.public(self._destination))):
-            return None
-        with self._lock:
-            entries = self._lister.entries(pa.chunked_array([columns.strings([path])]), None)
-        (file,) = Opener(entries, self._lister.storage, ListSpec.max_bytes, whole=False).open(entries)
-        return None if isinstance(file, BadFile) else file
+        if names.origin(member[1] if member else path or "") in ("", self._origin):
+            return self._near.open(path, file_bytes)
+        return self._far.open(path, file_bytes) if is_needed else None
+
+
+def header_of(file: File, is_tile: bool) -> Header | None:
+    """With its geometry. None if the file is bad now."""
+    try:
+        codec = Codecs(CodecSpec(geometry=True)).identify(file)
+        slide = codec.open_slide(file) if is_tile else None
+        return slide[0] if slide else codec.read_header(file)
+    except NotAnImage:
+        return None
+    except Exception as error:
+        as_bad_file(error)  # raises shortages and our own bugs
+        return None
+
+
+def frame_of(file: File, array: np.ndarray) -> Frame | None:
+    """None if the file is no sound NIfTI file now."""
+    try:
+        fields = _parse(_inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head)
+        return _frame(fields, len(array) if array.ndim == 5 else 1)
+    except (Error, NotAnImage, OSError, ValueError) as error:
+        check_machine(error)
+        return None
+
+
+def is_segmentation(file: File) -> bool:
+    from rayimg.medical.segmentations import read_segmentation
+
+    try:
+        return bool(read_segmentation(file, ListSpec.max_bytes))
+    except (Error, NotAnImage, OSError) as error:
+        check_machine(error)
+        return False
 
 
 def _frame(fields: Any, times: int) -> Frame:

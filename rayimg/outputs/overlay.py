@@ -11,32 +11,30 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from rayimg.outputs.cells import printable
+from rayimg.outputs.meaning import Meaning
 from rayimg.outputs.sheet import Colour, Legend, drawable, font
 from rayimg.outputs.thumbnail import thumbnail
+from rayimg.table.grids import fitted_mask
 
 _OPACITY = 0.45
 _MOST_NAMED = 12  # in a legend
 
 
 def annotated_thumbnail(
-    image: np.ndarray, mask: np.ndarray | None, mask_names: Any, boxes: Any, box_labels: Any
+    image: np.ndarray, meaning: Meaning, mask: np.ndarray | None, mask_names: Any, boxes: Any, box_labels: Any
 ) -> tuple[np.ndarray, Legend]:
     """The picture, and what its colours mean. The last three are cells, which may be a user's own."""
-    if (
-        image.ndim == 3 and len(image) in (1, 3) and min(image.shape[1:]) > 4
-    ):  # channels first, by a transform
-        image = np.moveaxis(image, 0, -1)
     legend: Legend = []
-    if mask is not None and mask.shape == image.shape[:-1]:
-        mask = mask[..., None]
+    if mask is not None and (fitted := fitted_mask(mask, image)) is not None:
+        mask = fitted
     if mask is not None and (mask.ndim < 3 or mask.shape[:-1] != image.shape[-mask.ndim : -1]):
         legend = [(f"mask is {'×'.join(map(str, mask.shape))}", (164, 14, 38))]
         mask = None
     if mask is None:
-        picture = thumbnail(image)
+        picture = thumbnail(image, meaning)
     else:
         plane, mask = _busiest_slice(image, mask)
-        picture, legend = _with_mask(thumbnail(plane), mask, mask_names)
+        picture, legend = _with_mask(thumbnail(plane, meaning), mask, mask_names)
     if len(corners := _corners(boxes)):
         scale = np.divide(picture.shape[1::-1], image.shape[-2:-4:-1])
         picture, box_legend = _with_boxes(picture, corners * np.tile(scale, 2), box_labels)
@@ -53,7 +51,7 @@ def _busiest_slice(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.
         merits = [(np.count_nonzero(part), -abs(n - len(mask) // 2)) for n, part in enumerate(mask)]
         best = merits.index(max(merits))
         image, mask = image[best], mask[best]
-    return image[None], mask  # still a volume, whose last channel is no alpha
+    return image, mask
 
 
 def _with_mask(picture: np.ndarray, mask: np.ndarray, names: Any) -> tuple[np.ndarray, Legend]:

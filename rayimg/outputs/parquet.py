@@ -6,6 +6,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rayimg.outputs.cells import public
+
 
 def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
     """Gives the number of rows, and of those that have an `error`."""
@@ -15,6 +17,6 @@ def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Reco
     settings = {"compression": "zstd", "use_dictionary": small, "write_statistics": small}
     with pq.ParquetWriter(stream, schema, **settings) as writer:
         for batch in batches:
-            writer.write_batch(batch)
+            writer.write_batch(public(batch))
             rows, bad = rows + len(batch), bad + len(batch) - batch["error"].null_count
     return rows, bad

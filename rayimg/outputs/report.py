@@ -97,9 +97,11 @@ def _pixels(kind: dict[str, Any]) -> list[str]:
     lines = [
         f"{images:,} image{'s' * (images > 1)} of {kind['dtype']}, {channels} channel{'s' * (channels > 1)}"
     ]
+    lines[0] += f" ({kind['photometric']})"
     for name in ("mean", "std", "min", "max"):
         figures = ("-" if value is None else f"{value:.5g}" for value in kind[name][:_MOST_CHANNELS])
         lines.append(
             f"  {name:4}{''.join(f' {text:>9}' for text in figures)}{' …' * (channels > _MOST_CHANNELS)}"
         )
-    return lines + [f"  leaving out {kind['not_finite']:,} NaN or infinite values"] * bool(kind["not_finite"])
+    left_out = {"NaN or infinite": kind["not_finite"], "nodata": kind["nodata"]}
+    return lines + [f"  leaving out {count:,} {name} values" for name, count in left_out.items() if count]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from rayimg.errors import Error, warn
+from rayimg.errors import Error
 from rayimg.options import one_of, whole_number
 from rayimg.outputs.encoders import ENCODERS
 from rayimg.outputs.encoding import Encoding
@@ -43,8 +43,9 @@ def save(
     """Write each row as <folder>/<label>/<stem>-<digest of its pixels>.<suffix>, skipping files that exist.
 
     Pixels that the format cannot hold are an error. `quality`, 1 to 100, is 95 for JPEG; WebP is lossless
-    without it. `name`, such as "{label}/{stem}", names the files from columns, and `mask_name` their masks.
-    Returns a row for each file: its `path`, `label` and `source`, and whether it was `written`.
+    without it. `name`, such as "{label}/{stem}", names the files from columns. A mask goes beside its picture
+    as <name>.mask.png, unless `mask_name` names it. Returns a row for each picture: its `path`, `label` and
+    `source`, whether it was `written`, and any `mask_path`.
 
     With `pack`, the pictures and all other columns go into shards of `pack_rows` rows, and the result has
     each new shard's `path` and `rows`.
@@ -77,8 +78,6 @@ def _writer(
         return partial(save_packs, kind=pack, most_rows=whole_number("pack_rows", pack_rows))
     if pack_rows != _PACK_ROWS:
         raise Error('pack_rows needs pack="parquet" or pack="tar".')
-    if mask_name is None and "mask" in (present or ()):
-        warn('The masks are not saved. Pass name="images/{stem}" and mask_name="masks/{stem}", or a pack.')
     if name is None:
         if mask_name is not None:
             raise Error('mask_name needs name, as in name="images/{stem}", mask_name="masks/{stem}".')

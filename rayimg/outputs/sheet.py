@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rayimg.errors import Error
-from rayimg.outputs.folder import write_file
+from rayimg.errors import Error, redact
+from rayimg.outputs.folder import is_same_file, write_file
 from rayimg.outputs.thumbnail import SIDE
 
 Colour = tuple[int, int, int]
@@ -79,6 +79,8 @@ class ContactSheet:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a PNG picture or a self-contained HTML page, as the name ends."""
         check_sheet_name(path)
+        if os.path.exists(path) and any(is_same_file(tile.path, path) for tile in self._tiles):
+            raise Error(f"{os.fspath(path)} is one of the sheet's own pictures. Save it under another name.")
         is_png = Path(path).suffix.lower() == ".png"
         write_file(path, self._repr_png_() if is_png else _PAGE.format(self._repr_html_()).encode())
 
@@ -104,7 +106,7 @@ class ContactSheet:
 def check_sheet_name(path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".png", ".html", ".htm"):
         raise Error(
-            f"{os.fspath(path)}: a contact sheet saves as PNG or HTML. End the name in .png or .html."
+            f"{redact(os.fspath(path))}: a contact sheet saves as PNG or HTML. End the name in .png or .html."
         )
 
 

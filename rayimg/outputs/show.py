@@ -12,13 +12,17 @@ from rayimg.api import stream
 from rayimg.crops import Tiles
 from rayimg.errors import Error, redact
 from rayimg.options import whole_number
-from rayimg.outputs.cells import PIXEL_COLUMNS, file_name, pixels, printable, texts, values
+from rayimg.outputs.cells import PIXEL_COLUMNS, file_name, pixels, printable, public, texts, values
+from rayimg.outputs.meaning import MEANING_COLUMNS, Meaning, Meanings
 from rayimg.outputs.overlay import annotated_thumbnail
 from rayimg.outputs.sheet import ContactSheet, Tile
+from rayimg.outputs.slide_sizes import dicom_slide_regions
+from rayimg.pipeline.frames import KIND_KEY
 from rayimg.sources.cells import takeable
 from rayimg.table import results
-from rayimg.table.image import image_column, masks_of
+from rayimg.table.image import arrays, image_column, masks_of
 
+_Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
 MOST_TILES = 2000
 _SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
 _LONGEST_NOTE = 2000
@@ -65,14 +69,19 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
     are_slides: list[bool] = []
     for batch in filter(len, results.record_batches(rows)):
         columns = {name: batch[name] for name in _SOURCE_COLUMNS if name in batch.schema.names}
-        regions += map(results.region_of, values(batch, "region"))
+        listed = zip(values(batch, "region"), dicom_slide_regions(batch), strict=True)
+        regions += [results.region_of(region) or slide for region, slide in listed]
         flips += values(batch, "flipped")
         boxes = _boxes_column(batch)
         if boxes in batch.schema.names and not any(regions):  # a crop's are in pixels of an unknown size
             columns["boxes"] = batch[boxes]
         are_slides += [False] * len(batch) if "boxes" in columns else _are_slides(batch)
         columns |= {_KEPT + name: pa.array(_notes(batch, name), pa.string()) for name in captions}
-        tables.append(takeable(pa.table(columns)))
+        table = takeable(pa.table(columns))
+        if "boxes" in columns:  # its mark says which pixels it is measured in
+            field = table.field("boxes").with_metadata(batch.field(boxes).metadata or {})
+            table = table.set_column(table.column_names.index("boxes"), field, table["boxes"])
+        tables.append(table)
     if not tables:
         return []
     table = pa.concat_tables(tables, promote_options="permissive")
@@ -100,7 +109,7 @@ def _stream(source: pa.Table, shrinks: bool = False) -> pa.RecordBatchReader:
 
 def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips: list[Any]) -> pa.Table:
     """Tiles or crops. Those of one size are read together, so that a picture is opened once for them."""
-    parts: list[tuple[np.ndarray | None, str | None]] = [(None, None)] * len(table)
+    parts: list[_Part] = [(None, None, None, None)] * len(table)
     by_size: dict[tuple[int, int], list[int]] = {}
     whole: list[int] = []
     for row, region in enumerate(regions):
@@ -113,24 +122,42 @@ def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips
         source = source.append_column("row", pa.array(rows))
         for batch in stream(source, tiles=Tiles(size), on_error="record", progress=False):
             for row, part, depth in zip(
-                values(batch, "row"), pixels(batch), values(batch, "depth"), strict=True
+                values(batch, "row"), _parts(batch), values(batch, "depth"), strict=True
             ):
                 if (depth or 1) == 1:  # the crop of a volume is no tile
                     parts[row] = part
                     unread.remove(row)
         whole += unread
     for row in whole:
-        for array, error in [part for batch in _stream(paths.slice(row, 1)) for part in pixels(batch)][:1]:
+        for array, *rest in [part for batch in _stream(paths.slice(row, 1)) for part in _parts(batch)][:1]:
             if array is not None and (region := regions[row]):
                 left, top, right, bottom = (max(0, round(edge)) for edge in region)
                 array = array[..., top:bottom, left:right, :].copy()
-            parts[row] = array, error
+            parts[row] = array, *rest
     images = [
         np.flip(array, -2) if array is not None and flip is True else array
-        for (array, _), flip in zip(parts, flips, strict=True)
+        for (array, *_), flip in zip(parts, flips, strict=True)
     ]
-    errors = pa.array([error for _, error in parts], pa.string())
-    return table.append_column("image", image_column(images)).append_column("error", errors)
+    for place, name in enumerate(("error", *MEANING_COLUMNS), 1):
+        table = table.append_column(name, pa.array([part[place] for part in parts]))
+    return table.append_column("image", image_column(images))
+
+
+def _parts(batch: pa.RecordBatch) -> list[_Part]:
+    meanings = (values(batch, name) for name in MEANING_COLUMNS)
+    return [(*part, *meaning) for part, *meaning in zip(pixels(batch), *meanings, strict=True)]
+
+
+def _pictures(batch: pa.RecordBatch) -> list[tuple[np.ndarray | None, str | None]]:
+    """As `pixels`, but the frames of a DICOM slide become the whole slide, where its file is in reach."""
+    found, stored = list(pixels(batch)), [values(batch, name) for name in ("depth", "height", "width")]
+    for row, region in enumerate(dicom_slide_regions(batch)):
+        frames = found[row][0]
+        if region and frames is not None and frames.shape[:-1] == tuple(sides[row] for sides in stored):
+            whole = _cut_regions(pa.table(batch.select(["path"]).slice(row, 1)), [region], [None])
+            if (array := arrays(whole["image"])[0]) is not None and array.shape[-1] == frames.shape[-1]:
+                found[row] = array, None
+    return found
 
 
 def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
@@ -142,13 +169,14 @@ def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
 
 def _boxes_column(batch: pa.RecordBatch) -> str:
     """Ray and pandas may lose the mark on the field, and then only the usual name is known."""
-    marked = (field.name for field in batch.schema if (field.metadata or {}).get(b"rayimg") == b"boxes")
+    marked = (field.name for field in batch.schema if (field.metadata or {}).get(KIND_KEY) == b"boxes")
     return next(marked, "boxes")
 
 
 def _notes(batch: pa.RecordBatch, name: str) -> list[str]:
     if name not in batch.schema.names:
         raise Error(f"The column {name!r} has values of mixed types. Make it text, to use it as a caption.")
+    batch = public(batch.select([name]))
     if pa.types.is_floating(batch[name].type):
         return ["" if value is None else f"{value:g}" for value in values(batch, name)]
     return ["" if value is None else str(value)[:_LONGEST_NOTE] for value in values(batch, name)]
@@ -158,17 +186,17 @@ def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Reco
     others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
     overlays = zip(masks_of(batch), *others, strict=True)
     notes = {name: _notes(batch, prefix + name) for name in captions}
-    rows = zip(texts(batch, "path"), texts(batch, "label"), pixels(batch), overlays, strict=True)
-    tiles = []
+    rows = zip(texts(batch, "path"), texts(batch, "label"), _pictures(batch), overlays, strict=True)
+    tiles, meanings = [], Meanings(batch)
     for row, (path, label, (array, error), overlay) in enumerate(rows):
         lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
-        layout = ""
+        layout, meaning = "", Meaning("gray") if array is None else meanings.of(row, array)
         if array is not None:
             shape = array.shape
             if is_shrunk:
                 shape = (batch["height"][row].as_py(), batch["width"][row].as_py(), shape[-1])
             layout = f"{'×'.join(map(str, shape))} {array.dtype}"
-        tiles.append(_tile(path or "", label or "", layout, array, error, overlay, list(lines)))
+        tiles.append(_tile(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines)))
     return tiles
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.errors import Error, redact, warn
-from rayimg.outputs.cells import PIXEL_COLUMNS, pixels, texts, values
+from rayimg.outputs.cells import FOR_PIXELS, pixels, texts, values
+from rayimg.outputs.meaning import MEANING_COLUMNS, Meanings
 from rayimg.outputs.moments import Moments
 from rayimg.outputs.report import Summary
 from rayimg.table import results
@@ -18,7 +19,9 @@ from rayimg.table.image import dtype_name
 _NAMES = ("format", "label", "dtype")
 _SIZES = ("width", "height", "depth", "channels")
 _HASHES = ("sha256", "phash")
-_COLUMNS = (*_NAMES, *_SIZES, *_HASHES, *PIXEL_COLUMNS, "file_bytes", "path", "error", "region")
+_COLUMNS = (*_NAMES, *_HASHES, *FOR_PIXELS, *MEANING_COLUMNS, "file_bytes", "region")
+_Kind = tuple[str, int, str]  # dtype, channels and photometric
+_Alike = dict[tuple[_Kind, float | None], list[np.ndarray]]  # by their nodata too
 _EXAMPLES = 20
 
 
@@ -47,7 +50,7 @@ class _Totals:
         self.rows = self.errors = self.file_bytes = 0
         self.has_rounded_phash = False
         self.counts: defaultdict[str, Counter] = defaultdict(Counter)
-        self.moments: dict[tuple[str, int], Moments] = {}  # a mean over unlike kinds would mean nothing
+        self.moments: dict[_Kind, Moments] = {}  # a mean over unlike kinds would mean nothing
         self.examples: list[dict[str, str | None]] = []
         self.hashes: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self.cut_files: dict[
@@ -111,15 +114,18 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         totals.has_rounded_phash = True
     elif "phash" in present:
         totals.hashes["phash"].append(np.array(_numbers(batch, "phash"), np.uint64))
-    alike: defaultdict[tuple[str, int], list[np.ndarray]] = defaultdict(list)
-    for path, (array, error) in zip(texts(batch, "path"), pixels(batch), strict=True):
+    alike: _Alike = defaultdict(list)
+    meanings = Meanings(batch)
+    for row, (path, (array, error)) in enumerate(zip(texts(batch, "path"), pixels(batch), strict=True)):
         if error:
             totals.errors += 1
             if len(totals.examples) < _EXAMPLES:
                 totals.examples.append({"path": path and redact(path), "error": error})
         if array is not None and array.size:
-            kind = dtype_name(array.dtype), array.shape[-1]
-            alike[kind].append(array)
+            meaning = meanings.of(row, array)
+            alike[(dtype_name(array.dtype), array.shape[-1], meaning.photometric), meaning.nodata].append(
+                array
+            )
             if "width" not in present:
                 for name, size in zip(("depth", "height", "width"), (1, *array.shape)[-4:-1], strict=True):
                     totals.counts[name][size] += 1
@@ -143,10 +149,10 @@ def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch
     )
 
 
-def _measure(totals: _Totals, alike: dict[tuple[str, int], list[np.ndarray]]) -> None:
+def _measure(totals: _Totals, alike: _Alike) -> None:
     while alike:
-        kind, images = alike.popitem()
-        totals.moments.setdefault(kind, Moments(kind[1])).add(images)
+        (kind, nodata), images = alike.popitem()
+        totals.moments.setdefault(kind, Moments(kind[1])).add(images, nodata)
 
 
 def _numbers(batch: pa.RecordBatch, name: str) -> list[int]:
@@ -167,15 +173,17 @@ def _spread(counts: Counter[int]) -> dict[str, int] | None:
     return {"min": sizes[0], "median": sizes[np.searchsorted(done, done[-1] / 2)], "max": sizes[-1]}
 
 
-def _pixel_facts(dtype: str, channels: int, moments: Moments) -> dict[str, Any]:
+def _pixel_facts(dtype: str, channels: int, photometric: str, moments: Moments) -> dict[str, Any]:
     figures = {"mean": moments.mean, "std": moments.std, "min": moments.low, "max": moments.high}
     return {
         "dtype": dtype,
         "channels": channels,
+        "photometric": photometric,
         "images": moments.images,
         **{
             name: [value if count else None for value, count in zip(row.tolist(), moments.count, strict=True)]
             for name, row in figures.items()
         },
         "not_finite": moments.not_finite,
+        "nodata": moments.nodata,
     }

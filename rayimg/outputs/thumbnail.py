@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rayimg.outputs.meaning import Meaning
 from rayimg.pixels.placement import place
 from rayimg.pixels.resize import resize
 
@@ -10,18 +11,22 @@ _MOST_SAMPLES = 1 << 18  # for finding the range of values
 _CHECKERS = np.where(np.add(*np.indices((SIDE, SIDE, 1))[:2] // 8) % 2, 204, 240)
 
 
-def thumbnail(array: np.ndarray) -> np.ndarray:
+def thumbnail(array: np.ndarray, meaning: Meaning) -> np.ndarray:
     """At most SIDE×SIDE. A volume gives its middle slice, and transparency shows as a checkerboard."""
-    is_volume = array.ndim > 3
     while array.ndim > 3:
         array = array[len(array) // 2]
-    if len(array) in (1, 3) and min(array.shape[1:]) > 4:  # a transform has put the channels first
-        array = np.moveaxis(array, 0, -1)
-    channels = array.shape[-1]
-    has_alpha = channels in (2, 4) and array.dtype.kind == "u" and not is_volume
-    picture = _visible(array[..., : 3 if channels in (3, 4) else 1])
+    has_alpha = meaning.has_alpha
+    colours = array[..., : 3 if array.shape[-1] - has_alpha >= 3 else 1]
+    is_blank = None if meaning.nodata is None else colours == meaning.nodata
+    picture = _visible(colours, is_blank, meaning.kind == "indexed")
+    if meaning.is_inverted:
+        picture = ~picture
+    if is_blank is not None:
+        picture = np.where(is_blank.all(-1, keepdims=True), np.uint8(0), picture)
     if has_alpha:
-        picture = np.dstack([picture, (array[..., -1] >> 8 * (array.itemsize - 1)).astype(np.uint8)])
+        opaque = np.iinfo(array.dtype).max if array.dtype.kind in "iu" else 1
+        share = np.nan_to_num(array[..., -1].astype(np.float32) / opaque).clip(0, 1)
+        picture = np.dstack([picture, np.rint(share * 255).astype(np.uint8)])
     picture = _fitted(picture, has_alpha)
     if has_alpha:
         opacity, behind = picture[..., -1:] / 255, _CHECKERS[: picture.shape[0], : picture.shape[1]]
@@ -29,12 +34,13 @@ def thumbnail(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.broadcast_to(picture, (*picture.shape[:2], 3)))
 
 
-def _visible(array: np.ndarray) -> np.ndarray:
+def _visible(array: np.ndarray, is_blank: np.ndarray | None, is_indexed: bool) -> np.ndarray:
     """Photos stay as they are. Masks and deep data, which seldom fill their type, get the whole range."""
     if array.dtype == np.uint8:
-        return array * np.uint8(255) if array.max() == 1 else array
+        top = max(1, int(array.max()))
+        return array * np.uint8(255 // top) if top == 1 or is_indexed else array
     values = np.abs(array) if array.dtype.kind == "c" else array.astype(np.result_type(array, np.float32))
-    finite = values[np.isfinite(values)]
+    finite = values[np.isfinite(values) if is_blank is None else np.isfinite(values) & ~is_blank]
     if not finite.size:
         return np.zeros(array.shape, np.uint8)
     # A few hot pixels would otherwise leave the rest black. An odd step does not fall in with the rows.

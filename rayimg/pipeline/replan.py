@@ -1,38 +1,57 @@
-"""The geometry of rows that were resampled with no columns for it.
+"""The geometry of rows that were read with no columns for it.
 
 Their `image` field notes the options, so that `save` can plan each row again from its file's header.
 """
 
 import json
 import sys
+from dataclasses import asdict
 
 import pyarrow as pa
 
-from rayimg.formats.codec import CodecSpec
-from rayimg.formats.header import Geometry
-from rayimg.formats.signatures import Codecs
+from rayimg.crops import CenterCrop, RandomCrop
+from rayimg.formats.header import Geometry, Header
 from rayimg.options import Options, parse
 from rayimg.pipeline.plan import Planner, PlanSpec
-from rayimg.sources.file import File
-
-_KEY = b"rayimg.grid"
+from rayimg.table.grids import GRID_KEY
 
 
 def with_note(field: pa.Field, options: Options) -> pa.Field:
-    if options.geometry or not options.resample or not isinstance(options.fit, str):
+    if not (options.resample or options.size or options.tiles):
         return field
-    note = {"resample": options.resample, "size": options.size, "fit": options.fit}
-    return field.with_metadata({_KEY: json.dumps(note)})
+    fit = options.fit
+    note = {"resample": options.resample, "size": options.size, "fit": fit}
+    if options.tiles or isinstance(fit, RandomCrop):
+        note["fit"] = "region"
+    elif isinstance(fit, CenterCrop):
+        note["fit"] = asdict(fit)
+    return field.with_metadata((field.metadata or {}) | {GRID_KEY: json.dumps(note)})
 
 
-def note_of(schema: pa.Schema) -> bytes | None:
-    return (schema.field("image").metadata or {}).get(_KEY) if "image" in schema.names else None
-
-
-def planned_geometry(note: bytes, file: File, shape: tuple[int, ...]) -> Geometry | None:
+def planned_geometry(
+    note: bytes | None, header: Header, shape: tuple[int, ...], region: tuple | None, is_flipped: bool
+) -> Geometry | None:
     """None unless the file, with the noted options, gives a grid of this shape."""
-    options = parse(json.loads(note))
-    header = Codecs(CodecSpec(geometry=True)).identify(file).read_header(file)
+    noted = json.loads(note or "{}")
+    fit = noted.pop("fit", "stretch")
+    if by_region := fit == "region":
+        fit, noted["size"] = "stretch", None
+    if bool(region) != (by_region or isinstance(fit, dict)):
+        return None
+    options = parse(noted | {"fit": CenterCrop(**fit) if isinstance(fit, dict) else fit})
     spec = PlanSpec(sys.maxsize, resample=options.resample, size=options.size, fit=options.fit)
     plan = Planner(spec, lambda function, items: list(map(function, items))).plan(header)
-    return plan.result_geometry() if plan.layout[0][:-1] == shape[:-1] else None
+    geometry, grid = plan.result_geometry(), plan.layout[0]
+    if _slices(grid) != _slices(shape):
+        return None
+    if not (geometry and region and by_region):
+        return geometry if grid[-3:-1] == shape[-3:-1] else None
+    from rayimg.medical.geometry import mirrored, resized
+
+    (left, top, right, bottom), (height, width) = region, shape[-3:-1]
+    geometry = resized(geometry, ((bottom - top) / height, (right - left) / width), (top, left))
+    return mirrored(geometry, width) if is_flipped else geometry
+
+
+def _slices(shape: tuple[int, ...]) -> int:
+    return shape[-4] if len(shape) > 3 else 1

@@ -1,10 +1,9 @@
-"""What `stream` adds to a job's batches: an even size, and a failure that stays one."""
+"""What `stream` adds to a job's batches: an even size."""
 
 from collections.abc import Iterator
 
 import pyarrow as pa
 
-from rayimg.errors import Error
 from rayimg.pipeline.job import Job
 from rayimg.sources.streams import as_stream
 
@@ -31,23 +30,3 @@ def even_out(batches: Iterator[pa.RecordBatch], rows: int, most_bytes: int) -> I
         del batch
     if held:
         yield pa.concat_batches(held) if len(held) > 1 else held[0]
-
-
-class StaysFailed(Iterator[pa.RecordBatch]):
-    """A generator that has raised is simply empty afterwards, which a reader would take for the end."""
-
-    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._batches = batches
-        self._failure: Exception | None = None
-
-    def __next__(self) -> pa.RecordBatch:
-        if self._failure:
-            raise self._failure
-        try:
-            return next(self._batches)
-        except StopIteration:
-            raise
-        except BaseException as error:
-            interrupted = Error("This stream was interrupted, so it lacks rows. Call rayimg.stream again.")
-            self._failure = error if isinstance(error, Exception) else interrupted
-            raise

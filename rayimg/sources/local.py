@@ -144,10 +144,10 @@ def temporary_name() -> str:
 
 
 @contextmanager
-def written_atomically(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
-    """Others see the whole file or none. Until then it is in the folder `drafts`, or beside its place."""
+def written_atomically(path: str, draft: str | None = None) -> Iterator[BinaryIO]:
+    """Others see the whole file or none. Until then it is at `draft`, or hidden beside its place."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = os.path.join(drafts or os.path.dirname(path), temporary_name())
+    draft = draft or os.path.join(os.path.dirname(path), temporary_name())
     try:
         with open(draft, "wb") as file:
             yield file

@@ -104,14 +104,25 @@ def _frame_batches(frame: Any, columns: Sequence[str] | None) -> Iterator[pa.Rec
     others = {name: _from_pandas(frame[name], columns is not None) for name in names if name not in cells}
     table = pa.table({str(name): column for name, column in others.items() if column is not None})
     if not cells:
-        yield from table.to_batches()
+        yield from _with_marks(table, frame).to_batches()
         return
     sizes = np.sum([[0 if cell is None else cell.nbytes for cell in part] for part in cells.values()], axis=0)
     ends = np.cumsum(sizes) // (8 * _PIECE_BYTES)
     for start, stop in pairwise(sorted({0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(frame)})):
         part = dict(zip(table.column_names, table.slice(start, stop - start).columns, strict=True))
         pixels = {name: image_column(column[start:stop]) for name, column in cells.items()}
-        yield from pa.table(part | pixels).to_batches()
+        yield from _with_marks(pa.table(part | pixels), frame).to_batches()
+
+
+def _with_marks(table: pa.Table, frame: Any) -> pa.Table:
+    """With the metadata of our fields, which a frame keeps in its `attrs`."""
+    marks = frame.attrs.get("rayimg")
+    if not isinstance(marks, dict):
+        return table
+    fields = [
+        field.with_metadata(marks[field.name]) if field.name in marks else field for field in table.schema
+    ]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
 
 def _is_mask_column(name: str, column: Any) -> bool:

@@ -126,11 +126,48 @@ def test_any_change_misses(folder, tmp_path, monkeypatch):
 def test_a_key_can_be_set_and_blind_spots_are_reported(tmp_path):
     with open(os.devnull) as handle:
         sliced = events.SlicedDataset([(events_at([1]), 0)], SLICER, lambda data: handle.name)
-        with pytest.warns(UserWarning, match="cannot see inside TextIOWrapper.*key="):
+        with pytest.raises(Error, match=r"inside of a TextIOWrapper.*key="):
             events.CachedDataset(sliced, tmp_path)
     assert events.CachedDataset([1], tmp_path, key="one")[0] == 1
     assert events.CachedDataset([2], tmp_path, key="one")[0] == 1
     assert events.CachedDataset([2], tmp_path, key="two")[0] == 2
+
+
+def by_a_helper(data):
+    return imports_its_settings(data)
+
+
+def imports_its_settings(data):
+    from tests.events import making
+
+    return making.SIZE
+
+
+@pytest.mark.parametrize(
+    ("transform", "cause"),
+    [
+        (lambda data: np.load("gain.npy"), "reads with load"),
+        (lambda data: os.environ["GAIN"], "environ"),
+        (lambda data: sys.argv[1], "argv"),
+        (lambda data: np.random.random(), "random numbers"),
+        (by_a_helper, "tests.events, imported"),
+        (partial(scale, factor=__file__), "files at .*test_cache"),
+    ],
+)
+def test_what_the_key_cannot_see_needs_a_key(tmp_path, transform, cause):
+    sliced = events.SlicedDataset([(events_at([1]), 0)], SLICER, transform)
+    with pytest.raises(Error, match=f"{cause}.*key="):
+        events.CachedDataset(sliced, tmp_path)
+    assert len(events.CachedDataset(sliced, tmp_path, key=tmp_path)) == 1
+
+
+def test_seeded_numbers_need_no_key_but_a_new_transform_needs_a_new_cache(tmp_path):
+    sliced = events.SlicedDataset([(events_at([1]), 0)], SLICER, lambda _: np.random.default_rng(0).random())
+    cached = events.CachedDataset(sliced, tmp_path)
+    assert cached[0][0] == np.random.default_rng(0).random()
+    sliced.transform = len
+    with pytest.raises(Error, match="transform was replaced"):
+        cached[0]
 
 
 SCRIPT = """

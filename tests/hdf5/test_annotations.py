@@ -201,9 +201,9 @@ def test_stores_do_not_mix(path, tmp_path):
             use()
 
 
-def test_a_store_may_begin_empty(path):
-    assert write_annotated(path, keep=lambda patch: False) == 0
-    write_annotated(path, append=True)
+def test_a_part_of_a_job_may_give_no_patch(path):
+    write_annotated(path)
+    assert write_annotated(path, keep=lambda patch: False, append=True) == 0
     assert_annotated(path)
 
 

@@ -98,16 +98,15 @@ def test_rows_that_give_nothing_are_counted(path):
 
 
 def test_no_patches_at_all(path):
-    with pytest.raises(Error, match="none of the rows has pixels"):
-        hdf5.write(table_of([None]), path)
-    assert not os.listdir(path.parent)
-    with pytest.warns(UserWarning, match="1 image smaller"):
-        assert hdf5.write(table_of([picture(4, 4, 3)]), path, (5, 7)) == 0
-    assert len(hdf5.PatchDataset(path, zero_center=True)) == 0
-    before = path.read_bytes()
+    for image, cause in [(None, "no pixels"), (picture(4, 4, 3), "smaller"), (picture(9, 9, 3), "`keep`")]:
+        with pytest.raises(Error, match=f"no patch was cut.*{cause}"):
+            hdf5.write(table_of([image]), path, (5, 7), keep=lambda patch: False)
+        assert not os.listdir(path.parent)
+    before = make_store(path, patches_of(2)).read_bytes()
+    with pytest.raises(Error, match=r"not changed.*smaller"):
+        hdf5.write(table_of([picture(4, 4, 3)]), path, (5, 7), append=True)
     assert hdf5.write(table_of([picture(9, 9, 1)]), path, (5, 7), keep=lambda patch: False, append=True) == 0
     assert path.read_bytes() == before
-    assert_holds(make_store(path, patches_of(2), append=True), patches_of(2), [-1, -1])
 
 
 def labelled(path, labels, ids=None, **options):

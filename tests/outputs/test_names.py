@@ -113,8 +113,6 @@ def test_masks_keep_their_values_beside_jpegs(pets, tmp_path):
     masks = [noise.astype(np.uint8), noise.astype(np.uint16) * 300, -noise.astype(np.int32), None]
     table = rayimg.read(pets).append_column("mask", image_column(masks))
     saved = rayimg.save(table, tmp_path / "out", "jpeg", name="images/{id}", mask_name="masks/{id}")
-    with pytest.warns(UserWarning, match="masks are not saved"):
-        rayimg.save(table, tmp_path / "pictures")
     *paths, absent = saved["mask_path"].to_pylist()
     assert absent is None and names_in(tmp_path / "out/masks") == ["0.png", "1.png", "2.tif"]
     for path, mask in zip(paths, masks, strict=False):

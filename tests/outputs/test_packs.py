@@ -4,6 +4,7 @@ import datetime
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -155,29 +156,78 @@ def test_a_second_run_adds_shards_with_the_same_features(pets, tmp_path, hugging
 def test_a_new_class_shifts_no_id(pets, tmp_path):
     rayimg.save(rayimg.read(pets), tmp_path / "out", pack="parquet")
     (pets / "dogs/young").rename(pets / "ants")
-    with pytest.warns(UserWarning, match="no class 'ants'.*`classes`"):
+    with pytest.warns(UserWarning, match=r"no class 'ants'.*`classes`"):
         rayimg.save(rayimg.read(pets), tmp_path / "out", pack="parquet")
     rows = pq.read_table(tmp_path / "out").to_pylist()
     pairs = {(row["label"], row["label_id"]) for row in rows}
     assert pairs == {("cats", 0), ("dogs", 1), ("young", 2), ("ants", 3)}
 
 
-def test_other_columns_are_kept_with_a_warning(pets, tmp_path):
-    table = rayimg.read(pets)
-    rayimg.save(table.append_column("age", pa.array(["old"] * 4)), tmp_path / "out", pack="parquet")
-    with pytest.warns(UserWarning, match="differ.*columns age"):
-        saved = rayimg.save(table.append_column("age", pa.array([7] * 4)), tmp_path / "out", pack="parquet")
-    assert pq.read_table(saved["path"][0].as_py())["age"].to_pylist() == [7] * 4
+@KINDS
+def test_rows_of_other_columns_are_refused(pets, tmp_path, pack):
+    table, out = rayimg.read(pets), tmp_path / "out"
+    aged = table.append_column("age", pa.array(["old"] * 4))
+    rayimg.save(aged, out, pack=pack)
+    others = {
+        "age is .* there": table.append_column("age", pa.array([7] * 4)),
+        "lack age": table,
+        "only the new rows have txt": aged.append_column("txt", pa.array(["a"] * 4)),
+    }
+    for cause, rows in others.items():
+        with pytest.raises(rayimg.Error, match=cause):
+            rayimg.save(rows, out, pack=pack)
+    with pytest.raises(rayimg.Error, match=r"NIfTI|nii"):
+        rayimg.save(aged, out, "nifti", pack=pack)
+    assert len(os.listdir(out)) == 1
+
+
+@KINDS
+def test_a_pack_from_before_photometric_takes_new_rows(pets, tmp_path, pack):
+    table, out = rayimg.read(pets), tmp_path / "out"
+    rayimg.save(table.slice(0, 2).drop_columns(["photometric", "nodata"]), out, pack=pack)
+    rayimg.save(table.slice(2), out, pack=pack)
+    assert len(rayimg.scan(out)) == 4
+    assert not any(b"photometric" in path.read_bytes() for path in out.iterdir())
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "as_given", [lambda rows: rows, lambda rows: rows.replace_schema_metadata().to_reader()]
+)
+def test_a_second_run_keeps_the_ids_of_the_first(pets, tmp_path, pack, as_given):
+    out = tmp_path / "out"
+    rayimg.save(as_given(rayimg.read(pets)), out, pack=pack)
+    shutil.rmtree(pets / "cats")
+    rayimg.save(as_given(rayimg.read(pets)), out, pack=pack)
+    if pack == "tar":
+        found = rayimg.scan(out, sidecars=["cls", "json"]).to_pylist()
+        pairs = [(json.loads(row["json"])["label"], int(row["cls"])) for row in found]
+    else:
+        pairs = [(row["label"], row["label_id"]) for row in pq.read_table(out).to_pylist()]
+    assert len(pairs) == 6 and set(pairs) == {("cats", 0), ("dogs", 1), ("young", 2)}
+
+
+@KINDS
+def test_a_save_that_ends_leaves_one_that_is_running_alone(pets, tmp_path, pack):
+    table, out = rayimg.read(pets), tmp_path / "out"
+
+    def batches():
+        for number in range(40):
+            if number == 30:
+                for hidden in out.glob(".*"):
+                    os.utime(hidden, (0, 0))
+                rayimg.save(table, out, pack=pack)
+            yield from table.to_batches()
+
+    rayimg.save(pa.RecordBatchReader.from_batches(table.schema, batches()), out, pack=pack, threads=1)
+    assert len(rayimg.scan(out)) == 164 and len(os.listdir(out)) == 2
 
 
 def test_null_vectors_can_be_read_back(pets, tmp_path):
     vectors = [[1.0, 2.0], [3.0, 4.0], None, [5.0, 6.0]]
     table = rayimg.read(pets).append_column("vector", pa.array(vectors, pa.list_(pa.float32(), 2)))
-    with pytest.warns(UserWarning, match="columns vector"):
-        rayimg.save(table.to_reader(2), tmp_path / "out", pack="parquet", threads=1)
-    assert [
-        v for path in shards_in(tmp_path / "out") for v in pq.read_table(path)["vector"].to_pylist()
-    ] == vectors
+    rayimg.save(table.to_reader(2), tmp_path / "out", pack="parquet", threads=1)
+    assert pq.read_table(tmp_path / "out")["vector"].to_pylist() == vectors
 
 
 def failing_after(table, rows, error):

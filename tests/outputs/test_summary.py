@@ -56,13 +56,6 @@ def test_hashes_find_copies_and_likenesses(tmp_path):
     assert rayimg.summarize(table).to_dict()["duplicates"]["sha256"] == 1
 
 
-def test_a_stream_that_was_read_before_is_pointed_out(pets):
-    stream = rayimg.stream(pets, 3)
-    rayimg.show(stream, 1)
-    with pytest.warns(UserWarning, match="read before"):
-        assert rayimg.summarize(stream).to_dict()["count"] == 1
-
-
 def test_hashes_that_pandas_rounded_are_pointed_out(mixed):
     frame = rayimg.scan(mixed, hashes="phash", on_error="record").to_pandas()
     with pytest.warns(UserWarning, match="rounded"):

@@ -1,4 +1,6 @@
-"""The class names in a folder of Parquet shards. Hugging Face reads the first shard's for all of them."""
+"""The classes of a folder of shards, in which each id keeps one class from run to run."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Iterable
@@ -7,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from rayimg import columns
-from rayimg.errors import warn
 from rayimg.outputs.cells import texts, values
+from rayimg.outputs.folder import Folder
+from rayimg.outputs.run import Run
 from rayimg.table import results
 
+_COLUMNS = ["label", "label_id"]
 _MOST_CLASSES = 100_000  # every shard's footer holds them all
 
 
@@ -22,18 +26,30 @@ def _pairs(batch: pa.RecordBatch) -> Iterable[tuple[str | None, Any]]:
     return zip(texts(batch, "label"), values(batch, "label_id"), strict=True)
 
 
-def known_classes(images: Any, schema: pa.Schema) -> list[str]:
+def _known_classes(images: Any, schema: pa.Schema) -> list[str]:
     """The name of each id, as far as the rows tell before they are saved. Empty if they do not."""
     names = json.loads((schema.metadata or {}).get(columns.CLASSES_KEY, "[]"))
     if results.known_rows(images) is None:
         return names
-    batches = results.record_batches(images, ["label", "label_id"])
+    found = _distinct_pairs(results.record_batches(images, _COLUMNS))
+    return names if found <= {(name, id) for id, name in enumerate(names)} else _names(found)
+
+
+def written_classes(folder: Folder, files: list[str]) -> list[str]:
+    """The name of each id in the rows of these files."""
+    tables = folder.columns(files, _COLUMNS)
+    return _names(_distinct_pairs(batch for table in tables for batch in table.to_batches()))
+
+
+def _distinct_pairs(batches: Iterable[pa.RecordBatch]) -> set[tuple[str, int]]:
     pairs = {pair for batch in batches for pair in _pairs(batch)}
-    found = {(label, int(id)) for label, id in pairs if label is not None and id is not None and id >= 0}
-    if found <= {(name, id) for id, name in enumerate(names)}:
-        return names
+    return {(label, int(id)) for label, id in pairs if label is not None and id is not None and id >= 0}
+
+
+def _names(found: set[tuple[str, int]]) -> list[str]:
+    """Empty unless labels and ids match one to one. The user may have made them mean different things."""
     by_id = {id: label for label, id in found}
-    if len(by_id) < len(found) or max(by_id) >= _MOST_CLASSES:
+    if not by_id or len(by_id) < len(found) or max(by_id) >= _MOST_CLASSES:
         return []
     names = [by_id.get(id, _unnamed(id)) for id in range(max(by_id) + 1)]
     return names if len(set(names)) == len(names) else []
@@ -44,16 +60,25 @@ class Classes:
 
     def __init__(self, earlier: list[str], known: list[str]) -> None:
         self.names = list(earlier or known)
+        self.seen: dict[str, None] = {}  # the labels of these rows, in order
         self._ids = {name: id for id, name in enumerate(self.names)}
-        self._settled, self._has_warned = set(self.names), False
         for id, name in enumerate(known):
             if name != _unnamed(id):
                 self._id(name, id)
 
+    @classmethod
+    def of(cls, run: Run, schema: pa.Schema, shards: list[str], declared: list[str]) -> Classes:
+        """For rows of `schema` that follow `shards`. Their rows are read only if they declare no names."""
+        if not set(_COLUMNS) <= set(schema.names) or schema.field("label_id").type != pa.int64():
+            return cls([], [])
+        return cls(declared or written_classes(run.folder, shards), _known_classes(run.images, schema))
+
     def renumbered(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        if not self.names or not {"label", "label_id"} <= set(batch.schema.names):
+        if not self.names or not set(_COLUMNS) <= set(batch.schema.names):
             return batch
-        ids = [id if label is None else self._id(label, id) for label, id in _pairs(batch)]
+        pairs = list(_pairs(batch))
+        self.seen |= dict.fromkeys(label for label, _ in pairs if label is not None)
+        ids = [id if label is None else self._id(label, id) for label, id in pairs]
         return batch.set_column(batch.schema.get_field_index("label_id"), "label_id", columns.numbers(ids))
 
     def _id(self, label: str, given: int | None) -> int:
@@ -65,11 +90,4 @@ class Classes:
                 self._ids[label] = len(self.names) - 1
             else:
                 self.names[given], self._ids[label] = label, given
-        if (self._ids[label] != given or label not in self._settled) and not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"The first shard has no class {label!r} with the id {given}. Ids that are in use are kept, "
-                "and new classes get others, which Hugging Face cannot name. `label` stays true. Read with "
-                "the same `classes` in every run."
-            )
         return self._ids[label]

@@ -2,39 +2,49 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from rayimg.errors import Error, check_machine, describe, redact, warn
-from rayimg.outputs.packs.classes import Classes, known_classes
+from rayimg.outputs.conform import check_names, conformed, leaf, other_columns
+from rayimg.outputs.packs.classes import Classes
 from rayimg.outputs.packs.rows import PICTURE
 from rayimg.outputs.run import Run
 
 _OPENED_BY_PILLOW = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8")
 # Readers take a row group at a time, so small ones spread over threads and keep memory low.
 _GROUP_ROWS, _GROUP_BYTES = 128, 8 << 20
+_MOST_HELD_BYTES = 128 << 20
 
 
 class ParquetShards:
     def __init__(self, run: Run, earlier: list[str]) -> None:
-        self._run = run
+        self._run, self._earlier, self._place = run, earlier, redact(run.folder.path(""))
         self._schema = _schema_of(run, earlier[-1]) if earlier else None
-        self._classes: Classes | None = None
-        self._has_warned = False
+        self._class_names: list[str] = []  # as the shards declare them
 
-    def fit(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        if self._classes is None:
-            self._classes = self._first_classes(batch.schema)
-        batch = self._classes.renumbered(batch)
-        if self._schema is None:  # a column with only nulls so far is most often text
-            fields = [one.with_type(pa.string()) if one.type == pa.null() else one for one in batch.schema]
-            self._schema = pa.schema(fields)
-        if (fitted := _cast(batch, self._schema)) is None:
-            self._warn_of(batch.schema, self._schema)
-            self._schema, fitted = batch.schema, batch
-        return fitted.replace_schema_metadata(None)
+    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if not (held := _until_typed(batches) if self._schema is None else list(islice(batches, 1))):
+            return
+        features = self._features()
+        if self._earlier and features.get("image", {}).get("_type") not in (None, _picture_type(held[0])):
+            raise other_columns(self._place, "one has NIfTI files and the other pictures")
+        if self._schema:
+            check_names(held[0].schema.names, self._schema.names, self._place)
+        declared = features.get("label_id", {}).get("names", [])
+        classes = Classes.of(self._run, held[0].schema, self._earlier, declared)
+        if declared or not self._earlier:
+            self._class_names = classes.names
+        schema = self._schema or _first_schema(held, self._run.images)
+        for batch in chain(_drained(held), batches):
+            yield _readable(conformed(classes.renumbered(batch), schema, self._place), self._place)
+        if added := [name for name in classes.seen if name not in declared] if declared else []:
+            warn(
+                f"The first shard has no class {added[0]!r}, so Hugging Face cannot name its id. `label` "
+                "stays true. Read with the same `classes` in every run."
+            )
 
     def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None:
         import pyarrow.parquet as pq
@@ -48,36 +58,64 @@ class ParquetShards:
             for group in _row_groups(map(_without_suffixes, chain([first], batches))):
                 writer.write_table(group)
 
-    def _first_classes(self, schema: pa.Schema) -> Classes:
-        if "label_id" not in schema.names or schema.field("label_id").type != pa.int64():
-            return Classes([], [])
-        if self._schema is None:
-            return Classes([], known_classes(self._run.images, schema))
-        info = json.loads((self._schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-        earlier = info.get("features", {}).get("label_id", {}).get("names", [])
-        return Classes(earlier, known_classes(self._run.images, schema) if earlier else [])
+    def _features(self) -> dict[str, Any]:
+        """What the earlier shards tell Hugging Face of their columns."""
+        metadata = (self._schema and self._schema.metadata) or {}
+        return json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
 
     def _info(self, batch: pa.RecordBatch) -> dict[str, Any]:
         """`datasets` works out the features of the other columns from their types."""
-        kind = "Nifti" if batch["image"][0]["path"].as_py().startswith(".nii") else "Image"
-        features: dict[str, Any] = {"image": {"_type": kind}}
+        features: dict[str, Any] = {"image": {"_type": _picture_type(batch)}}
         if "mask" in batch.schema.names and batch["mask"].type == PICTURE:
             features["mask"] = {"_type": "Nifti" if self._run.encoding.format == "nifti" else "Image"}
         features |= {name: {"_type": "Image"} for name in _other_pictures(batch) if name not in features}
-        if self._classes and self._classes.names:
-            features["label_id"] = {"_type": "ClassLabel", "names": self._classes.names}
+        if self._class_names:
+            features["label_id"] = {"_type": "ClassLabel", "names": self._class_names}
         return {"features": features}
 
-    def _warn_of(self, new: pa.Schema, old: pa.Schema) -> None:
-        if not self._has_warned:
-            types = [{field.name: field.type for field in schema} for schema in (new, old)]
-            names = [name for name in types[0] | types[1] if types[0].get(name) != types[1].get(name)]
-            warn(
-                f"These rows differ from the earlier ones in {redact(self._run.folder.path(''))}, in the "
-                f"columns {', '.join(names)}, so other tools may not open the shards together. Give all rows "
-                "the same columns and types."
-            )
-        self._has_warned = True
+
+def _picture_type(batch: pa.RecordBatch) -> str:
+    return "Nifti" if batch["image"][0]["path"].as_py().startswith(".nii") else "Image"
+
+
+def _until_typed(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The first batches, up to one in which each column has shown its type. Ray gives nulls none."""
+    held: list[pa.RecordBatch] = []
+    untyped, weight = None, 0
+    for batch in batches:
+        held.append(batch)
+        nulls = {field.name for field in batch.schema if leaf(field.type) == pa.null()}
+        untyped, weight = nulls if untyped is None else untyped & nulls, weight + batch.nbytes
+        if not untyped or weight > _MOST_HELD_BYTES:
+            break
+    return held
+
+
+def _drained(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while held:
+        yield held.pop(0)
+
+
+def _first_schema(held: list[pa.RecordBatch], images: Any) -> pa.Schema:
+    fields = []
+    for field in held[0].schema:
+        kinds = (batch[field.name].type for batch in held if field.name in batch.schema.names)
+        guess = pa.string() if field.type == pa.null() else field.type  # only nulls: most often that is text
+        kind = next((kind for kind in kinds if leaf(kind) != pa.null()), guess)
+        if pa.types.is_fixed_size_list(kind):
+            is_table = isinstance(images, pa.Table | pa.RecordBatch)
+            is_full = not images[field.name].null_count if is_table else field.name == "region"
+            kind = kind if is_full else pa.list_(kind.value_type)
+        fields.append(field.with_type(kind))
+    return pa.schema(fields)
+
+
+def _readable(batch: pa.RecordBatch, place: str) -> pa.RecordBatch:
+    """Arrow cannot read back a null in a list of fixed length."""
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if column.null_count and pa.types.is_fixed_size_list(field.type):
+            raise other_columns(place, f"{field.name} has a fixed length there, so it cannot be null")
+    return batch.replace_schema_metadata(None)
 
 
 def _other_pictures(batch: pa.RecordBatch) -> Iterator[str]:
@@ -98,36 +136,6 @@ def _schema_of(run: Run, name: str) -> pa.Schema:
         raise Error(
             f"{redact(run.folder.path(name))} is damaged ({describe(error)}). Delete it, and save again."
         ) from None
-
-
-def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch | None:
-    """None if a value would change: Arrow would turn a number into text."""
-    if batch.schema == schema:
-        return batch
-    if set(batch.schema.names) != set(schema.names):
-        return None
-    arrays = []
-    for field in schema:
-        column = batch[field.name]
-        if column.null_count and pa.types.is_fixed_size_list(field.type):  # Arrow could not read it back
-            return None
-        if column.null_count == len(column):
-            arrays.append(pa.nulls(len(column), field.type))
-            continue
-        if _leaf(column.type) not in (_leaf(field.type), pa.null()):
-            return None
-        try:
-            arrays.append(column.cast(field.type))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return None
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _leaf(kind: pa.DataType) -> pa.DataType:
-    """What a type's lists hold. Whole numbers of any width count as one, since their casts are checked."""
-    if hasattr(kind, "value_type"):
-        return _leaf(kind.value_type)
-    return pa.int64() if pa.types.is_integer(kind) else kind
 
 
 def _without_suffixes(batch: pa.RecordBatch) -> pa.RecordBatch:

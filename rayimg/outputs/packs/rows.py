@@ -10,9 +10,11 @@ from rayimg import columns
 from rayimg.errors import BadFile, NotAnImage, as_bad_file
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.signatures import FORMATS, Codecs
-from rayimg.outputs.cells import file_name, texts
+from rayimg.outputs.cells import file_name, public, texts, values
 from rayimg.outputs.encoding import Encoded, Encoding, Notes, Rows, blaming
+from rayimg.outputs.meaning import MEANING_COLUMNS
 from rayimg.sources.file import File
+from rayimg.table.grids import GRID_KEY
 from rayimg.table.image import has_masks
 
 # A picture's `path` holds its suffix until it is written.
@@ -20,7 +22,9 @@ PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _MOST_BYTES = (1 << 31) - (1 << 26)  # Parquet's limit on a value, with room for its neighbours
 _SUFFIXES = {format.name: format.suffixes.split()[0] for format in FORMATS}
 # pandas and Ray lose the types of columns that hold nulls.
-_OUR_TYPES = {"path": pa.string(), "label": pa.string(), "error": pa.string(), "label_id": pa.int64()}
+_OUR_TYPES = dict.fromkeys(["path", "label", "error", "photometric"], pa.string())
+_OUR_TYPES |= {"label_id": pa.int64(), "nodata": pa.float64()}
+_Files = tuple[Encoded, Encoded | None]  # a row's picture and mask
 
 
 @dataclass(frozen=True)
@@ -31,34 +35,32 @@ class Packer:
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Notes]:
         rows, source = Rows(batch, self.encoding), "image" if "image" in batch.schema.names else "bytes"
-        images = self._encoded(rows) if source == "image" else self._as_they_are(rows, batch)
-        pictures = {source: _pictures(list(images.values()))}
+        files = self._encoded(rows) if source == "image" else self._as_they_are(rows, batch)
+        pictures = {source: _pictures([image for image, _ in files.values()])}
         if has_masks(batch):
-            masks = []
-            for index in images:
-                with blaming(rows.paths[index]):
-                    masks.append(rows.mask(index))
-            pictures["mask"] = _pictures(masks)
-        kept = columns.numbers(list(images))
-        arrays = {
-            "image" if name == source else name: (
-                pictures[name] if name in pictures else _plain(name, batch[name], kept)
+            pictures["mask"] = _pictures([mask for _, mask in files.values()])
+        kept, batch = columns.numbers(list(files)), _with_meanings(batch, rows)
+        fields, arrays = [], []
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            arrays.append(
+                pictures[field.name] if field.name in pictures else _plain(field.name, column, kept)
             )
-            for name in batch.schema.names
-        }
-        metadata = batch.schema.metadata
-        return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays), metadata=metadata), rows.notes
+            marks = {key: value for key, value in (field.metadata or {}).items() if _is_mark(key)}
+            name = "image" if field.name == source else field.name
+            fields.append(pa.field(name, arrays[-1].type, metadata=marks or None))
+        packed = pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, batch.schema.metadata))
+        return public(packed), rows.notes
 
-    def _encoded(self, rows: Rows, start: int = 0, count: int | None = None) -> dict[int, Encoded]:
-        images = {}
-        for index, array in rows.pictures(start, count):
-            with blaming(rows.paths[index]):
-                images[index] = _checked(rows.image(index, array))
-        return images
+    def _encoded(self, rows: Rows, start: int = 0, count: int | None = None) -> dict[int, _Files]:
+        files = {}
+        for picture in rows.pictures(start, count):
+            with blaming(rows.paths[picture.row]):
+                files[picture.row] = _checked(rows.image(picture)), rows.mask(picture)
+        return files
 
-    def _as_they_are(self, rows: Rows, batch: pa.RecordBatch) -> dict[int, Encoded]:
+    def _as_they_are(self, rows: Rows, batch: pa.RecordBatch) -> dict[int, _Files]:
         """Encoded rows are converted only for a `quality`, or a `format` that is not the default."""
-        images: dict[int, Encoded] = {}
+        images: dict[int, _Files] = {}
         codecs, errors = Codecs(CodecSpec()), texts(batch, "error")
         for index, data in enumerate(batch["bytes"].to_pylist()):
             path = rows.paths[index]
@@ -67,10 +69,26 @@ class Packer:
             if format in _SUFFIXES and is_wanted and not errors[index]:
                 suffix = _SUFFIXES[format] + ".gz" * data.startswith(b"\x1f\x8b")
                 with blaming(path):
-                    images[index] = _checked(Encoded(data, suffix))
+                    images[index] = _checked(Encoded(data, suffix)), rows.mask_alone(index)
             else:
                 images |= self._encoded(rows, index, 1)
         return images
+
+
+def _is_mark(key: bytes) -> bool:
+    """Whether a field's metadata is ours and stays true: the packed picture is now the row's source."""
+    return key.startswith(b"rayimg") and key != GRID_KEY
+
+
+def _with_meanings(batch: pa.RecordBatch, rows: Rows) -> pa.RecordBatch:
+    """The rows with `photometric` and `nodata` as they are in the packed pictures."""
+    for name in MEANING_COLUMNS if rows.turned else ():
+        if name in batch.schema.names:
+            cells = values(batch, name)
+            for row, meaning in rows.turned.items():
+                cells[row] = getattr(meaning, name)
+            batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(cells))
+    return batch
 
 
 def _format_of(file: File, codecs: Codecs) -> str | None:
@@ -100,8 +118,6 @@ def _plain(name: str, column: pa.Array, kept: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     column = column.cast(_plain_type(column.type)).take(kept)
-    if pa.types.is_fixed_size_list(column.type) and column.null_count:  # Arrow could not read it back
-        return column.cast(pa.list_(column.type.value_type))
     if name in _OUR_TYPES and column.type != _OUR_TYPES[name]:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)

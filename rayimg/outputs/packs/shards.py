@@ -20,8 +20,8 @@ from rayimg.table import results
 
 
 class Shards(Protocol):
-    def fit(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows as they will be written. Those of another schema start another shard."""
+    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The rows with the columns and class ids of the earlier shards. Those that differ are an error."""
 
     def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None: ...
 
@@ -58,7 +58,7 @@ def _fitted(run: Run, shards: Shards) -> Generator[pa.RecordBatch]:
     # Naming a frame's columns makes one that does not fit Arrow an error, where it would be left out.
     wanted = None if results.is_dataset(run.images) else results.column_names(run.images)
     try:
-        yield from map(shards.fit, filter(len, run.map(Packer(run.encoding), wanted)))
+        yield from shards.fitted(filter(len, run.map(Packer(run.encoding), wanted)))
     except Exception as error:
         raise _SourceFailed(error) from None
 
@@ -71,12 +71,12 @@ class _Cutter:
 
     def shard(self, most_rows: int) -> Iterator[pa.RecordBatch]:
         """It ends as soon as it is full, without waiting for a further row."""
-        self.rows, schema = 0, None
+        self.rows = 0
         while self.rows < most_rows:
             batch = self._left = self._left or next(self._batches, None)
-            if batch is None or (schema is not None and batch.schema != schema):
+            if batch is None:
                 return
-            schema, part = batch.schema, batch.slice(0, most_rows - self.rows)
+            part = batch.slice(0, most_rows - self.rows)
             self._left = batch.slice(len(part))
             self.rows += len(part)
             yield part
