@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,28 @@ from rayimg.options import Options
 from rayimg.pipeline.assemble import Column, Rows
 from rayimg.pipeline.products import Transformed
 from rayimg.pipeline.render import Normalize
+from rayimg.pipeline.samples import Sample
 from rayimg.pipeline.spec import Spec
-from rayimg.pipeline.tensors import MaskTensor, Stack, Tensor
+from rayimg.pipeline.tensors import MaskTensor, Stack, Tensor, unlike
 from rayimg.pixels.mode import CHANNELS
 from rayimg.sources.entries import as_mask
+from rayimg.table.pandas_note import would_round
 from rayimg.table.schema import BOXES
+from rayimg.table.stacking import common_type
 
 Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and std of each channel
+
+
+class Part(NamedTuple):
+    """Some rows of a batch."""
+
+    samples: list[Sample]
+    arrays: dict[str, np.ndarray]
+    columns: dict[str, pa.Array]
+
+    def head(self, count: int) -> "Part":
+        arrays = {name: one[:count] for name, one in self.arrays.items()}
+        return Part(self.samples[:count], arrays, {name: one[:count] for name, one in self.columns.items()})
 
 
 class BatchMaker:
@@ -32,28 +47,20 @@ class BatchMaker:
         tensors: str,
     ) -> None:
         self._names = checks.names("columns", () if columns is None else columns)
-        self._boxes, self._for_torch = (
-            options.boxes,
-            checks.one_of("numpy", "torch")("tensors", tensors) == "torch",
-        )
+        self._for_torch = checks.one_of("numpy", "torch")("tensors", tensors) == "torch"
         if self._for_torch and find_spec("torch") is None:
             raise Error('tensors="torch" needs PyTorch: pip install torch')
         channels = None if options.transform else CHANNELS.get(options.mode or "")
         scaling = None if normalize is None else _scaling(normalize, channels)
         self._tensors = {"image": Tensor(scaling, options.transform and Transformed(options.transform))}
+        self._boxes: str | None = None
+        self._columns: dict[str, Column] = {}
+
+    def spec(self, spec: Spec, options: Options) -> Spec:
+        """Give the job's spec with arrays in place of its pixel columns. `options` are the job's too."""
+        self._boxes = options.boxes
         if options.masks:
             self._tensors["mask"] = MaskTensor()
-        self._columns: dict[str, Column] = {}
-        sides = options.size or (options.tiles.size if options.tiles else (0, 0))
-        dtype = np.uint8 if scaling is None else np.float32
-        # What an empty batch holds. These are guesses until a batch has come.
-        self._empty = {
-            "image": np.empty((0, channels or 0, *sides), dtype),
-            "mask": np.empty((0, *sides), np.uint8),
-        }
-
-    def spec(self, spec: Spec) -> Spec:
-        """The job's spec, with arrays in place of its pixel columns."""
         known = {one.field.name: one for one in spec.columns if one.field.name not in self._tensors}
         if unknown := [name for name in self._names if name not in known and name not in self._tensors]:
             raise Error(f"columns: there is no column {unknown[0]!r}, only {', '.join(known)}.")
@@ -65,20 +72,31 @@ class BatchMaker:
         others = [one for one in spec.products if one in needed and not isinstance(one, Transformed)]
         return replace(spec.reading_for(self._names), products=(*others, *self._tensors.values()))
 
-    def batch(self, rows: Rows) -> dict[str, Any]:
+    def part(self, rows: Rows) -> Part:
         arrays = {}
         for name, product in self._tensors.items():
             stack = rows.outputs[product]
             assert isinstance(stack, Stack)
             arrays[name] = stack.stacked(rows.places) if name == "image" else stack.stacked(rows.places)[:, 0]
-            self._empty[name] = np.empty((0, *arrays[name].shape[1:]), arrays[name].dtype)
-        return self._finished(
-            arrays, {name: one.make(rows, one.field) for name, one in self._columns.items()}
+        return Part(
+            rows.samples, arrays, {name: one.make(rows, one.field) for name, one in self._columns.items()}
         )
 
-    def empty_batch(self) -> dict[str, Any]:
-        nothing = {name: pa.nulls(0, column.field.type) for name, column in self._columns.items()}
-        return self._finished({name: self._empty[name].copy() for name in self._tensors}, nothing)
+    def batch(self, parts: Sequence[Part]) -> dict[str, Any]:
+        if len(parts) == 1:
+            return self._finished(parts[0].arrays, parts[0].columns)
+        columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in self._columns}
+        return self._finished({name: self._joined(name, parts) for name in self._tensors}, columns)
+
+    def _joined(self, name: str, parts: Sequence[Part]) -> np.ndarray:
+        arrays = [part.arrays[name] for part in parts]
+        are_measured = self._tensors[name].are_measured([one for part in parts for one in part.samples])
+        for part, array in zip(parts, arrays, strict=True):
+            pair, common = (array, arrays[0]), common_type([array.dtype, arrays[0].dtype], are_measured)
+            if array.shape[1:] != arrays[0].shape[1:] or common is None:
+                last = [np.moveaxis(one[0], 0, -1) if name == "image" else one[0, ..., None] for one in pair]
+                raise unlike(part.samples[0], *((one.shape, one.dtype) for one in last))
+        return np.concatenate(arrays)
 
     def _finished(self, arrays: dict[str, np.ndarray], columns: dict[str, pa.Array]) -> dict[str, Any]:
         batch: dict[str, Any] = arrays
@@ -113,9 +131,14 @@ def _scaling(normalize: object, channels: int | None) -> Normalize:
 
 
 def _values(name: str, column: pa.Array) -> np.ndarray | list[object]:
-    """Numbers as an array that may be written to, where a null is NaN, or −1 in `label_id`."""
+    """Numbers as an array that may be written to, where a null is NaN, or −1 in `label_id`.
+
+    Integers that a float would round come as a list, with None for a null.
+    """
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        return column.to_pylist()
+    if name != "label_id" and would_round(column):
         return column.to_pylist()
     present = column.drop_null()
     values = as_mask(present) if pa.types.is_boolean(kind) else np.from_dlpack(present)

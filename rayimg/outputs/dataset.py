@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import operator
 import sys
 from collections.abc import Iterable
+from ctypes import c_int64
 from dataclasses import replace
-from typing import Unpack
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Unpack
 
 import numpy as np
 
+from rayimg import checks
+from rayimg.crops import RandomCrop
 from rayimg.engines.threads import usable_cpus
 from rayimg.errors import Error
 from rayimg.options import Keywords, Source, spells_out_options
 from rayimg.outputs.training import class_names, places_with_rows, training_options
+from rayimg.outputs.training_axes import WithKnownAxes
+from rayimg.outputs.training_folders import refuse_empty_classes
 from rayimg.pipeline.job import Job, batch_bytes, prepare, record_batches
 from rayimg.pipeline.policy import ErrorPolicy
 from rayimg.pipeline.products import Verified
@@ -32,11 +39,15 @@ class ImageDataset:
 
     @spells_out_options()
     def __init__(self, source: Source, **options: Unpack[Keywords]) -> None:
-        job = prepare(source, replace(training_options("ImageDataset", options), hashes=()))
-        if job.options.masks or job.options.boxes:
+        checked = training_options("ImageDataset", options)
+        if checked.masks or checked.boxes:
             raise Error(
                 "ImageDataset gives a picture and its label. For `masks` and `boxes`, use rayimg.Loader."
             )
+        transform = checked.transform and WithKnownAxes(checked.transform, first=True)
+        job = prepare(source, replace(checked, hashes=(), transform=transform), counted=True)
+        refuse_empty_classes(source, job)
+        self._epoch = _Epoch(is_shared=isinstance(checked.fit, RandomCrop) and checked.fit.seed is not None)
         spec = replace(job.spec, on_error="raise").only(["label_id", "image"])
         self._job = replace(job, samples=replace(_images_of(job), carried=None), spec=spec)
         self.classes: list[str] = class_names(job.samples)
@@ -49,19 +60,34 @@ class ImageDataset:
     def __repr__(self) -> str:
         return f"<ImageDataset of {len(self):,} images in {len(self.classes):,} classes>"
 
+    def set_epoch(self, epoch: int) -> None:
+        """Give a seeded `RandomCrop` this epoch's crops, in a DataLoader's running workers too."""
+        self._epoch.cell.value = checks.whole_number("epoch", epoch, 0)
+
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        return self.__getitems__([index])[0]
+        return self._items([index])[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[tuple[np.ndarray, int]]:
-        """DataLoader asks for a whole batch through this."""
+        """DataLoader asks for a whole batch through this, so it must not pass over a subclass's items."""
+        kind = type(self)
+        if (
+            kind.__getitem__ is not ImageDataset.__getitem__
+            and kind.__getitems__ is ImageDataset.__getitems__
+        ):
+            return [self[index] for index in indices]
+        return self._items(indices)
+
+    def _items(self, indices: Iterable[int]) -> list[tuple[np.ndarray, int]]:
         places = [self._place(index) for index in indices]
         if not places:
             return []
         samples = self._job.samples.take(np.array(places))
         spec = replace(self._job.spec, threads=min(len(places), self._job.spec.threads or _share_of_cpus()))
+        spec = replace(spec, plan=replace(spec.plan, epoch=self._epoch.cell.value))
+        axis = 0 if self._job.options.transform else -1  # of the channels
         storage, policy = self._job.storage(), ErrorPolicy(samples, "raise")
         items = [
-            (_channels_first(image), -1 if label is None else label)
+            (_channels_first(image, axis), -1 if label is None else label)
             for batch in record_batches(
                 samples, spec, storage, policy, len(places), most_bytes=batch_bytes(1)
             )
@@ -76,6 +102,18 @@ class ImageDataset:
         if not -count <= place < count:
             raise IndexError(f"There is no image {place} among {count:,}.")
         return place % count
+
+
+class _Epoch:
+    """A number that worker processes share with their parent. Any other copy has one of its own."""
+
+    def __init__(self, is_shared: bool, epoch: int = 0) -> None:
+        self._is_shared = is_shared
+        self.cell: Any = multiprocessing.RawValue("q", epoch) if is_shared else c_int64(epoch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = vars(self) if self._is_shared and get_spawning_popen() else None
+        return _Epoch, (self._is_shared and not state, self.cell.value), state
 
 
 def _images_of(job: Job) -> SampleTable:
@@ -96,7 +134,7 @@ def _share_of_cpus() -> int:
     return max(1, usable_cpus() // (worker.num_workers if worker else 1))
 
 
-def _channels_first(image: np.ndarray | None) -> np.ndarray:
+def _channels_first(image: np.ndarray | None, axis: int) -> np.ndarray:
     """A copy: torch wants arrays that it may write to."""
     assert image is not None
-    return np.moveaxis(np.atleast_3d(image), -1, 0).copy()
+    return np.moveaxis(image, axis, 0).copy()

@@ -1,12 +1,11 @@
-"""What `Loader` and `ImageDataset` share: which samples give items, their classes, and torch's axis order."""
+"""What `Loader` and `ImageDataset` share: which samples give items, and their classes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rayimg import columns
-from rayimg.errors import Error, warn
+from rayimg.errors import Error, redact, warn
 from rayimg.options import Keywords, Options, parse
 from rayimg.pipeline.job import Job, record_batches
 from rayimg.pipeline.policy import ErrorPolicy
@@ -23,21 +22,7 @@ def training_options(user: str, keywords: Keywords) -> Options:
         raise Error(f'{user} gives decoded pixels. Use rayimg.stream for pixels="{options.pixels}".')
     if options.on_error == "record":
         raise Error(f'{user} has nowhere to record an error. Use on_error="skip" or "raise".')
-    return replace(options, transform=options.transform and _ChannelsLast(options.transform))
-
-
-@dataclass(frozen=True)
-class _ChannelsLast:
-    """A transform whose torch tensors, which have their channels first, are given in rayimg's order."""
-
-    transform: Callable[[np.ndarray], np.ndarray]
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        result = self.transform(image)
-        is_tensor = any(kind.__module__ == "torch" for kind in type(result).__mro__)
-        if is_tensor and result.ndim >= 3 and 1 <= result.shape[0] <= 4 < result.shape[-1]:
-            return np.moveaxis(np.asarray(result), 0, -1)
-        return result
+    return options
 
 
 def places_with_rows(job: Job, products: tuple[Product, ...] = ()) -> np.ndarray:
@@ -53,6 +38,31 @@ def places_with_rows(job: Job, products: tuple[Product, ...] = ()) -> np.ndarray
     return kept
 
 
+def check_mask_names(job: Job) -> None:
+    """Refuse rows in whose masks one number means two structures, or one structure has two numbers."""
+    tables = [one for one in (job.samples.columns, job.samples.carried) if one is not None]
+    column = next((one["mask_names"] for one in tables if "mask_names" in one.column_names), None)
+    if column is None or job.options.mask_names or not job.options.masks:
+        return
+    seen: dict[int | str, tuple[int, str, int]] = {}  # by number and by name: the number, name and row
+    for row, names in enumerate(column.to_pylist()):
+        own: set[str] = set()
+        for number, name in enumerate(names if isinstance(names, list) else ()):
+            if not (number and isinstance(name, str) and name):
+                continue
+            folded = name.strip().casefold()
+            for key in (number,) if folded in own else (number, folded):
+                other_number, other_name, other = seen.setdefault(key, (number, name, row))
+                if (other_number, other_name.strip().casefold()) != (number, folded):
+                    first, second = (redact(job.samples.name_of(at)) for at in (other, row))
+                    raise Error(
+                        f"The masks are numbered differently: {other_name!r} is {other_number} in {first}, "
+                        f"and {name!r} is {number} in {second}. Read the series with mask_names=[…], "
+                        "which numbers the structures alike in every row."
+                    )
+            own.add(folded)
+
+
 def class_names(samples: SampleTable) -> list[str]:
     """The name of each id. A source table keeps its own ids, which a filter may have left with gaps."""
     pairs = set(
@@ -65,6 +75,7 @@ def class_names(samples: SampleTable) -> list[str]:
     is_one_to_one = len(pairs) == len(names) == len(set(names.values()))
     if not is_one_to_one or min(names) < 0 or max(names) > _MOST_CLASSES:
         raise Error(
-            f"{samples.source}: its label_id does not number its labels. Drop that column, or pass `classes`."
+            f"{samples.source}: its label_id does not number its labels from 0. Pass `classes`, "
+            "or drop any label_id column."
         )
     return [names.get(number, f"(unused {number})") for number in range(max(names) + 1)]

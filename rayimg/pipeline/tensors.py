@@ -10,13 +10,14 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
-from rayimg.errors import BadFile, Error, redact
+from rayimg.errors import BadFile, Error, Unusable, redact
 from rayimg.pipeline.masks import blamed, mask_of
 from rayimg.pipeline.plan import NO_PLAN
 from rayimg.pipeline.products import Output, Product, Transformed
-from rayimg.pipeline.render import Normalize, render, render_into
+from rayimg.pipeline.render import Normalize, render_into
 from rayimg.pipeline.samples import Sample
 from rayimg.table.image import Layout
+from rayimg.table.stacking import common_type, way_to_stack
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARE_BUFFERS = 3
@@ -29,24 +30,43 @@ class Stack(Output):
         self._product, self.samples, self._lock = product, samples, threading.Lock()
         self._layout: Layout | None = None
         self._stacked = self._by_sample = np.empty(0)
+        self._channel_axis = 0  # of one sample
+        self._odd: dict[int, np.ndarray] = {}  # the pixels of samples whose type is not the first one's
 
     def fill(self, place: int, sample: Sample) -> None:
         self._product.write(self, place, sample)
 
-    def room(self, place: int, layout: Layout) -> np.ndarray:
-        """Where a sample's pixels go, as a view with the channels last."""
+    def room(self, place: int, layout: Layout, views: int = 0) -> np.ndarray:
+        """Where a sample's pixels go, with the channels last. `views` axes stay in front of the channels."""
         if layout != self._layout:
             with self._lock:
                 if self._layout is None:
                     (*sides, channels), dtype = layout
-                    self._stacked = self._product.allocate((len(self.samples), channels, *sides), dtype)
-                    self._by_sample, self._layout = np.moveaxis(self._stacked, 1, -1), layout
+                    shape = (len(self.samples), *sides[:views], channels, *sides[views:])
+                    self._stacked = self._product.allocate(shape, dtype)
+                    self._channel_axis = views
+                    self._by_sample, self._layout = np.moveaxis(self._stacked, 1 + views, -1), layout
+            if layout[0] != self._layout[0]:
+                raise unlike(self.samples[place], layout, self._layout)
             if layout != self._layout:
-                raise self._product.unlike(self.samples[place], layout, self._layout)
+                self._odd[place] = np.empty_like(self._by_sample[place], layout[1])
+                return self._odd[place]
         return self._by_sample[place]
 
     def stacked(self, places: Sequence[int]) -> np.ndarray:
-        return self._stacked if len(places) == len(self.samples) else self._stacked[list(places)]
+        stacked = self._stacked if len(places) == len(self.samples) else self._stacked[list(places)]
+        if not (odd := {row: self._odd[at] for row, at in enumerate(places) if at in self._odd}):
+            return stacked
+        dtypes = {one.dtype for one in odd.values()} | ({stacked.dtype} if len(odd) < len(places) else set())
+        are_measured = self._product.are_measured([self.samples[at] for at in places])
+        if (common := common_type(dtypes, are_measured)) is None:
+            row, pixels = next(iter(odd.items()))
+            other = next(one for one in dtypes if one != pixels.dtype)
+            raise unlike(self.samples[places[row]], (pixels.shape, pixels.dtype), (pixels.shape, other))
+        widened = np.empty(stacked.shape, common)
+        for row in range(len(places)):
+            widened[row] = np.moveaxis(odd[row], -1, self._channel_axis) if row in odd else stacked[row]
+        return widened
 
     def array(self, places: Sequence[int]) -> pa.Array:
         raise TypeError("a stack is no column")
@@ -74,15 +94,17 @@ class Tensor(Product):
             )
             return
         image = np.atleast_3d(self._transformed.value(sample))
-        layout = image.shape, image.dtype
-        out = stack.room(place, self._normalized(layout) if normalize else layout)
+        layout, views = (image.shape, image.dtype), max(0, image.ndim - len(layout[0]))
+        out = stack.room(place, self._normalized(layout) if normalize else layout, views)
         out[...] = image * normalize[0] + normalize[1] if normalize else image
 
     def _normalized(self, layout: Layout) -> Layout:
         assert self._normalize
         (shape, dtype), count = layout, len(self._normalize[0])
         if dtype.char != "B":
-            raise Error(f'`normalize` needs uint8 pixels, not {dtype}. Add mode="RGB" or "L", or drop it.')
+            raise Error(
+                f"`normalize` needs uint8 pixels, not {dtype}. Drop it, and scale them in `transform`."
+            )
         if shape[-1] != count:
             raise Error(
                 f"`normalize` has {count} values, but a picture has {shape[-1]} channels. "
@@ -90,11 +112,9 @@ class Tensor(Product):
             )
         return shape, _FLOAT32
 
-    def unlike(self, sample: Sample, layout: Layout, others: Layout) -> Error:
-        return Error(
-            f"{redact(sample.image.name) or 'A picture'} gives {layout[0]} {layout[1]}, and another in its "
-            f'batch {others[0]} {others[1]}, so they do not stack. Pass size=(height, width) and mode="RGB".'
-        )
+    def are_measured(self, samples: Sequence[Sample]) -> bool:
+        """Say whether the values mean the same in any type, as a scanner's units do."""
+        return all(sample.image.header.medical for sample in samples)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """A batch's memory is reused once the caller drops it: a first touch costs as much as a resize."""
@@ -107,6 +127,13 @@ class Tensor(Product):
         return flat.reshape(shape)
 
 
+def unlike(sample: Sample, layout: Layout, others: Layout) -> Error:
+    return Error(
+        f"{redact(sample.image.name) or 'A picture'} gives {layout[0]} {layout[1]}, and another in its batch "
+        f"{others[0]} {others[1]}, so they do not stack. Pass {way_to_stack(layout, others) or 'one type'}."
+    )
+
+
 def _keep(spare: list[np.ndarray], memory: np.ndarray) -> None:
     if len(spare) < _SPARE_BUFFERS:
         spare.append(memory)
@@ -115,28 +142,19 @@ def _keep(spare: list[np.ndarray], memory: np.ndarray) -> None:
 class MaskTensor(Tensor):
     """The masks as (N, 1, H, W), in a type that holds those of the whole batch."""
 
-    def start(self, samples: Sequence[Sample]) -> Stack:
-        plans = [mask.plan for mask in map(mask_of, samples) if mask.plan is not NO_PLAN]
-        stack = Stack(self, samples)
-        if plans:
-            stack.room(0, (plans[0].layout[0], np.result_type(*{plan.layout[1] for plan in plans})))
-        return stack
+    def are_measured(self, samples: Sequence[Sample]) -> bool:
+        return True
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
         mask = mask_of(sample)
         if mask.plan is NO_PLAN:
-            raise BadFile("it has no mask")
-        (shape, dtype), common = mask.plan.layout, stack.stacked(range(len(stack.samples))).dtype
-        if shape[-1] > 1:
+            raise Unusable("it has no mask; give it one, or leave it out")
+        if (channels := mask.plan.layout[0][-1]) > 1:
             raise blamed(
-                mask.image, BadFile(f"it has {shape[-1]} channels; save it as grey or with a palette")
+                mask.image, Unusable(f"it has {channels} channels; save it as grey or with a palette")
             )
-        out = stack.room(place, (shape, common))
         try:
-            if dtype == common:
-                render_into(mask, out)
-            else:
-                out[...] = render(mask)
+            render_into(mask, stack.room(place, mask.plan.layout))
         except BadFile as fault:
             raise blamed(mask.image, fault) from fault.__cause__
         sample.warning = mask.image.header.warning

@@ -56,6 +56,7 @@ class ListingBuilder:
         self._levels, self._has_own_levels = -1 if levels is None else levels, levels is not None
         self._is_part = is_part
         self.tables: list[Whole | Rows] = []  # table files, whose rows `table_choice` adds
+        self.scenes: dict[int, int] = {}  # the scene that a row's name asks for
         self._codes: dict[_Label | None, int] = {None: 0}  # a number for each label
         self._classes: dict[_Label, set[tuple[str, ...]]] = {}  # with up to two folders of each
         self._parts: list[tuple[Entries, np.ndarray, np.ndarray]] = []  # with their rows and labels' codes

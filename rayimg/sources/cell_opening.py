@@ -1,11 +1,13 @@
 """Opening a table's cells as files."""
 
 from collections.abc import Generator
+from typing import cast
 
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable
 from rayimg.sources import names
+from rayimg.sources.arrow_cells import StoredPixels
 from rayimg.sources.cells import Cell, Cells
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.file import CellFile, File, PixelFile
@@ -14,7 +16,8 @@ from rayimg.sources.resolve import Resolver
 from rayimg.sources.rows import RowLoader
 from rayimg.sources.storage import Storage
 
-_NULL = "its cell is null; fill it in or drop the row"
+_PIXELS = (np.ndarray, StoredPixels)
+NULL_CELL = _NULL = "its cell is null; fill it in or drop the row"
 
 
 class CellOpener:
@@ -42,11 +45,11 @@ class CellOpener:
         for path, value in zip(chunk.paths.to_pylist(), values, strict=True):
             if isinstance(value, bytes):
                 opened.append(CellFile(path or "", value, len(value)))
-            elif isinstance(value, np.ndarray):
-                opened.append(PixelFile(value))
+            elif isinstance(value, _PIXELS):
+                opened.append(PixelFile(cast(np.ndarray, value)))
             else:
                 opened.append(
-                    value if isinstance(value, BadFile) else next(fetched) if value else Unusable(_NULL)
+                    value if isinstance(value, BadFile) else next(fetched) if value else Unusable(NULL_CELL)
                 )
         return opened
 

@@ -88,7 +88,7 @@ def _tensor_shape(kind: pa.DataType) -> tuple[int, ...]:
 
 
 class Cells:
-    """A column in memory, or mapped from a file. Pixels are given as views of it."""
+    """A column in memory. Pixels are given as views of it."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         self._chunks: list[pa.Array] = column.chunks
@@ -102,12 +102,13 @@ class Cells:
     def get(self, rows: np.ndarray) -> list[Cell]:
         getters, (chunks, places) = self._getters, self._locate(rows)
         for chunk in set(numbers := chunks.tolist()) - getters.keys():
-            getters[chunk] = getter(self._chunks[chunk])
+            getters[chunk] = self._getter(self._chunks[chunk])
         return [getters[chunk](place) for chunk, place in zip(numbers, places.tolist(), strict=True)]
 
     def slices(self, rows: np.ndarray) -> list[pa.Array]:
         chunks, places = self._locate(rows)
-        return [self._chunks[at].slice(place, 1) for at, place in zip(chunks, places.tolist(), strict=True)]
+        pairs = zip(chunks.tolist(), places.tolist(), strict=True)
+        return [self._slice(self._chunks[at], place) for at, place in pairs]
 
     def take(self, rows: np.ndarray) -> Cells:
         """A copy of `rows`, which ascend."""
@@ -116,6 +117,12 @@ class Cells:
         parts = zip(used, np.split(places, firsts[1:]), strict=False)
         taken = [take(self._chunks[chunk], some) for chunk, some in parts]
         return Cells(pa.chunked_array(taken, without_views(self._type)))
+
+    def _getter(self, chunk: pa.Array) -> Getter:
+        return getter(chunk)
+
+    def _slice(self, chunk: pa.Array, row: int) -> pa.Array:
+        return chunk.slice(row, 1)
 
     def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chunks = self.starts.searchsorted(rows, "right") - 1
@@ -160,6 +167,27 @@ def getter(array: pa.Array) -> Getter:
     return lambda row: paths[row].as_py() or None if (cell := data[row].as_py()) is None else cell
 
 
+def buffer_getter(data: pa.Array) -> Callable[[int], pa.Buffer | None]:
+    """Make a function from a row of bytes to their place in memory. Arrow's scalars would copy them."""
+    sizes = lengths(data)
+    if data.null_count == len(data):
+        return lambda row: None
+    _, index, *values = data.buffers()
+    if data.type != pa.binary_view():
+        width = np.int32 if data.type == pa.binary() else np.int64
+        starts = np.frombuffer(index, width, data.offset + len(data))[data.offset :]
+        whole = values[0] or pa.py_buffer(b"")
+        return lambda row: None if sizes[row] < 0 else whole.slice(starts[row], sizes[row])
+    views = np.frombuffer(index, np.int32, 4 * (data.offset + len(data))).reshape(-1, 4)[data.offset :]
+
+    def get(row: int) -> pa.Buffer | None:
+        if sizes[row] <= 12:  # it is null, or lies in the view itself
+            return data[row].as_buffer()
+        return values[views[row, 2]].slice(views[row, 3], sizes[row])
+
+    return get
+
+
 def _pixel_getter(array: pa.Array) -> Getter:
     kind, count = array.type, len(array)
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
@@ -167,14 +195,15 @@ def _pixel_getter(array: pa.Array) -> Getter:
         return _tensor_getter(array, _tensor_shape(kind), kind)
     parts = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
     data, shapes, dtypes = parts["data"], parts["shape"], parts.get("dtype")
+    buffer_of = buffer_getter(data) if data.type in _BINARY else lambda row: None
 
     def get(row: int) -> Cell:
-        if not data[row].is_valid:
+        if (buffer := buffer_of(row)) is None and not data[row].is_valid:
             return None
         try:
             if dtypes is None:
                 return _in_order(_numbers(data[row].values).reshape(shapes[row].as_py()), kind)
-            return np.frombuffer(data[row].as_buffer(), _dtype(dtypes[row])).reshape(shapes[row].as_py())
+            return np.frombuffer(buffer or b"", _dtype(dtypes[row])).reshape(shapes[row].as_py())
         except (TypeError, ValueError) as error:
             return BadFile(f"its cell of pixels is damaged ({error})")
 

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ import pyarrow.compute as pc
 
 from rayimg import columns
 from rayimg.errors import Error, redact
+from rayimg.sources.tables import integer_type
 
 _START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
+_SPACE = re.compile(r"\s*")
+_EXACT = 1 << 53  # a float holds every integer below this
 _OPENING_LINE = re.compile(r"^[ \t]*[{\[]", re.MULTILINE)  # after a comment too, so that the error names it
 
 
@@ -38,9 +42,10 @@ def read_json(text: str, shown: str) -> pa.Table:
     if not text:
         raise Error(f"{shown}: the list is empty, so it holds no images.")
     table = _records(text, shown)
-    if "label" in table.column_names and "label_id" not in table.column_names:
-        return _numbered(table)
-    return table
+    try:
+        return _with_exact_integers(table, text)
+    except ValueError as error:  # Arrow also takes `Inf`
+        raise Error(f"{shown}: it is not valid JSON: {error}. Mend that, or write it again.") from None
 
 
 def _records(text: str, shown: str) -> pa.Table:
@@ -72,21 +77,56 @@ def _without_times(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _numbered(table: pa.Table) -> pa.Table:
-    labels = table["label"]
-    if not (pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type)):
-        return table
-    try:
-        return with_whole_labels(table.drop_columns("label"), labels.cast(pa.int64()))
-    except pa.ArrowInvalid:  # fractions
-        return table
+def _with_exact_integers(table: pa.Table, text: str) -> pa.Table:
+    """Parse again the columns in which Arrow made floats of integers: beside a NaN, or past int64."""
+    doubtful = [name for name in table.column_names if any(map(_has_large_floats, table[name].chunks))]
+    records = list(_parsed(text)) if doubtful else []
+    for name in doubtful:
+        values = [record.get(name) for record in records]
+        kind = _exact_type(table[name].type, values)
+        column = pa.array([_as_type(kind, value) for value in values], kind)
+        table = table.set_column(table.column_names.index(name), name, column)
+    return table
 
 
-def with_whole_labels(table: pa.Table, numbers: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Each number is its own id, and a negative one is no label."""
-    zero, null = columns.numbers([0, None])
-    ids = pc.if_else(pc.less(numbers, zero), null, numbers)
-    return table.append_column("label", ids.cast(pa.string())).append_column("label_id", ids)
+def _has_large_floats(array: pa.Array) -> bool:
+    if pa.types.is_struct(array.type):
+        return any(map(_has_large_floats, array.flatten()))
+    if pa.types.is_list(array.type):
+        return _has_large_floats(array.flatten())
+    return pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= _EXACT
+
+
+def _parsed(text: str) -> Iterator[dict[str, Any]]:
+    decoder, end = json.JSONDecoder(), 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        record, end = decoder.raw_decode(text, space.end())
+        yield record or {}
+
+
+def _exact_type(kind: pa.DataType, values: list[Any]) -> pa.DataType:
+    """Large integers beside fractions become text, as they stay in a CSV."""
+    values = [value for value in values if value is not None and value == value]
+    if pa.types.is_struct(kind):
+        return pa.struct(
+            [one.with_type(_exact_type(one.type, [value.get(one.name) for value in values])) for one in kind]
+        )
+    if pa.types.is_list(kind):
+        return pa.list_(_exact_type(kind.value_type, [item for value in values for item in value]))
+    if not pa.types.is_floating(kind) or not any(type(one) is int and abs(one) > _EXACT for one in values):
+        return kind
+    are_whole = all(type(value) is int or value.is_integer() for value in values)
+    return integer_type(list(map(int, values))) if are_whole else pa.string()
+
+
+def _as_type(kind: pa.DataType, value: Any) -> Any:
+    if value is None or (value != value and not pa.types.is_floating(kind)):
+        return None
+    if pa.types.is_struct(kind):
+        return {field.name: _as_type(field.type, value.get(field.name)) for field in kind}
+    if pa.types.is_list(kind):
+        return [_as_type(kind.value_type, item) for item in value]
+    return int(value) if pa.types.is_integer(kind) else str(value) if kind == pa.string() else value
 
 
 def _coco(coco: dict[str, Any], shown: str) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rayimg import columns
 from rayimg.engines.threads import Pool
 from rayimg.errors import Error, as_bad_file, redact, warn
-from rayimg.sources import manifests, names, tables
+from rayimg.sources import manifests, names, scenes, tables
 from rayimg.sources.archives import Map
 from rayimg.sources.builder import ListingBuilder
 from rayimg.sources.bulk import plain_files
@@ -65,11 +65,6 @@ class Lister:
             listing = self._from_list_file(source, root)
         else:
             listing = self._from_sources(_names(source), root)
-        if nested := self.resolver.walker.nested_archives:
-            warn(
-                f"{len(nested):,} archives inside archives were not opened, such as {redact(nested[0])}. "
-                "Unpack one level."
-            )
         if repeated := self.resolver.walker.repeated_links:
             warn(
                 f"{len(repeated):,} links inside linked folders were not followed, such as {repeated[0]}, "
@@ -147,12 +142,14 @@ class Lister:
 
     def _built(self, builder: ListingBuilder, all_columns: bool = False) -> tuple[Listing, np.ndarray]:
         """`all_columns` says that table files are the source itself, and not named by one."""
-        if not builder.tables:
-            return builder.build()
-        spec = self._spec
-        column = None if spec.column == "path" and not all_columns else spec.column
-        wanted = Wanted(column, spec.masks, spec.boxes, spec.has_tiles, all_columns)
-        return list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
+        if builder.tables:
+            spec = self._spec
+            column = None if spec.column == "path" and not all_columns else spec.column
+            wanted = Wanted(column, spec.masks, spec.boxes, spec.has_tiles, all_columns)
+            listing, rows = list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
+        else:
+            listing, rows = builder.build()
+        return scenes.with_scenes(listing, rows, builder.scenes), rows
 
     def _has_image(self, locations: Sequence[str]) -> bool:
         replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])
@@ -166,7 +163,7 @@ class Lister:
         must_exist: bool = False,
     ) -> Iterator[tuple[int, str, Found]]:
         """Adds plain files and rows of tables to `builder` in bulk, and yields each other name."""
-        root = builder.root
+        root, given = builder.root, scenes.without_scenes(given, builder.scenes)
 
         def resolve(row: int, name: str | None) -> tuple[int, str, Found]:
             if not name:

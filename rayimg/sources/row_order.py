@@ -1,5 +1,8 @@
 """Orders and cuts for the rows of table files, whose groups can only be read from front to back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
 import numpy as np
@@ -7,9 +10,21 @@ import numpy as np
 from rayimg import columns
 from rayimg.sources.entries import Entries, Packing
 
-WINDOW_BYTES = 128 << 20  # `shuffle` mixes this much at a time
+WINDOW_BYTES = 1 << 30  # `shuffle` mixes this much at a time
 LANES = 16  # and draws it from at least this many groups, if there are as many
 _MOST_PIECES = 16  # that a large group is cut into, since each piece is reached by reading all before it
+_LARGE_GROUP = 256 << 20
+_window: ContextVar[int | None] = ContextVar("window", default=None)
+
+
+@contextmanager
+def mixing(window_bytes: int | None) -> Iterator[None]:
+    """Shuffle by windows of another size, as the epoch of an earlier release's Loader state needs."""
+    token = _window.set(window_bytes)
+    try:
+        yield
+    finally:
+        _window.reset(token)
 
 
 class RowPlaces:
@@ -41,7 +56,7 @@ class RowPlaces:
         sizes = self.sizes[places] + 1
         totals = np.bincount(lanes, sizes)
         shares = (sizes.cumsum() - sizes - (totals.cumsum() - totals)[lanes]) / totals[lanes]
-        count = int(sizes.sum()) // WINDOW_BYTES + 1
+        count = int(sizes.sum()) // (_window.get() or WINDOW_BYTES) + 1
         windows = random.randint(count, size=len(self.rows))
         windows[places] = shares * count
         mixed = random.permutation(len(windows))
@@ -67,7 +82,7 @@ class RowPlaces:
         nearest = np.where(inner - low < high - inner, low, high)
         is_near = 2 * abs(nearest - inner) <= np.minimum(np.diff(given)[:-1], np.diff(given)[1:])
         ends = columns.offsets(self.sizes)
-        is_large = ~is_near & (ends[high] - ends[low] > 2 * WINDOW_BYTES)
+        is_large = ~is_near & (ends[high] - ends[low] > _LARGE_GROUP)
         pieces = after * _MOST_PIECES + (inner - low) * _MOST_PIECES // (high - low)
         is_spare = is_large & (np.diff(pieces, prepend=-1) == 0)
         return sorted({cuts[0], *np.where(is_near, nearest, inner)[~is_spare].tolist(), cuts[-1]})

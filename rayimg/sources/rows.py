@@ -1,4 +1,4 @@
-"""Getting the cells of many entries in their order: from memory, from a map, or a group at a time."""
+"""Getting the cells of many entries in their order: from memory, one by one, or a group at a time."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.engines.threads import Pool
-from rayimg.errors import BadFile, as_bad_file
+from rayimg.errors import BadFile, as_bad_file, reworded
 from rayimg.sources import cells
 from rayimg.sources.cells import Cells
 from rayimg.sources.entries import Entries, Entry, Packing
+from rayimg.sources.request import changed
 from rayimg.sources.row_order import LANES, WINDOW_BYTES, RowPlaces
 from rayimg.sources.storage import Storage
 from rayimg.sources.table_files import TableFile, open_table
@@ -28,6 +29,7 @@ Unpack = Callable[[Cells, np.ndarray], list[Value]]
 _STEP_BYTES, _STEP_ROWS = 4 << 20, 256  # of a window, where the order lets it be so small
 _LOCAL_AHEAD, _REMOTE_AHEAD = 8 << 20, 64 << 20
 _MOST_AHEAD = 32  # windows
+_MOST_BEHIND = 128 << 20  # of one window that is still to be given when the next is begun
 _OPEN_GROUPS = 2 * LANES
 
 
@@ -42,15 +44,15 @@ class RowLoader(Generic[Value]):
 
     def __init__(self, files: Entries, storage: Storage, unpack: Unpack[Value]) -> None:
         self._files, self._storage, self._unpack = files, storage, unpack
-        self._is_held, self._is_mapped = files.packed_as(Packing.CELL), files.packed_as(Packing.MAPPED_ROW)
+        self._is_held, self._is_direct = files.packed_as(Packing.CELL), files.packed_as(Packing.MAPPED_ROW)
         is_grouped = files.packed_as(Packing.ROW)
         if storage.relay:
-            is_grouped, self._is_mapped = is_grouped | self._is_mapped, np.zeros(len(files), bool)
-        self._is_other = ~(self._is_held | self._is_mapped | is_grouped)
+            is_grouped, self._is_direct = is_grouped | self._is_direct, np.zeros(len(files), bool)
+        self._is_other = ~(self._is_held | self._is_direct | is_grouped)
         self._where = RowPlaces(files, is_grouped)
         self._keys, self._numbers = files.numbers("version"), files.numbers("group")
         self._is_remote = bool(storage.relay) or files.has_urls
-        self._maps: dict[int, Cells | BadFile] = {}
+        self._columns: dict[int, Cells | BadFile] = {}
         self._readers: dict[int, tuple[_GroupReader, Future[list]]] = {}
         self._tables: dict[str, _Table] = {}
 
@@ -61,13 +63,31 @@ class RowLoader(Generic[Value]):
         last = np.zeros(where.groups.max(initial=0) + 1, np.int64)
         np.maximum.at(last, where.groups[where.is_grouped], np.flatnonzero(where.is_grouped))
         waiting: deque[_Window] = deque()
+        ready: deque[tuple[int, list]] = deque()  # in short runs, so that a large window is freed as it goes
         with Pool(LANES if self._is_remote else 2) as pool:
             for start, stop in pairwise(self._cuts(ends)):
                 waiting.append(_Window(start, stop, self._begin(start, stop, last, pool)))
-                while waiting and (ends[stop] - ends[waiting[0].stop] >= ahead or len(waiting) > _MOST_AHEAD):
-                    yield waiting[0].start, self._finish(waiting.popleft())
-            while waiting:
-                yield waiting[0].start, self._finish(waiting.popleft())
+                while ready:
+                    yield ready.popleft()
+                while waiting and (
+                    ends[stop] - ends[waiting[0].stop] >= ahead
+                    or ends[stop] - ends[waiting[0].start] > 2 * _MOST_BEHIND
+                    or len(waiting) > _MOST_AHEAD
+                    or stop == len(ends) - 1
+                ):
+                    ready += self._runs(waiting.popleft())
+                    while ready and (
+                        waiting or not 0 < ends[stop] - ends[ready[0][0]] <= _MOST_BEHIND * bool(ahead)
+                    ):
+                        yield ready.popleft()
+            while ready:
+                yield ready.popleft()
+
+    def _runs(self, window: _Window) -> list[tuple[int, list]]:
+        values = self._finish(window)
+        for _, task in window.tasks:  # a reader that goes on holds its last task
+            task.result().clear()
+        return [(window.start + at, values[at : at + _STEP_ROWS]) for at in range(0, len(values), _STEP_ROWS)]
 
     def _cuts(self, ends: np.ndarray) -> Iterator[int]:
         """Windows end where no group will have to be read again, unless that would hold too much."""
@@ -75,7 +95,7 @@ class RowLoader(Generic[Value]):
         yield (start := 0)
         while start < count:
             least = min(count, start + _STEP_ROWS, ends.searchsorted(ends[start] + _STEP_BYTES))
-            most = ends.searchsorted(ends[start] + WINDOW_BYTES * 3 // 2)
+            most = ends.searchsorted(ends[start] + WINDOW_BYTES * 9 // 8)
             yield (start := int(min(edges[edges.searchsorted(least)], most)))
 
     def _begin(self, start: int, stop: int, last: np.ndarray, pool: Pool) -> list[tuple[np.ndarray, Future]]:
@@ -95,28 +115,35 @@ class RowLoader(Generic[Value]):
         rows = self._where.rows
         for places in _split(start + np.flatnonzero(self._is_held[start:stop]), self._keys):
             parts.append((places, self._unpack(self._files.held[self._keys[places[0]]], rows[places])))
-        if len(mapped := start + np.flatnonzero(self._is_mapped[start:stop])):
-            parts += [(places, self._from_map(places)) for places in _split(mapped, self._where.file_numbers)]
+        if len(direct := start + np.flatnonzero(self._is_direct[start:stop])):
+            parts += [
+                (places, self._read_directly(places)) for places in _split(direct, self._where.file_numbers)
+            ]
         if len(others := start + np.flatnonzero(self._is_other[start:stop])):
             parts.append((others, list(self._files.take(others))))
         if len(parts) == 1:
-            return parts[0][1]
+            return list(parts[0][1])
         values: list = [None] * (stop - start)
         for places, found in parts:
             for place, value in zip((places - start).tolist(), found, strict=True):
                 values[place] = value
         return values
 
-    def _from_map(self, places: np.ndarray) -> list:
-        if (code := self._where.file_numbers[places[0]]) not in self._maps:
+    def _read_directly(self, places: np.ndarray) -> list:
+        if (code := self._where.file_numbers[places[0]]) not in self._columns:
             entry = self._entry(places[0])
             try:
-                self._maps[code] = self._table(entry).open().mapped(entry.column) or BadFile("it has changed")
+                self._columns[code] = self._table(entry).open().direct(entry.column) or changed()
             except Exception as error:
-                self._maps[code] = _fault(error)
-        if isinstance(column := self._maps[code], BadFile):
+                self._columns[code] = _fault(error)
+        if isinstance(column := self._columns[code], BadFile):
             return [column] * len(places)
-        return self._unpack(column, column.starts[self._numbers[places]] + self._where.rows[places])
+        try:
+            return self._unpack(column, column.starts[self._numbers[places]] + self._where.rows[places])
+        except (BadFile, OSError, pa.ArrowException) as error:
+            if len(places) == 1:
+                return [_fault(error)]
+        return [value for one in places[:, None] for value in self._read_directly(one)]
 
     def _entry(self, place: int) -> Entry:
         return next(iter(self._files.slice(place, place + 1)))
@@ -140,7 +167,8 @@ def _trim(recent: dict, most: int) -> None:
 
 
 def _fault(error: Exception) -> BadFile:
-    return BadFile(f"its file cannot be read: {as_bad_file(error)}")
+    fault = as_bad_file(error)
+    return reworded(fault, f"its file cannot be read: {fault}")
 
 
 class _Table:

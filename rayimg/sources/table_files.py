@@ -15,7 +15,10 @@ import pyarrow as pa
 
 from rayimg.errors import BadFile
 from rayimg.sources import cells, names
+from rayimg.sources.arrow_cells import StoredCells
+from rayimg.sources.arrow_layout import Layout, layout_of
 from rayimg.sources.cells import Cells
+from rayimg.sources.local import LocalFile
 from rayimg.sources.request import Request, size_only, unwrap
 from rayimg.sources.storage import Storage, StoredFile
 
@@ -31,7 +34,7 @@ _footers_lock = threading.Lock()
 class Contents(NamedTuple):
     table: pa.Table  # the columns that were asked for
     counts: np.ndarray  # of the rows in each group
-    is_mapped: bool = False  # so any row can be had at once
+    is_direct: bool = False  # whether any row can be had at once
 
 
 class TableFile(ABC):
@@ -56,7 +59,8 @@ class TableFile(ABC):
     def is_bulky(self, field: pa.Field) -> bool:
         return cells.is_bulky(field.type)
 
-    def mapped(self, name: str) -> Cells | None:
+    def direct(self, name: str) -> Cells | None:
+        """Give a column whose rows can be read in any order, if the file allows that."""
         return None
 
 
@@ -173,8 +177,9 @@ class _Arrow(TableFile):
     def __init__(self, storage: Storage, location: str, file: StoredFile) -> None:
         super().__init__(storage, location, file)
         self._is_stream = not file.head.startswith(b"ARROW1")
-        self._whole = _mapped_table(location, file.version) if self._is_local else None
-        self.schema = (self._reader() if self._whole is None else self._whole).schema
+        self._key = location, file.size, file.version
+        self._layout = _layout(*self._key) if self._is_local else None
+        self.schema = (self._layout or self._reader()).schema
 
     def _reader(self, wanted: Sequence[str] = ()) -> Any:
         fields = [self.schema.get_field_index(name) for name in wanted]
@@ -183,18 +188,23 @@ class _Arrow(TableFile):
         return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(stream, options=options)
 
     def read(self, wanted: Sequence[str]) -> Contents:
-        if self._whole is None:
+        schema = pa.schema(map(self.schema.field, wanted))
+        if (layout := self._layout) is None:
             # Arrow takes no columns for all of them, and tells a batch's length only once it is read.
             reader = self._reader(wanted or self.schema.names[:1])
             # Joining copies the columns out of a stream's message, which holds the pictures too.
             batches = [pa.concat_batches([batch.select(wanted)]) for batch in _batches(reader)]
-            table = pa.Table.from_batches(batches, pa.schema(map(self.schema.field, wanted)))
+            table = pa.Table.from_batches(batches, schema)
             counts = list(map(len, batches))
         else:
-            table, counts = self._whole.select(wanted), list(map(len, self._whole.column(0).chunks))
-        return Contents(
-            table, np.array([sum(counts)] if self._is_stream else counts, np.int64), self._whole is not None
-        )
+            arrays = [
+                pa.chunked_array(
+                    [layout.rows(one[field.name], 0, len(one)) for one in layout.batches], field.type
+                )
+                for field in schema
+            ]
+            table, counts = pa.Table.from_arrays(arrays, schema=schema), list(map(len, layout.batches))
+        return Contents(table, np.array([sum(counts)] if self._is_stream else counts, np.int64), bool(layout))
 
     def sizes(self, name: str, counts: np.ndarray) -> np.ndarray:
         return counts * (self._file.size // max(1, counts.sum()))
@@ -204,8 +214,8 @@ class _Arrow(TableFile):
         for batch in reader if self._is_stream else [reader.get_batch(group)]:
             yield batch.column(0)
 
-    def mapped(self, name: str) -> Cells | None:
-        return None if self._whole is None else _mapped_cells(self._location, self.version, name)
+    def direct(self, name: str) -> Cells | None:
+        return self._layout and _stored_cells(*self._key, name)
 
 
 def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
@@ -215,23 +225,11 @@ def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
 
 
 @lru_cache(_KEPT_FILES)
-def _mapped_table(path: str, version: int) -> pa.Table | None:
-    """None if the file is compressed, since its columns then lie outside the map."""
-    with pa.memory_map(path) as file:
-        data = file.read_buffer()
-    reader = (pa.ipc.open_file if data[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream)(data)
-    batches = []
-    for batch in _batches(reader):
-        batch.validate()
-        parts = [part for column in batch.columns for part in column.buffers() if part]
-        if any(not 0 <= part.address - data.address < data.size for part in parts if part.size > 64):
-            return None
-        batches.append(batch)
-    return pa.Table.from_batches(batches, reader.schema)
+def _layout(path: str, size: int, version: int) -> Layout | None:
+    return layout_of(LocalFile(path, b"", size, version))
 
 
 @lru_cache(_KEPT_FILES)
-def _mapped_cells(path: str, version: int, name: str) -> Cells:
-    table = _mapped_table(path, version)
-    assert table is not None
-    return Cells(table[name])
+def _stored_cells(path: str, size: int, version: int, name: str) -> Cells | None:
+    layout = _layout(path, size, version)
+    return layout and StoredCells(layout, name)

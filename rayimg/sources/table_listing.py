@@ -55,12 +55,12 @@ def file_part(
     groups = starts.searchsorted(rows, "right") - 1
 
     def entries(field: pa.Field, sizes: np.ndarray) -> Entries:
-        is_free = file.is_mapped and cells.is_decoded(field.type)  # a view takes no memory
+        is_free = file.is_direct and cells.is_decoded(field.type)  # it is not read until it is decoded
         return Entries.alike(
             paths,
             location=file.location,
             size=(sizes // file.counts.clip(1))[groups] * (not is_free),
-            packing=Packing.MAPPED_ROW if file.is_mapped else Packing.ROW,
+            packing=Packing.MAPPED_ROW if file.is_direct else Packing.ROW,
             version=file.version,
             offset=rows - starts[groups],
             group=groups,

@@ -41,7 +41,7 @@ class Summary:
     version: int
     table: pa.Table  # the small columns
     counts: np.ndarray  # of the rows in each group
-    is_mapped: bool
+    is_direct: bool  # whether any row can be had at once
     column: str  # of the pictures
     bulky: dict[str, tuple[pa.Field, np.ndarray]]  # the columns left in the file, with each group's bytes
     classes: dict[str, tuple[str, ...]]
@@ -57,9 +57,9 @@ class Summary:
 def summarise(wanted: Wanted, storage: Storage, location: str) -> Summary | BadFile:
     try:
         return _summary(open_table(storage, location), location, wanted)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         fault = as_bad_file(error)
-        is_arrows = isinstance(error, pa.ArrowException) or not error.errno
+        is_arrows = not isinstance(error, OSError) or not error.errno
         return (
             BadFile(f"it cannot be read as a table, and may be cut short ({fault})") if is_arrows else fault
         )
@@ -97,7 +97,7 @@ def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
             bulky[name] = field
         else:
             small[field.name] = name
-    table, counts, is_mapped = file.read(list(small))
+    table, counts, is_direct = file.read(list(small))
     sizes = {name: (field, file.sizes(field.name, counts)) for name, field in bulky.items()}
     table = table.rename_columns([small[name] for name in table.column_names])
     for key, value in folders.items():
@@ -109,7 +109,7 @@ def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
         masks = None if "label" in table.column_names else "source_label"
     order, noted = [*spelt.column_names, *folders], table_labels.noted_classes(schema)
     return Summary(
-        location, file.version, table, counts, is_mapped, column, sizes, classes, order, masks, noted
+        location, file.version, table, counts, is_direct, column, sizes, classes, order, masks, noted
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, combinations
 from math import prod
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rayimg import columns
 from rayimg.errors import Error
+from rayimg.table.stacking import common_type, way_to_stack
 
 STORAGE = pa.struct(
     [("data", pa.large_binary()), ("shape", pa.large_list(pa.int32())), ("dtype", pa.large_string())]
@@ -146,7 +147,7 @@ def arrays(column: Any, copy: bool = False) -> list[np.ndarray | None]:
 
 
 def to_numpy(column: Any, copy: bool = False) -> np.ndarray:
-    """An image column stacked as one array. A read-only view where it can be, unless `copy`."""
+    """An image column stacked in a type that holds all rows. A read-only view if it can be, unless `copy`."""
     parts = _parts(column)
     if len(parts) == 1 and isinstance(parts[0], pa.StructArray):
         stacked = _stacked_view(parts[0])
@@ -157,11 +158,11 @@ def to_numpy(column: Any, copy: bool = False) -> np.ndarray:
     if len(images) < len(rows):
         raise Error('Some rows have no pixels. Drop those with an `error`, or read with on_error="skip".')
     kinds = list(dict.fromkeys((image.shape, image.dtype) for image in images))
-    if len(kinds) > 1:
-        first, second = (f"{shape} {dtype}" for shape, dtype in kinds[:2])
+    if len({shape for shape, _ in kinds}) > 1 or (kinds and common_type([one for _, one in kinds]) is None):
+        first, second = next(pair for pair in combinations(kinds, 2) if way_to_stack(*pair))
         raise Error(
-            f"The rows differ, such as {first} and {second}, so they do not stack. "
-            'Read them with size=(height, width) and mode="RGB", or use rayimg.arrays for a list.'
+            f"The rows differ, such as {first[0]} {first[1]} and {second[0]} {second[1]}, so they do not "
+            f"stack. Read them with {way_to_stack(first, second)}, or use rayimg.arrays for a list."
         )
     return np.stack(images) if images else np.empty((0, 0, 0, 0), np.uint8)
 

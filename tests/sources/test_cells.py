@@ -75,18 +75,15 @@ def test_a_table_with_no_pictures_lists_its_columns():
         rayimg.read(pa.table({"photo": DATA, "n": range(4)}), column="n")
 
 
-def test_whole_labels_are_their_own_ids_unless_the_table_is_of_paths(tmp_path):
+def test_whole_labels_are_their_own_ids(tmp_path):
     labels = [10, 2, -1, 2]
     table = rayimg.scan(pa.table({"image": DATA, "label": labels}))
     assert table["label"].to_pylist() == ["10", "2", None, "2"]
     assert table["label_id"].to_pylist() == [10, 2, None, 2]
     ranked = rayimg.scan(pa.table({"image": DATA, "label": labels, "label_id": [5] * 4}), classes=["2", "10"])
     assert ranked["label_id"].to_pylist() == [1, 0, None, 0]
-    with pytest.warns(UserWarning, match="label 10 has the label_id 0"):
-        paths = rayimg.scan(
-            pa.table({"path": list(FILES), "label": [10, 2, 2, 2]}), root=write(tmp_path, FILES)
-        )
-    assert paths["label_id"].to_pylist() == [0, 1, 1, 1]
+    paths = rayimg.scan(pa.table({"path": list(FILES), "label": labels}), root=write(tmp_path, FILES))
+    assert paths["label_id"].to_pylist() == [10, 2, None, 2]
 
 
 @pytest.mark.parametrize(

@@ -200,11 +200,27 @@ def test_very_deep_folders(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_one_label_for_many_folders_names_label_levels(tmp_path):
-    files = sample_files(["ant/images/1.jpg", "bee/images/1.jpg"])
+def test_a_last_folder_of_images_that_classes_share_is_no_label(tmp_path):
+    files = sample_files(["ant/images/1.jpg", "bee/Imgs/1.jpg"])
     write(tmp_path, files)
-    for source in (tmp_path, f"{tmp_path}/*/images/*", [tmp_path / name for name in files] * 40):
-        with pytest.warns(UserWarning, match="named 'images'.*label_levels"):
-            rayimg.scan(source)
+    paths = [tmp_path / name for name in files]
+    for source in (
+        tmp_path,
+        f"{tmp_path}/*/*/*",
+        paths,
+        paths * 40,
+        *([one.parents[n] for one in paths] for n in (0, 1)),
+    ):
+        assert rayimg.scan(source)["label"].to_pylist()[:2] == ["ant", "bee"]
+    assert rayimg.scan(tmp_path, label_levels=-1)["label"].to_pylist() == ["images", "Imgs"]
+    assert rayimg.scan(tmp_path / "ant")["label"].to_pylist() == ["images"]
+    assert rayimg.scan(paths[:1], classes=["wasp", "ant"])["label_id"].to_pylist() == [1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_label_for_many_folders_names_label_levels(tmp_path):
+    write(tmp_path, sample_files(["ant/photos/1.jpg", "bee/photos/1.jpg"]))
+    with pytest.warns(UserWarning, match="named 'photos'.*label_levels"):
+        rayimg.scan(tmp_path)
     assert rayimg.scan(tmp_path, label_levels=1)["label"].to_pylist() == ["ant", "bee"]
-    assert len(rayimg.scan([tmp_path / "ant", tmp_path / "ant/images", tmp_path / "ant/images/1.jpg"])) == 3
+    assert len(rayimg.scan([tmp_path / "ant", tmp_path / "ant/photos", tmp_path / "ant/photos/1.jpg"])) == 3

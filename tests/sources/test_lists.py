@@ -75,7 +75,7 @@ def test_a_manifest_as_people_save_it(folder, text):
     table = read_list(folder, text, "pets.csv")
     assert_holds(table, FILES)
     assert table.select(list(ROWS[0])).to_pylist() == ROWS
-    assert table.column_names[-4:] == ["error", "age", "chip", "weight"]
+    assert table.column_names[-3:] == ["age", "chip", "weight"]
 
 
 @pytest.mark.parametrize(

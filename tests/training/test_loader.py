@@ -127,7 +127,7 @@ def test_other_files_give_no_rows_and_bad_ones_shorten_their_batch(folder):
         loader = make(folder, shuffle=None, on_error="skip")
     with pytest.warns(UserWarning, match="Skipped"):
         batches = list(loader)
-    assert [batch["image"].shape for batch in batches] == [(n, 3, 16, 24) for n in (3, 0, 4, 4, 4, 3)]
+    assert [batch["image"].shape for batch in batches] == [(n, 3, 16, 24) for n in (3, 1, 4, 4, 4, 3)]
     assert batches[-1]["label_id"].tolist() == [2, 2, -1] and loader.classes == ["class0", "class1", "class2"]
 
 
