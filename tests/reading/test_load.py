@@ -167,7 +167,7 @@ def test_refusals_come_at_once(tmp_path, pets):
 @pytest.mark.parametrize("actors", [2, 3])
 def test_a_pool_as_large_as_the_cluster_leaves_a_cpu_for_the_next_step(pets, actors):
     rows = rayimg.load(pets, actors=actors).repartition(2).map_batches(lambda batch: {"id": batch["id"]})
-    assert len(rows.take_all()) == len(sample_files())
+    assert len(rows.take_all()) == len(FILES)
 
 
 def test_a_fixed_pool_runs_in_that_many_processes(pets):
