@@ -31,6 +31,7 @@ _SIGNED_WITH = {
 }
 _MAY_HAVE_PASSWORD = r"://.*@"
 _MAY_HAVE_SECRET = rf"(?i)://.*(?:@|[?&;](?:{_SECRET})=)"
+_PIECE = 1 << 16
 
 _PASSWORD_IN_TEXT = re.compile(
     r"(?<=://)(?<!zip://)(?<!tar://)(?:[^/\s'\":\[]*:(?!\d*[/?#\s])[^@\s]*@|[^/\s\"]*@)+", re.IGNORECASE
@@ -157,10 +158,27 @@ def _cleaned_array(array: pa.Array, suspect: str, clean: Callable[[str], str]) -
     return pa.Array.from_buffers(kind, len(array), buffers, offset=array.offset, children=new)
 
 
+def _has_marks(array: pa.Array) -> bool:
+    """Whether any string has an @ or a ?. This is many times quicker than a pattern."""
+    import numpy as np
+
+    _, offsets, data = array.buffers()
+    if not (len(array) and data):
+        return False
+    ends = np.frombuffer(
+        offsets, np.int32 if array.type == "string" else np.int64, array.offset + len(array) + 1
+    )
+    text = np.frombuffer(data, np.uint8)[ends[array.offset] : ends[-1]]
+    pieces = (text[start : start + _PIECE].tobytes() for start in range(0, len(text), _PIECE))
+    return any(b"@" in piece or b"?" in piece for piece in pieces)
+
+
 def _cleaned_strings(array: pa.Array, suspect: str, clean: Callable[[str], str]) -> pa.Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if not _has_marks(array):
+        return array
     is_suspect = pc.match_substring_regex(array, suspect)
     if not is_suspect.true_count:
         return array

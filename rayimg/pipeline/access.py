@@ -43,7 +43,7 @@ class Access:
         return Storage(self._options, relay, self._usual_size, has_copies, self._max_bytes)
 
     def _relay(self, requests: Sequence[Request]) -> list[Reply]:
-        return self._driver.call(_fetch, self._options, requests)
+        return self._driver.call(_fetch, self._options, self._max_bytes, requests)
 
     def _sees(self, files: Entries) -> bool:
         """Whether this node has the very files that the driver's has. Nodes may differ, and join late."""
@@ -71,14 +71,14 @@ class Access:
         if (self._job, server) in _reachable:
             return _reachable[self._job, server]
         request = [Request(url, 0, 4096)]
-        (here,), (there,) = Storage(self._options).fetch(request), self._relay(request)
+        (here,), (there,) = _fetch(self._options, self._max_bytes, request), self._relay(request)
         if isinstance(there, Exception):  # a bad file proves nothing, and only the driver's node can help
             return not isinstance(here, Exception)
         return _reachable.setdefault((self._job, server), here == there)
 
 
-def _fetch(options: Mapping[str, object] | None, requests: Sequence[Request]) -> list[Reply]:
-    return Storage(options).fetch(requests)
+def _fetch(options: Mapping[str, object] | None, max_bytes: int, requests: Sequence[Request]) -> list[Reply]:
+    return Storage(options, max_bytes=max_bytes).fetch(requests)
 
 
 def _to_fetch(files: Entries) -> Entries:

@@ -36,51 +36,83 @@ class Exclude(Step):
         is_tiled = "region" in table.columns.column_names
         paths = column_without_secrets(columns.joined(table.columns["path"]))
         keys = _tile_keys(paths, _edges(table.columns["region"])) if is_tiled else paths
-        has_repeats = len(keys.unique()) < len(keys)
-        own = _own_columns(table, context) if has_repeats else {}
+        own = _own_columns(table, context)
         compared = [name for name, column in own.items() if is_comparable(column.type)]
         compared = [name for name in compared if name not in context.listing.bulky]
-        excluded = excluded_rows(self._options, ["id", *compared] if has_repeats else [])
-        whole: list[pa.Array] = []  # paths whose rows all go
-        uncut: list[pa.Array] = []  # those of results that lack `region`
-        results: list[tuple[pa.Array, pa.Table]] = []  # with their keys
-        for done in excluded.tables:
-            if paths.null_count and not excluded.is_list and done["path"].null_count:
-                raise Error(
-                    f"`exclude` goes by path, so it cannot tell which of the {paths.null_count:,} rows with "
-                    "none are done. Give the source a column `path` of names that differ."
-                )
-            spelt = _done_paths(done, paths, context.listing.root)
-            if excluded.is_list:
-                whole.append(spelt)
-            elif not is_tiled:
-                results.append((spelt, done))
-            elif "region" not in done.column_names:
-                uncut.append(spelt)
-            else:
-                edges = _edges(done["region"])
-                whole.append(spelt.take(columns.numbers(np.flatnonzero(~edges.any(1)))))  # bad files
-                results.append((_tile_keys(spelt, edges), done))
-        _check_all_tiles_done(paths, uncut)
-        is_done = _is_among(keys, [done_keys for done_keys, _ in results])
-        if has_repeats and is_done.any():
-            is_done[_repeats_left(table, keys, is_done, results, own, compared)] = False
-        is_done |= _is_among(paths, whole + uncut)
+
+        def read(others: Sequence[str]) -> _Done:
+            return _sorted_out(excluded_rows(self._options, others), paths, is_tiled, context.listing.root)
+
+        # Files are read again if their other columns turn out to be needed. A stream could not be.
+        is_stored = isinstance(self._options.exclude, str | os.PathLike)
+        done = read([] if is_stored else ["id", *compared])
+        _check_all_tiles_done(paths, done.uncut)
+        is_done, has_repeats = _matches(keys, [done_keys for done_keys, _ in done.results])
+        if has_repeats:
+            if is_stored:
+                done = read(["id", *compared])
+            is_done[_repeats_left(table, keys, is_done, done.results, own, compared)] = False
+        is_done |= _is_among(paths, done.whole + done.uncut)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
 
 
-def _done_paths(done: pa.Table, paths: pa.Array, root: str | None) -> pa.Array:
+class _Done(NamedTuple):
+    whole: list[pa.Array]  # paths whose rows all go
+    uncut: list[pa.Array]  # the paths of a job of tiles whose results lack `region`
+    results: list[tuple[pa.Array, pa.Table]]  # with their keys
+
+
+def _sorted_out(excluded: "ExcludedRows", paths: pa.Array, is_tiled: bool, root: str | None) -> _Done:
+    done = _Done([], [], [])
+    for rows, spelt in zip(excluded.tables, _done_paths(excluded.tables, paths, root), strict=True):
+        if paths.null_count and not excluded.is_list and rows["path"].null_count:
+            raise Error(
+                f"`exclude` goes by path, so it cannot tell which of the {paths.null_count:,} rows with "
+                "none are done. Give the source a column `path` of names that differ."
+            )
+        if excluded.is_list:
+            done.whole.append(spelt)
+        elif not is_tiled:
+            done.results.append((spelt, rows))
+        elif "region" not in rows.column_names:
+            done.uncut.append(spelt)
+        else:
+            edges = _edges(rows["region"])
+            done.whole.append(spelt.take(columns.numbers(np.flatnonzero(~edges.any(1)))))  # bad files
+            done.results.append((_tile_keys(spelt, edges), rows))
+    return done
+
+
+def _matches(keys: pa.Array, parts: list[pa.Array]) -> tuple[np.ndarray, bool]:
+    """Which keys are among `parts`, and whether any two of those are equal."""
+    if not parts:
+        return np.zeros(len(keys), bool), False
+    places = pc.index_in(keys, pa.chunked_array(parts), skip_nulls=True)
+    found = places.drop_null()
+    return as_mask(places.is_valid()), len(found) > 1 and np.bincount(np.from_dlpack(found)).max() > 1
+
+
+def _done_paths(tables: list[pa.Table], paths: pa.Array, root: str | None) -> list[pa.Array]:
     """Each row's path, in whichever of its spellings is among `paths`."""
-    given = _text(done["path"])
-    others = [as_listed(given, root)]
-    if "source_path" in done.column_names:  # read back from a pack, which keeps the original's path
-        is_packed = pc.match_substring_regex(given, r"(?i)\.(?:parquet|pq|arrows?|feather|ipc)(?:\?.*)?#\d+$")
-        others.append(pc.if_else(is_packed, _text(done["source_path"]), given))
-    best = column_without_secrets(given)
-    for other in others:
-        if not other.equals(given):
-            best = pc.if_else(pc.is_in(best, paths), best, column_without_secrets(other))
+    given = [_text(table["path"]) for table in tables]
+    others = [_other_spelling(table, some, root) for table, some in zip(tables, given, strict=True)]
+    best = list(map(column_without_secrets, given))
+    odd = [at for at, other in enumerate(others) if other is not given[at] and not other.equals(given[at])]
+    if odd:  # all at once, since each look-up hashes all of `paths`
+        is_listed, start = columns.joined(pc.is_in(pa.chunked_array([best[at] for at in odd]), paths)), 0
+        for at in odd:
+            flags, start = is_listed.slice(start, len(best[at])), start + len(best[at])
+            best[at] = pc.if_else(flags, best[at], column_without_secrets(others[at]))
     return best
+
+
+def _other_spelling(table: pa.Table, given: pa.Array, root: str | None) -> pa.Array:
+    listed = as_listed(given, root)
+    if "source_path" not in table.column_names:
+        return listed
+    # A row that was read back from a pack keeps the original's path.
+    is_packed = pc.match_substring_regex(given, r"(?i)\.(?:parquet|pq|arrows?|feather|ipc)(?:\?.*)?#\d+$")
+    return pc.if_else(is_packed, pc.coalesce(_text(table["source_path"]), listed), listed)
 
 
 def _check_all_tiles_done(paths: pa.Array, uncut: list[pa.Array]) -> None:

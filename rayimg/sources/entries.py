@@ -54,7 +54,6 @@ class Entry(NamedTuple):
     data: bytes | None = None  # a member's packed bytes, where they have been read already
     pieces: bytes | None = None  # of a sparse tar member: `TarMember.pieces` as little-endian int64
     unlisted: int = 0  # files just before it, such as a shard's sidecars, that have ids but no entries
-    crawled: int = 0  # 1 if it was found on an index page, not named by the user
     repeat: int = 0  # where names repeat in an archive: which of its name it is, from 1
     sample: int = 0  # and which of the samples with its key it belongs to, from 1
     named: int = 0  # 1 if the user gave its own name, and not a folder, archive or pattern

@@ -59,7 +59,8 @@ def read_outputs(name: str, wanted: Sequence[str], storage: Storage) -> list[pa.
 def _files_below(location: str, storage: Storage) -> list[tuple[str, str]] | None:
     """The name from there and the location of each. None if it is a file itself."""
     if names.is_url(location):
-        if found := storage.list(location):
+        is_web_file = names.is_http(location) and names.plain_name(location).lower().endswith(_PACKS)
+        if not is_web_file and (found := storage.list(location)):
             return [(relative, url) for relative, url, _ in found]
         if "*" in location.partition("?")[0]:
             raise Error(f"exclude: {redact(location)} is a pattern. Name its folder.")
@@ -111,7 +112,7 @@ def _parquet_rows(file: File, wanted: Sequence[str]) -> tuple[pa.Table, list[str
 
 def _tar_rows(file: File, wanted: Sequence[str], is_remote: bool) -> tuple[pa.Table, list[str], int]:
     """A sample's columns are in its last JSON member, but for `txt` and `json`, which may be members."""
-    stream: Any = io.BufferedReader(file.open(), _REMOTE_STEP) if is_remote else file.open()  # type: ignore[type-var]
+    stream: Any = io.BufferedReader(file.open(), _REMOTE_STEP) if is_remote else file.open()
     samples: dict[str, dict[str, bytes]] = {}
     present: dict[str, object] = {}
     try:
@@ -129,7 +130,7 @@ def _tar_rows(file: File, wanted: Sequence[str], is_remote: bool) -> tuple[pa.Ta
             raise
     rows = []
     for sample in samples.values():
-        row = _object(sample.pop("columns.json", None) or sample.pop("json", b""))
+        row = _object(sample.pop("columns.json", b"") or sample.pop("json", b""))
         present |= row
         row = {name: data.decode(errors="replace") for name, data in sample.items()} | row
         rows.append({name: row[name] for name in wanted if name in row})

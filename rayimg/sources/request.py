@@ -38,8 +38,11 @@ class Absent(Unusable):
 class UnlistedPage(Error):
     """A web server's index page cannot be fetched. The arguments are its URL and the cause."""
 
+    def __init__(self, url: str, cause: str) -> None:
+        super().__init__(redact(url), cause)
+
     def __str__(self) -> str:
-        return f"{redact(self.args[0])}: {self.args[1]}."
+        return f"{self.args[0]}: {self.args[1]}."
 
 
 def is_absent(reply: object) -> bool:

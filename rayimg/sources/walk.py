@@ -66,7 +66,6 @@ def _is_within(path: str, folder: str) -> bool:
 class Walker:
     def __init__(self, storage: Storage, indexer: Indexer, recurse: bool, archives: bool) -> None:
         self._storage, self._indexer, self._recurse, self._archives = storage, indexer, recurse, archives
-        self.nested_archives: list[str] = []
         self.repeated_links: list[str] = []
 
     def local(self, path: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
@@ -125,8 +124,7 @@ class Walker:
     def remote(self, url: str, depth: int | None = None) -> list[tuple[str, Entry]]:
         """Every file below a URL, with its name from there, in order."""
         files = self._storage.list(url, depth)
-        crawled = int(names.is_http(url))
-        return [(name, Entry(names.public(link), link, size, crawled=crawled)) for name, link, size in files]
+        return [(name, Entry(names.public(link), link, size)) for name, link, size in files]
 
     def stored(self, files: Sequence[tuple[str, Entry]], chosen: bool = False) -> Iterator[Group]:
         """`tree`, with the archives among the files indexed side by side."""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rayimg
-from rayimg.errors import BadFile, MachineError
+from rayimg.errors import MachineError, Unusable
 from rayimg.sources import packed, resolve
 from rayimg.sources.lister import Lister, ListSpec
 from rayimg.sources.opening import Opener
@@ -54,7 +54,7 @@ def test_a_copy_of_a_tar_must_have_the_same_members(tmp_path):
     write(tmp_path, {"a.tar": tarred(FILES)})
     assert [file.read() for file in opener.open(files)] == PICTURES
     write(tmp_path, {"a.tar": tarred(dict(reversed(FILES.items())))})
-    assert {type(file) for file in opener.open(files)} == {BadFile}
+    assert {type(file) for file in opener.open(files)} == {Unusable}
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EIO])

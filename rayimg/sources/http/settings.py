@@ -44,13 +44,12 @@ class Settings:
 
 
 def read_settings(options: Mapping[str, Any]) -> Settings:
-    session = dict(options.get("client_kwargs") or {})
+    session = _mapping(options, "client_kwargs")
     given = session | dict(options)
     headers = {"user-agent": "rayimg", "accept": "*/*", "accept-encoding": "identity"}
     for level in (session, options):
-        headers |= {name.lower(): str(value) for name, value in dict(level.get("headers") or {}).items()}
-    if cookies := given.get("cookies"):
-        pairs = dict(cookies).items()
+        headers |= {name.lower(): str(value) for name, value in _mapping(level, "headers").items()}
+    if pairs := _mapping(given, "cookies").items():
         headers["cookie"] = "; ".join(f"{name}={getattr(value, 'value', value)}" for name, value in pairs)
     if auth := given.get("auth"):  # a BasicAuth is a tuple of login, password and encoding
         if not isinstance(auth, tuple | list):
@@ -80,6 +79,13 @@ def read_settings(options: Mapping[str, Any]) -> Settings:
         else rest | {"client_kwargs": rest_of_session | {"trust_env": given.get("trust_env", False)}},
         _logins() if is_plain and given.get("trust_env") else None,  # aiohttp reads .netrc by itself
     )
+
+
+def _mapping(options: Mapping[str, Any], name: str) -> dict[str, Any]:
+    try:
+        return dict(options.get(name) or {})
+    except (TypeError, ValueError):
+        raise Error(f"In storage_options, {name} must be a dict.") from None
 
 
 def _logins() -> netrc.netrc | None:
