@@ -53,13 +53,15 @@ class TiffCodec(Codec[Detailed[_Pages]]):
     def read_scene(self, file: File, number: int) -> Detailed[_Pages]:
         if tiff_file.is_named_as_raw(file):
             raise tiff_file.camera_raw()
-        tiff_file.check_first_page(file)
+        is_one_page = tiff_file.count_pages(file, 2) == 1 and number == 1
         with tiff_file.open_file(file.open()) as tiff:
             if tiff_file.is_camera_raw(tiff.pages.first):
                 raise tiff_file.camera_raw()
             refuse_vendor_tiff(tiff.pages.first)
-            scene, scenes = find_scene(file, tiff, number, self.spec.indices)
-            first = tiff.pages[scene.pages[0]].aspage()
+            first, scene, scenes = tiff.pages.first, Scene([0]), 1
+            if not is_one_page or first.is_tiled or self.spec.volumes:  # else no description is needed
+                scene, scenes = find_scene(file, tiff, number, self.spec.indices)
+                first = tiff.pages[scene.pages[0]].aspage()
             kind = tiff_page.describe(first, self.spec.indices)
             header = self._slide_header(file, first, scene, number)
             header = header or self._pages_header(file, tiff, first, scene, number, kind)
@@ -71,7 +73,7 @@ class TiffCodec(Codec[Detailed[_Pages]]):
     ) -> Detailed[_Pages]:
         held = least = 0
         for index in scene.pages:
-            page = tiff.pages[index].aspage()
+            page = first if index == scene.pages[0] else tiff.pages[index].aspage()
             tiff_segments.check_whole(file, page)
             held, least = held + sum(page.databytecounts), least + tiff_segments.least_bytes(page)
         stacked = tiff_file.stacked_planes(tiff) if scene.pages == [0] else 1
@@ -79,7 +81,7 @@ class TiffCodec(Codec[Detailed[_Pages]]):
         depth = kind.shape[0] * len(scene.pages) * stacked
         shape = (depth, *kind.shape[1:]) if depth > 1 else kind.shape[1:]
         warning = geometry = None
-        if depth == 1 and not tiff.pages.is_multipage and (planes := tiff_file.declared_planes(tiff)) > 1:
+        if depth == 1 and number == 1 and (planes := tiff_file.declared_planes(tiff)) > 1:
             warning = f"its description speaks of {planes} planes, but it holds one"  # a piece, or cut short
         find_stack = read_stack if self.spec.volumes else stained_stack
         if kind.shape[0] == 1 and (stack := find_stack(tiff, scene, stacked)):

@@ -28,19 +28,16 @@ def open_file(stream: BinaryIO) -> TiffFile:
     return TiffFile(stream, is_scanimage=False)
 
 
-def check_first_page(file: File) -> None:
-    """tifffile parses it on opening the file."""
-    count_pages(file, 1)
-
-
 def count_pages(file: File, most: float = inf) -> int:
+    """Up to `most`. It checks their headers too, so it comes before tifffile parses any."""
     order = "<" if file.head.startswith(b"II") else ">"
     big = b"+" in file.head[2:4]
     count_code, offset_code = (order + code for code in ("QQ" if big else "HI"))
     entry = struct.Struct(order + ("HHQQ" if big else "HHII"))
     inline = struct.calcsize(offset_code)
     (offset,) = unpack(file, offset_code, inline)
-    seen, table_bytes = set(), 0
+    seen: set[int] = set()
+    table_bytes = 0
     while offset and offset not in seen and len(seen) < most:
         seen.add(offset)
         (count,) = unpack(file, count_code, offset)

@@ -18,7 +18,7 @@ from rayimg.formats.tiff_ome import OmeImage, own_images, run_of
 from rayimg.sources.file import File
 from rayimg.sources.request import size_only
 
-_PAGE_NAME = 285
+_PHOTOMETRIC, _PAGE_NAME, _INK_SET = 262, 285, 332
 _VENDOR_MARK = re.compile(r"^(?:label|macro)\b|<ImageType>(?:Label|Overview|Thumbnail)<", re.I | re.MULTILINE)
 _MARK = re.compile(r"(?:label|macro|thumbnail|overview)(?:[ _]?image)?(?: \d+x\d+)?", re.IGNORECASE)
 _MOST_KEPT_PAGES = 4096  # parsed, since they are needed again at once
@@ -64,6 +64,7 @@ def _scenes(file: File, tiff: TiffFile, indices: bool) -> list[Scene]:
         damage = str(error)
     is_slide = first.is_svs or first.is_philips or first.is_qpi
     groups: dict[object, Scene] = {}
+    kinds: dict[object, object] = {}  # a stack has thousands of pages, all alike
     scene = opening = None
     for index in range(count):
         page, owner = tiff.pages[index].aspage(), owners.get(index)
@@ -72,7 +73,9 @@ def _scenes(file: File, tiff: TiffFile, indices: bool) -> list[Scene]:
         if index and page.is_mask:
             continue
         image = None if owner is None else images[owner]
-        key = owner, _kind(page, indices)
+        if (layout := _layout(page)) not in kinds:
+            kinds[layout] = _kind(page, indices)
+        key = owner, kinds[layout]
         is_marked = is_photograph(page, image, is_slide)
         if is_slide:  # these flag photographs, and not always levels or thumbnails
             is_lesser = index > 0 and (key not in groups or page.is_tiled != first.is_tiled)
@@ -106,6 +109,13 @@ def _owners(tiff: TiffFile, images: list[OmeImage], count: int) -> dict[int, int
     return owners
 
 
+def _layout(page: TiffPage) -> object:
+    """All that its kind depends on."""
+    tags = page.tags
+    usual = page.shaped, page.dtype, page.bitspersample, page.photometric, page.compression, page.extrasamples
+    return usual, tiff_page.orientation_of(page), tags.valueof(_INK_SET), _PHOTOMETRIC in tags
+
+
 def _kind(page: TiffPage, indices: bool) -> object:
     try:
         return tiff_page.describe(page, indices)
@@ -116,5 +126,7 @@ def _kind(page: TiffPage, indices: bool) -> object:
 def is_photograph(page: TiffPage, image: OmeImage | None, is_slide: bool) -> bool:
     if is_slide:
         return page.index != 0 and bool(_VENDOR_MARK.search(page.description))
-    names = page.description, str(page.tags.valueof(_PAGE_NAME, "")), image.name if image else ""
-    return any(_MARK.fullmatch(name.strip()) for name in names)
+    for name in page.description, page.tags.valueof(_PAGE_NAME), image and image.name:
+        if name and _MARK.fullmatch(str(name).strip()):
+            return True
+    return False

@@ -106,8 +106,12 @@ def tiffs():
     stack = np.stack([DEEP["grey"] // step for step in range(1, 6)])
     yield Sample("pages.tif", tiff(*flat(stack), metadata=None), stack)
     yield Sample("volume.tif", tiff(flat(stack), volumetric=True, tile=(2, 16, 16), **grey), stack)
-    yield Sample("imagej.tif", tiff(flat(stack), imagej=True), stack)
-    yield Sample("imagej_big.tif", tiff(flat(stack), imagej=True, truncate=True, byteorder=">"), stack)
+    yield Sample("imagej.tif", tiff(flat(stack), imagej=True, metadata={"axes": "ZYX"}), stack)
+    yield Sample(
+        "imagej_big.tif",
+        tiff(flat(stack), imagej=True, metadata={"axes": "ZYX"}, truncate=True, byteorder=">"),
+        stack,
+    )
     yield Sample("one_header.tif", tiff(flat(stack), truncate=True), stack)
     ycbcr = as_image(RGB).convert("YCbCr")
     yield Sample("ycbcr.tif", save(ycbcr, "TIFF"), RGB, lossy=True)

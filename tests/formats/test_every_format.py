@@ -45,7 +45,9 @@ def test_decoding_gives_the_picture_that_was_saved(sample, capfd):
     out = bytearray(header.nbytes)
     codec.decode_into(file, header, memoryview(out))
     assert out == pixels.tobytes()
-    assert header.alpha == (pixels.shape[-1] in (2, 4) and sample.format != "tiff")
+    assert header.photometric == {1: "gray", 2: "gray+alpha", 3: "rgb", 4: "rgb+alpha"}.get(
+        pixels.shape[-1], "bands"
+    )
     assert capfd.readouterr() == ("", "")
 
 
@@ -66,16 +68,21 @@ def test_mode_scales_by_the_declared_depth(tmp_path, name):
     colours = sample.pixels[..., : 1 if sample.pixels.shape[2] < 3 else 3]
     expected = np.broadcast_to(colours / (2**sample.bits - 1) * 255, (*colours.shape[:2], 3))
     assert_shows(
-        pixels_of(tmp_path, name, sample.data, mode="RGB"), expected.round().astype("u1"), lossy=True
+        pixels_of(tmp_path, name, sample.data, mode="RGB", background=False),
+        expected.round().astype("u1"),
+        lossy=True,
     )
 
 
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("line", expected_lines(("formats/", "photos/")))
 def test_corpus(corpus, line):
-    table = rayimg.read(corpus / line["path"])
-    assert_matches(rayimg.arrays(table["image"])[0], line)
-    row = table.drop_columns("image").to_pylist()[0]
+    table = rayimg.read(corpus / line["path"]).slice(0, 1)  # it lists a file's first scene
+    (pixels,), row = rayimg.arrays(table["image"]), table.drop_columns("image").to_pylist()[0]
+    if line["path"].endswith(".ome.tif") and row["photometric"] == "bands":  # it lists a page for each stain
+        pixels = np.moveaxis(pixels, -1, 0).reshape(line["shape"])
+        row |= {"depth": row["depth"] * row["channels"], "channels": 1}
+    assert_matches(pixels, line)
     assert [row[name] for name in ("depth", "height", "width", "channels")] == line["shape"]
     assert (row["format"], row["dtype"]) == (line["format"], line["dtype"])
 

@@ -4,6 +4,7 @@ import io
 import struct
 import sys
 
+import nibabel
 import numpy as np
 import OpenEXR
 import pytest
@@ -108,3 +109,41 @@ def test_jpeg2000_palette_becomes_rgb(tmp_path):
     )
     data = data[: start - 8] + writers.box(b"jp2h", inside) + data[stop:]
     assert_shows(pixels_of(tmp_path, "a.jp2", data), colours[indices[..., 0]])
+
+
+def test_a_metamorph_plane_with_no_count_of_planes(tmp_path):
+    plane = writers.picture(1, 255)
+    data = writers.tiff(plane[..., 0], extratags=[(33628, "I", 2, (0, 0), False)], metadata=None)
+    assert_shows(pixels_of(tmp_path, "a.tif", data), plane)
+
+
+@pytest.mark.parametrize("kind", ["Nifti1Header", "Nifti2Header"])
+@pytest.mark.parametrize("quaternion", [(0.71, 0.71, 0), (0.5774, 0.5774, 0.5774)])
+def test_a_rounded_nifti_quaternion_is_a_half_turn(tmp_path, kind, quaternion):
+    fields = getattr(nibabel, kind)()
+    fields.set_data_shape((2, 2, 2))
+    fields["qform_code"], fields["vox_offset"] = 1, fields.single_vox_offset
+    fields["quatern_b"], fields["quatern_c"], fields["quatern_d"] = quaternion
+    (tmp_path / "a.nii").write_bytes(fields.binaryblock + bytes(4 + 32))
+    axis = quaternion / np.linalg.norm(quaternion)
+    expected = (2 * np.outer(axis, axis) - np.eye(3)) * [[-1], [-1], [1]]
+    direction = rayimg.scan(tmp_path / "a.nii", geometry=True)["direction"][0].as_py()
+    assert direction == pytest.approx(expected.ravel(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (np.ones((8, 8), "c8"), {}),
+        (np.ones((8, 8, 5), "u1"), {"mode": "L"}),
+        (np.ones((8, 8, 5), "u1"), {"mode": "L", "tiles": rayimg.Tiles((4, 4))}),
+        (np.ones((8, 8), "u1"), {"tiles": rayimg.Tiles((4, 4), mpp=1)}),
+        (np.ones((8, 8), "u1"), {"tiles": rayimg.Tiles((4, 4)), "max_image_bytes": 10}),
+        (np.ones((2, 8, 8, 5), "u1"), {"tiles": rayimg.Tiles((4, 4))}),
+    ],
+)
+def test_a_sound_file_is_not_to_be_replaced(tmp_path, pixels, options):
+    data = writers.tiff(pixels, photometric="minisblack", planarconfig="contig" if pixels.ndim > 2 else None)
+    with pytest.raises(rayimg.Error) as refusal:
+        pixels_of(tmp_path, "a.tif", data, **options)
+    assert "Replace" not in str(refusal.value)

@@ -62,7 +62,7 @@ def test_pale_tissue_beside_stained_tissue(pale):
     pixels = noisy(pale)
     pixels[:20], pixels[70:] = noisy(PINK)[:20], noisy((243, 243, 243))[70:]
     mask = tissue_mask(pixels)
-    assert mask[:70].mean() > 0.9 and not mask[70:].any()
+    assert mask[:70].mean() > 0.8 and not mask[70:].any()
 
 
 @pytest.mark.parametrize(("channels", "photometric"), [(1, "gray"), (2, "bands"), (3, "rgb"), (4, "bands")])

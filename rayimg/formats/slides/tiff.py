@@ -26,7 +26,7 @@ def open_tiff(file: File, spec: CodecSpec, scene: int = 1) -> Pyramid | None:
     refuse_vendor_file(file)
     index = IndexFile(file)
     try:
-        tiff_file.check_first_page(index)
+        tiff_file.count_pages(index, 1)
         with tiff_file.open_file(index.open()) as tiff:
             refuse_vendor_tiff(tiff.pages.first)
             if tiff_file.is_camera_raw(tiff.pages.first):
