@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from rayimg.errors import Error
+from rayimg.errors import Error, redact
 from rayimg.formats.dicom.tags import numbered_tag
 from rayimg.formats.dicom.values import Entry, dictionary_entry
 
@@ -24,10 +24,12 @@ def tag_fields(keywords: Iterable[str]) -> list[pa.Field]:
 
 
 def _field(name: str) -> pa.Field:
-    *sequences, keyword = name.split(".")
+    *sequences, keyword = redact(name).split(".")
     for sequence in sequences:
         if numbered_tag(sequence) is None and _entry(sequence).vr != "SQ":
-            raise Error(f"tags: in {name!r}, {sequence} is not a sequence, so no keyword can follow it.")
+            raise Error(
+                f"tags: in {redact(name)!r}, {sequence} is not a sequence, so no keyword can follow it."
+            )
     if numbered_tag(keyword) is not None:
         return pa.field(name, pa.string())
     entry = _entry(keyword)

@@ -33,7 +33,7 @@ class MoveBoxes(Step):
             others = (
                 f"only {', '.join(own.column_names)}" if own is not None else "so pass a table that has it"
             )
-            raise Error(f"boxes={name!r}: {table.source} has no such column of its own, {others}.")
+            raise Error(f"boxes={redact(name)!r}: {table.source} has no such column of its own, {others}.")
         wanted = "a list of (left, top, right, bottom) for each picture"
         try:
             boxes = columns.joined(own[name].cast(_LISTED))

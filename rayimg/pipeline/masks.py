@@ -17,7 +17,7 @@ from rayimg.pipeline.pictures import ABSENT, Picture
 from rayimg.pipeline.plan import NO_PLAN, Plan, Planner, PlanSpec, Regrid
 from rayimg.pipeline.products import BufferProduct, Pixels
 from rayimg.pipeline.samples import Pairing, Sample
-from rayimg.sources.cell_opening import _NULL
+from rayimg.sources.cell_opening import NULL_CELL
 from rayimg.table.image import IMAGE
 
 
@@ -33,7 +33,7 @@ class MaskPairing(Pairing):
         return replace(spec, indices=True, display=False, rescale=True, tags=())
 
     def plan(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
-        if mask is ABSENT or (self._may_be_null and str(mask.fault) == _NULL):
+        if mask is ABSENT or (self._may_be_null and str(mask.fault) == NULL_CELL):
             return NO_PLAN
         if mask.fault:
             raise blamed(mask, mask.fault)

@@ -29,12 +29,15 @@ class SplitScenes(Step):
         if pc.all(pc.ends_with(paths, "g")).as_py():  # .jpg and .png, which are much quicker to rule out
             return table
         tiffs = np.flatnonzero(as_mask(pc.match_substring_regex(paths, _TIFF)))
-        if not len(tiffs):
+        lists_tiles = table.carried is not None and "region" in table.carried.column_names
+        if lists_tiles or not len(tiffs):  # the paths of tiles name their scenes already
             return table
-        found = context.survey(table.take(tiffs), [Column(pa.field("scenes", pa.int64()), _counts)])
-        counts = np.ones(len(table), np.int64)
-        for index, count in zip(*found.to_pydict().values(), strict=True):
-            counts[tiffs[index]] = count
+        codes = np.from_dlpack(columns.joined(paths).take(columns.numbers(tiffs)).dictionary_encode().indices)
+        firsts = tiffs[np.unique(codes, return_index=True)[1]]
+        found = context.survey(table.take(firsts), [Column(pa.field("scenes", pa.int64()), _counts)])
+        counts, by_file = np.ones(len(table), np.int64), np.ones(len(firsts), np.int64)
+        by_file[found["index"].to_pylist()] = found["scenes"].to_pylist()
+        counts[tiffs] = by_file[codes]
         if (counts == 1).all():
             return table
         owners = np.repeat(np.arange(len(table)), counts)
