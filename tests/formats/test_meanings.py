@@ -1,6 +1,7 @@
 """What a picture's values mean, and what `mode` makes of each kind."""
 
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
@@ -52,3 +53,14 @@ def test_floats_with_white_at_zero_are_turned_by_mode(tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", np.float32([[0, 1]]), photometric="miniswhite")
     assert row(path)["photometric"] == "inverted"
     assert row(path, mode="L")["image"].ravel().tolist() == [255, 0]
+
+
+def test_the_window_of_an_empty_first_frame_burns_out_no_other(tmp_path):
+    image, groups = pydicom.Dataset(), [pydicom.Dataset(), pydicom.Dataset()]
+    for group, width in zip(groups, (20, 1000), strict=True):
+        group.FrameVOILUTSequence = [window := pydicom.Dataset()]
+        window.WindowCenter, window.WindowWidth = width / 2, width
+    image.SOPClassUID, image.PerFrameFunctionalGroupsSequence = pydicom.uid.EnhancedMRImageStorage, groups
+    image.set_pixel_data(np.uint16([[[10, 10]], [[200, 800]]]), "MONOCHROME2", 16)
+    image.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    assert_allclose(row(tmp_path / "a.dcm", mode="L")["image"][1].ravel(), [51, 204], atol=1)

@@ -136,11 +136,10 @@ def test_a_table_of_tiles_gives_its_tiles_unasked(tmp_path, mpp):
     listed = pq.read_table(tmp_path / "tiles.parquet")
     for source in listed, tmp_path / "tiles.parquet":
         assert_array_equal(pixels(source), pixels(path, tiles=tiles)[[3, 0]])
-    if mpp:
+    assert_array_equal(pixels(listed.to_pandas()), pixels(listed))
+    if mpp:  # with no note of the tiles' size
         with pytest.raises(rayimg.Error, match="Pass the `tiles`"):
-            rayimg.read(listed.to_pandas())
-    else:
-        assert_array_equal(pixels(listed.to_pandas()), pixels(listed))
+            rayimg.read(pa.table({name: listed[name] for name in ("path", "region")}))
 
 
 def test_a_box_of_the_user_called_region_cuts_nothing(tmp_path):
