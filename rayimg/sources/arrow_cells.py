@@ -1,5 +1,7 @@
 """The cells of one column of an uncompressed Arrow file, in any order."""
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,9 @@ import pyarrow as pa
 
 from rayimg.sources import cells
 from rayimg.sources.arrow_layout import Layout
-from rayimg.sources.cells import Cell, Cells, Getter
+from rayimg.sources.cells import Cell, Cells
 from rayimg.sources.file import File
+from rayimg.sources.request import changed
 
 
 class StoredPixels:
@@ -37,10 +40,23 @@ class StoredCells(Cells):
         )
         self._layout = layout
 
+    def get(self, rows: np.ndarray) -> list[Cell]:
+        """Cells of bytes are found first, and then read with one opening of the file."""
+        found: list[Any] = super().get(rows)
+        if tuple not in map(type, found):
+            return found
+        with open(self._layout.file.name, "rb", 0) as file:
+            number = file.fileno()
+            values = [os.pread(number, *one) if type(one) is tuple else one for one in found]
+        self._layout.file.read_range(0, 1)  # this raises if the file is no longer the one that was listed
+        if any(type(one) is tuple and len(value) < one[0] for one, value in zip(found, values, strict=True)):
+            raise changed()
+        return values
+
     def _slice(self, chunk: pa.Array, row: int) -> pa.Array:
         return self._layout.rows(chunk, row, row + 1)
 
-    def _getter(self, chunk: pa.Array) -> Getter:
+    def _getter(self, chunk: pa.Array) -> Callable[[int], Any]:
         layout, file = self._layout, self._layout.file
 
         def get_whole(row: int) -> Cell:
@@ -51,16 +67,13 @@ class StoredCells(Cells):
         outline = layout.rows(chunk, 0, len(chunk), leave_values=True)
         if cells.is_encoded(chunk.type):
             data, paths = cells.bytes_and_paths(outline)
-            buffer_of = cells.buffer_getter(data)
-
-            def get_bytes(row: int) -> Cell:
-                if (buffer := buffer_of(row)) is None:
-                    return paths[row].as_py() or None
-                place = layout.place_of(buffer.address)
-                return buffer.to_pybytes() if place is None else file.read_range(place, buffer.size)
-
-            return get_bytes
+            return _bytes_getter(layout, data, paths)
         hollow_of = cells.getter(outline)
+
+        if isinstance(stack := getattr(hollow_of, "__self__", None), np.ndarray):  # the rows are alike
+            first, like = layout.place_of(stack.ctypes.data), stack[0]
+            if first is not None:
+                return lambda row: StoredPixels(file, first + row * like.nbytes, like)
 
         def get_pixels(row: int) -> Any:
             if not isinstance(hollow := hollow_of(row), np.ndarray):
@@ -69,6 +82,22 @@ class StoredCells(Cells):
             return get_whole(row) if place is None else StoredPixels(file, place, hollow)
 
         return get_pixels
+
+
+def _bytes_getter(layout: Layout, data: pa.Array, paths: pa.Array) -> Callable[[int], Any]:
+    """Make a function from a row to the size and place of its bytes, or to a cell that needs no read."""
+    buffer_of = cells.buffer_getter(data)
+
+    def get(row: int) -> Any:
+        if (buffer := buffer_of(row)) is None:
+            return paths[row].as_py() or None
+        place = layout.place_of(buffer.address)
+        return buffer.to_pybytes() if place is None else (buffer.size, place)
+
+    if data.type == pa.binary_view() or data.null_count or not (sizes := cells.lengths(data)).any():
+        return get
+    places = sizes.cumsum() - sizes + layout.place_of(data.buffers()[2].address)
+    return lambda row: (sizes.item(row), places.item(row))
 
 
 def _is_flat(kind: pa.DataType, in_list: bool = False) -> bool:

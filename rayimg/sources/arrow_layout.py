@@ -115,7 +115,8 @@ class Layout:
     def _views(self, own: list[pa.Buffer], start: int, stop: int, is_left: bool) -> Iterator[pa.Buffer]:
         """A view is a length, a prefix, a buffer's number and a place in it. Up to 12 bytes are inline."""
         views = np.frombuffer(self._part(own[0], 16 * start, 16 * stop), np.int32).reshape(-1, 4).copy()
-        is_long, numbers, parts = views[:, 0] > 12, views[:, 2].copy(), []
+        is_long, numbers = views[:, 0] > 12, views[:, 2].copy()
+        parts: list[pa.Buffer] = []
         for number in np.unique(numbers[is_long]).tolist():
             if not 0 <= number < len(own) - 1:
                 raise BadFile("a column names a buffer that it lacks")

@@ -1,7 +1,6 @@
 """Opening a table's cells as files."""
 
 from collections.abc import Generator
-from typing import cast
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from rayimg.sources.rows import RowLoader
 from rayimg.sources.storage import Storage
 
 _PIXELS = (np.ndarray, StoredPixels)
-NULL_CELL = _NULL = "its cell is null; fill it in or drop the row"
+NULL_CELL = "its cell is null; fill it in or drop the row"
 
 
 class CellOpener:
@@ -46,7 +45,7 @@ class CellOpener:
             if isinstance(value, bytes):
                 opened.append(CellFile(path or "", value, len(value)))
             elif isinstance(value, _PIXELS):
-                opened.append(PixelFile(cast(np.ndarray, value)))
+                opened.append(PixelFile(value))
             else:
                 opened.append(
                     value if isinstance(value, BadFile) else next(fetched) if value else Unusable(NULL_CELL)

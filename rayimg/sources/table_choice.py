@@ -32,12 +32,13 @@ def list_with_tables(
         dict.fromkeys([*(at for one in wholes for at in one.locations), *(one.location for one in rows)])
     )
     summaries: _Summaries = dict(zip(locations, map(partial(summarise, wanted), locations), strict=True))
-    if not builder.is_empty:  # beside image files, a table with no pictures is just another file
-        for whole in [one for one in wholes if not any(_has_pictures(summaries[at]) for at in one.locations)]:
+    if not builder.is_empty:  # beside image files, an unnamed table with no pictures is just another file
+        met = [one for one in wholes if one.found.kind != "file"]
+        for whole in [one for one in met if not any(_has_pictures(summaries[at]) for at in one.locations)]:
             builder.add(whole.place, whole.found, alone=False)
             wholes.remove(whole)
     make = partial(file_part, root=builder.root, resolve=resolve)
-    parts = list(_whole_parts(wholes, summaries, make))
+    parts = list(_whole_parts(wholes, summaries, make, is_all=builder.is_empty and not rows))
     for one in rows:
         parts += _row_parts(one, summaries[one.location], make, must_exist=wanted.all_columns)
     listing, places = builder.build()
@@ -52,23 +53,24 @@ def _has_pictures(summary: Summary | BadFile) -> bool:
     return isinstance(summary, Summary) and summary.has_pictures
 
 
-def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart) -> Iterator[Part]:
-    """Tables of paths count only where there is none of pictures."""
-    files = [(whole.place, at, summaries[at]) for whole in wholes for at in whole.locations]
+def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart, is_all: bool) -> Iterator[Part]:
+    """A table that was named gives rows. In a folder, one of paths counts only if none has pictures."""
+    files = [(whole, at, summaries[at]) for whole in wholes for at in whole.locations]
+    if is_all and files and all(isinstance(summary, NoPictures) for _, _, summary in files):
+        raise Error(f"{redact(files[0][1])}: {files[0][2]}.")
     are_embedded = any(_has_pictures(summary) for _, _, summary in files)
     passed = []
-    for place, location, summary in files:
-        if isinstance(summary, NoPictures):
+    for whole, location, summary in files:
+        place, is_named = whole.place, whole.found.kind == "file"
+        if isinstance(summary, NoPictures) and not is_named:
             passed.append(f"{redact(location)}: {summary}")
         elif isinstance(summary, BadFile):
             yield bad_part(location, summary, np.array([place]), None)
-        elif are_embedded and not summary.has_pictures:
+        elif are_embedded and not (summary.has_pictures or is_named):
             passed.append(f"{redact(location)}: it has only paths")
         else:
             count = int(summary.counts.sum())
             yield make(summary, np.full(count, place), np.arange(count))
-    if passed and len(passed) == len(files):
-        raise Error(f"{passed[0]}.")
     if passed:
         warn(f"Passed over {len(passed):,} of the tables, which hold no pictures, such as {passed[0]}.")
 

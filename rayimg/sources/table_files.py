@@ -215,7 +215,7 @@ class _Arrow(TableFile):
             yield batch.column(0)
 
     def direct(self, name: str) -> Cells | None:
-        return self._layout and _stored_cells(*self._key, name)
+        return _stored_cells(*self._key, name)
 
 
 def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
@@ -232,4 +232,4 @@ def _layout(path: str, size: int, version: int) -> Layout | None:
 @lru_cache(_KEPT_FILES)
 def _stored_cells(path: str, size: int, version: int, name: str) -> Cells | None:
     layout = _layout(path, size, version)
-    return layout and StoredCells(layout, name)
+    return None if layout is None else StoredCells(layout, name)

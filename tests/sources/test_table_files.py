@@ -76,8 +76,9 @@ def test_rows_and_files_mix_in_their_order(tmp_path):
     write(tmp_path, {"a.jpg": DATA[9], "b.jpg": DATA[8]})
     pq.write_table(pa.table({"note": ["no pictures"]}), tmp_path / "notes.parquet")
     plain(tmp_path / "p.parquet", 2)
-    with pytest.warns(UserWarning, match="notes.parquet"):
-        table = rayimg.read(["a.jpg", "p.parquet#1", "notes.parquet", "p.parquet", "b.jpg"], root=tmp_path)
+    named = ["a.jpg", "p.parquet#1", "notes.parquet", "p.parquet", "b.jpg"]
+    with pytest.warns(UserWarning, match="Skipped.*notes.parquet: it has no column"):
+        table = rayimg.read(named, root=tmp_path, on_error="skip")
     assert_holds(table, [DATA[n] for n in (9, 1, 0, 1, 8)])
     assert table["n"].to_pylist() == [None, 1, 0, 1, None]
 

@@ -142,10 +142,10 @@ def test_a_mask_that_is_left_behind_by_a_crop_is_warned_of(source):
         )
 
 
-def test_rows_with_no_path_are_warned_of_where_paths_matter():
+def test_rows_with_no_path_are_reported_where_paths_matter():
     given = pa.table({"image": DATA})
     table = rayimg.read(given, hashes=["phash"])
-    with pytest.warns(UserWarning, match="cannot leave out the 4 rows"):
+    with pytest.raises(rayimg.Error, match="which of the 4 rows"):
         rayimg.read(given, exclude=table)
     with pytest.warns(UserWarning, match="4 rows have no path"):
         rayimg.duplicates(table)
