@@ -66,7 +66,7 @@ def find_recordings(
         found, before = resolver.resolve(file.path, None), len(paths)
         for home, folders, path in _recordings(found, storage, others):
             paths.append(path)
-            labels.append(folder_label(home, folders, options.label_levels, len(files) == 1, None))
+            labels.append(folder_label(home, folders, options.label_levels or 0, len(files) == 1, None))
         if len(paths) == before:
             raise Error(
                 f"{file.name} holds no recordings: no folder with an events.txt, no text file of events, and "

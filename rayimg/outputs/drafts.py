@@ -7,12 +7,12 @@ import socket
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _OF_A_RUN = re.compile(r"\.rayimg-([0-9a-f]{8})-[0-9a-f]{16}")  # with its host
-_LOCKED = b"rayimg is writing here, for as long as this file is locked"
+_LOCKED = b"rayimg is writing here, for as long as this file is locked\n"
 _DAY = 24 * 3600
 
 
@@ -31,12 +31,30 @@ def marked(marker: Path) -> Iterator[None]:
     with open(marker, "wb", buffering=0) as file:
         started = os.fstat(file.fileno()).st_mtime  # by the file system's own clock
         try:
-            file.write(_LOCKED if _lock(file) else b"rayimg is writing here")
+            file.write(_LOCKED if _lock(file) else b"rayimg is writing here\n")
             yield
         finally:
             file.close()
             marker.unlink(missing_ok=True)
             _clear(marker.parent, started)
+
+
+@contextmanager
+def exchanging(marker: Path) -> Iterator[tuple[list[bytes], BinaryIO]]:
+    """Give the lines that other runs have added to their markers, and this run's marker. Runs take turns."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, folder := os.open(marker.parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child would keep it
+        lines = []
+        for other in marker.parent.glob(".rayimg-*.tmp"):
+            if other != marker and _OF_A_RUN.fullmatch(other.stem):
+                with suppress(OSError):
+                    lines += other.read_bytes().split(b"\n")[1:-1]
+        yield lines, stack.enter_context(open(marker, "ab"))
 
 
 def _clear(folder: Path, now: float) -> None:
@@ -56,7 +74,7 @@ def _is_dead(folder: Path, name: str, last_write: float) -> bool:
         return last_write < 0
     if run[1] == _host():
         with suppress(FileNotFoundError), open(folder / f"{name}.tmp", "r+b") as marker:
-            if marker.read() == _LOCKED:
+            if marker.readline() == _LOCKED:
                 return _lock(marker)
     return last_write < -_DAY
 

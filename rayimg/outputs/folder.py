@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -45,6 +46,12 @@ class Folder:
                 self.write(self._marker, b"rayimg is writing here")
                 stack.callback(self._unmark)
             yield
+
+    def exchanging(self) -> AbstractContextManager[tuple[list[bytes], BinaryIO]]:
+        """As `drafts.exchanging`. Runs that share a bucket cannot hear of each other."""
+        if self.is_local:
+            return drafts.exchanging(Path(self.location, self._marker))
+        return nullcontext(([], io.BytesIO()))
 
     def is_visible(self) -> bool:
         """Whether this machine sees the same folder as the one that is using it."""

@@ -25,6 +25,7 @@ from rayimg.table.image import arrays, image_column, masks_of
 _Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
 MOST_TILES = 2000
 _SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
+_SLIDE = "rayimg slide"  # a column with the region of each slide that is shown whole
 _LONGEST_NOTE = 2000
 _LONGEST_SIDE = 512  # of a region or a slide that is read
 _SLIDE_PIXELS = 1 << 26
@@ -69,7 +70,15 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
     are_slides: list[bool] = []
     for batch in filter(len, results.record_batches(rows)):
         columns = {name: batch[name] for name in _SOURCE_COLUMNS if name in batch.schema.names}
-        listed = zip(values(batch, "region"), dicom_slide_regions(batch), strict=True)
+        slides = dicom_slide_regions(batch)
+        if any(slides):  # they are cut as regions, so the TIFF slides among them are too
+            sizes = zip(_are_slides(batch), values(batch, "width"), values(batch, "height"), strict=True)
+            slides = [
+                (0.0, 0.0, float(width), float(height)) if is_large else slide
+                for slide, (is_large, width, height) in zip(slides, sizes, strict=True)
+            ]
+        columns[_SLIDE] = pa.array(slides, pa.list_(pa.float64()))
+        listed = zip(values(batch, "region"), slides, strict=True)
         regions += [results.region_of(region) or slide for region, slide in listed]
         flips += values(batch, "flipped")
         boxes = _boxes_column(batch)
@@ -148,16 +157,17 @@ def _parts(batch: pa.RecordBatch) -> list[_Part]:
     return [(*part, *meaning) for part, *meaning in zip(pixels(batch), *meanings, strict=True)]
 
 
-def _pictures(batch: pa.RecordBatch) -> list[tuple[np.ndarray | None, str | None]]:
-    """As `pixels`, but the frames of a DICOM slide become the whole slide, where its file is in reach."""
-    found, stored = list(pixels(batch)), [values(batch, name) for name in ("depth", "height", "width")]
+def _pictures(batch: pa.RecordBatch) -> tuple[list[tuple[np.ndarray | None, str | None]], list[Any]]:
+    """`pixels`, with a DICOM slide whole in place of its frames, and the region of each whole slide."""
+    found, slides = list(pixels(batch)), values(batch, _SLIDE)
+    stored = [values(batch, name) for name in ("depth", "height", "width")]
     for row, region in enumerate(dicom_slide_regions(batch)):
         frames = found[row][0]
         if region and frames is not None and frames.shape[:-1] == tuple(sides[row] for sides in stored):
             whole = _cut_regions(pa.table(batch.select(["path"]).slice(row, 1)), [region], [None])
             if (array := arrays(whole["image"])[0]) is not None and array.shape[-1] == frames.shape[-1]:
-                found[row] = array, None
-    return found
+                found[row], slides[row] = (array, None), region
+    return found, slides
 
 
 def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
@@ -186,7 +196,8 @@ def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Reco
     others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
     overlays = zip(masks_of(batch), *others, strict=True)
     notes = {name: _notes(batch, prefix + name) for name in captions}
-    rows = zip(texts(batch, "path"), texts(batch, "label"), _pictures(batch), overlays, strict=True)
+    pictures, slides = _pictures(batch)
+    rows = zip(texts(batch, "path"), texts(batch, "label"), pictures, overlays, strict=True)
     tiles, meanings = [], Meanings(batch)
     for row, (path, label, (array, error), overlay) in enumerate(rows):
         lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
@@ -195,6 +206,8 @@ def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Reco
             shape = array.shape
             if is_shrunk:
                 shape = (batch["height"][row].as_py(), batch["width"][row].as_py(), shape[-1])
+            elif slide := slides[row]:
+                shape = (round(slide[3]), round(slide[2]), shape[-1])
             layout = f"{'×'.join(map(str, shape))} {array.dtype}"
         tiles.append(_tile(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines)))
     return tiles
@@ -214,7 +227,7 @@ def _tile(
         printable(redact(path)),
         (printable(label), printable(file_name(path)), layout),
         picture,
-        printable(error or "it has no pixels"),
+        printable(redact(error or "") or "it has no pixels"),
         tuple(printable(" ".join(redact(note).split())) for note in notes),
         legend,
     )

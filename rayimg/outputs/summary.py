@@ -120,7 +120,7 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         if error:
             totals.errors += 1
             if len(totals.examples) < _EXAMPLES:
-                totals.examples.append({"path": path and redact(path), "error": error})
+                totals.examples.append({"path": path and redact(path), "error": redact(error)})
         if array is not None and array.size:
             meaning = meanings.of(row, array)
             alike[(dtype_name(array.dtype), array.shape[-1], meaning.photometric), meaning.nodata].append(

@@ -20,7 +20,7 @@ def with_note(field: pa.Field, options: Options) -> pa.Field:
     if not (options.resample or options.size or options.tiles):
         return field
     fit = options.fit
-    note = {"resample": options.resample, "size": options.size, "fit": fit}
+    note: dict[str, object] = {"resample": options.resample, "size": options.size, "fit": fit}
     if options.tiles or isinstance(fit, RandomCrop):
         note["fit"] = "region"
     elif isinstance(fit, CenterCrop):

@@ -11,7 +11,7 @@ from io import FileIO
 from itertools import groupby
 from typing import BinaryIO
 
-from rayimg.errors import BadFile, as_bad_file, check_machine
+from rayimg.errors import BadFile, Unusable, as_bad_file, check_machine
 from rayimg.sources.file import HEAD_BYTES, File
 from rayimg.sources.request import Part, Reply, Request, changed, checked, make_version, unwrap
 
@@ -57,7 +57,7 @@ def _read(path: str, ranges: list[tuple[int, int]]) -> list[Reply]:
         with open(path, "rb", 0, opener=_open_without_waiting) as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
-                raise BadFile(_NOT_A_FILE)
+                raise Unusable(_NOT_A_FILE)
             size, version = status.st_size, _version(status)
             parts = [_read_exactly(file, start, min(length, size - start)) for start, length in ranges]
             if _version(os.fstat(file.fileno())) != version:
@@ -103,7 +103,7 @@ class Location:
         with suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(self._join(name))
             if not stat.S_ISREG(status.st_mode):
-                raise BadFile(_NOT_A_FILE)
+                raise Unusable(_NOT_A_FILE)
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return None
 

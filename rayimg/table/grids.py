@@ -29,7 +29,7 @@ def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -
     stored = zip(*(_numbers(batch, name) for name in GRID_COLUMNS), strict=True)
     spacings = batch["spacing"].is_valid().to_pylist() if "spacing" in batch.schema.names else []
     return [
-        None if image is None else _channels_last(image, *facts, size, bool(spacings and spacings[row]))
+        None if image is None else _channels_last(image, facts, size, bool(spacings and spacings[row]))
         for row, (image, facts) in enumerate(zip(images, stored, strict=True))
     ]
 
@@ -51,10 +51,9 @@ def _numbers(batch: pa.RecordBatch, name: str) -> list[Any]:
     return batch[name].to_pylist() if is_number else [None] * len(batch)
 
 
-def _channels_last(
-    image: np.ndarray, depth: Any, height: Any, width: Any, channels: Any, size: tuple, has_spacing: bool
-) -> np.ndarray:
-    shape = image.shape
+def _channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: bool) -> np.ndarray:
+    """The row's grid decides where the array still has it. Otherwise a short first axis is of channels."""
+    shape, (depth, height, width, channels) = image.shape, stored
     if len(shape) < 3:
         return np.atleast_3d(image)
     is_volume = isinstance(depth, int | float) and depth > 1

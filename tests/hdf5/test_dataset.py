@@ -164,7 +164,7 @@ def test_channels_first_stores_are_not_misread_in_silence(tmp_path):
     path = tmp_path / "a.h5"
     with h5py.File(path, "w") as file:
         file.update(data=PATCHES.transpose(0, 3, 2, 1).astype(">f4"), labels=np.arange(12) / 4)
-    with pytest.warns(UserWarning, match='layout="NCWH"'):
+    with pytest.raises(Error, match=r'layout=.*"NCWH"'):
         hdf5.PatchDataset(path)
     assert_gives(hdf5.PatchDataset(path, layout="NCWH"), PATCHES, [n / 4 for n in range(12)])
 

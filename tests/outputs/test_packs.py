@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -221,6 +223,24 @@ def test_a_save_that_ends_leaves_one_that_is_running_alone(pets, tmp_path, pack)
 
     rayimg.save(pa.RecordBatchReader.from_batches(table.schema, batches()), out, pack=pack, threads=1)
     assert len(rayimg.scan(out)) == 164 and len(os.listdir(out)) == 2
+
+
+@KINDS
+def test_runs_that_start_together_agree_on_their_classes(pets, tmp_path, pack):
+    together, out = threading.Barrier(2), tmp_path / "out"
+
+    def save(table):
+        def batches():
+            yield from table.to_batches() * 20
+            together.wait(10)
+
+        rayimg.save(pa.RecordBatchReader.from_batches(table.schema, batches()), out, pack=pack, threads=1)
+
+    tables = [rayimg.read(list((pets / name).glob("*.*"))) for name in ("cats", "dogs")]
+    assert [table["label_id"][0].as_py() for table in tables] == [0, 0]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(save, tables))
+    assert set(rayimg.scan(out, sidecars=["cls"] * (pack == "tar"))["label_id"].to_pylist()) == {0, 1}
 
 
 def test_null_vectors_can_be_read_back(pets, tmp_path):

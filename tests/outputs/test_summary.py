@@ -57,6 +57,6 @@ def test_hashes_find_copies_and_likenesses(tmp_path):
 
 
 def test_hashes_that_pandas_rounded_are_pointed_out(mixed):
-    frame = rayimg.scan(mixed, hashes="phash", on_error="record").to_pandas()
+    frame = rayimg.scan(mixed, hashes="phash", on_error="record").to_pandas(ignore_metadata=True)
     with pytest.warns(UserWarning, match="rounded"):
         assert rayimg.summarize(frame).to_dict()["duplicates"] == {}

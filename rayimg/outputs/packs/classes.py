@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -67,11 +67,18 @@ class Classes:
                 self._id(name, id)
 
     @classmethod
-    def of(cls, run: Run, schema: pa.Schema, shards: list[str], declared: list[str]) -> Classes:
-        """For rows of `schema` that follow `shards`. Their rows are read only if they declare no names."""
+    def of(cls, run: Run, schema: pa.Schema, written: Callable[[], Iterable[list[str]]]) -> Classes:
+        """For rows of `schema`. They agree with the `written` shards, and with runs that are under way."""
         if not set(_COLUMNS) <= set(schema.names) or schema.field("label_id").type != pa.int64():
             return cls([], [])
-        return cls(declared or written_classes(run.folder, shards), _known_classes(run.images, schema))
+        known = _known_classes(run.images, schema)
+        earlier: list[str] = []
+        with run.folder.exchanging() as (announced, announcement):
+            for names in (*written(), *map(json.loads, announced)):
+                earlier = cls(earlier, names).names
+            classes = cls(earlier, known)
+            announcement.write(json.dumps(classes.names).encode() + b"\n")
+        return classes
 
     def renumbered(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self.names or not set(_COLUMNS) <= set(batch.schema.names):

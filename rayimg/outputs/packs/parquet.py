@@ -1,6 +1,7 @@
 """Parquet shards as Hugging Face `datasets` writes them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -9,7 +10,8 @@ import pyarrow as pa
 
 from rayimg.errors import Error, check_machine, describe, redact, warn
 from rayimg.outputs.conform import check_names, conformed, leaf, other_columns
-from rayimg.outputs.packs.classes import Classes
+from rayimg.outputs.packs.classes import Classes, written_classes
+from rayimg.outputs.packs.earlier import shards_in
 from rayimg.outputs.packs.rows import PICTURE
 from rayimg.outputs.run import Run
 
@@ -28,13 +30,13 @@ class ParquetShards:
     def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if not (held := _until_typed(batches) if self._schema is None else list(islice(batches, 1))):
             return
-        features = self._features()
+        features = _features(self._schema) if self._schema else {}
         if self._earlier and features.get("image", {}).get("_type") not in (None, _picture_type(held[0])):
             raise other_columns(self._place, "one has NIfTI files and the other pictures")
         if self._schema:
             check_names(held[0].schema.names, self._schema.names, self._place)
-        declared = features.get("label_id", {}).get("names", [])
-        classes = Classes.of(self._run, held[0].schema, self._earlier, declared)
+        declared = _declared_classes(self._schema) if self._schema else []
+        classes = Classes.of(self._run, held[0].schema, self._written_classes)
         if declared or not self._earlier:
             self._class_names = classes.names
         schema = self._schema or _first_schema(held, self._run.images)
@@ -58,10 +60,15 @@ class ParquetShards:
             for group in _row_groups(map(_without_suffixes, chain([first], batches))):
                 writer.write_table(group)
 
-    def _features(self) -> dict[str, Any]:
-        """What the earlier shards tell Hugging Face of their columns."""
-        metadata = (self._schema and self._schema.metadata) or {}
-        return json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    def _written_classes(self) -> Iterator[list[str]]:
+        """Those of each run. Its last shard declares them all, or else its rows tell."""
+        by_run = defaultdict(list)
+        for shard in shards_in(self._run.folder, "parquet"):
+            by_run[shard.rpartition("-")[2]].append(shard)
+        for shards in by_run.values():
+            schema = _schema_of(self._run, shards[-1])
+            if "label" in schema.names:
+                yield _declared_classes(schema) or written_classes(self._run.folder, shards)
 
     def _info(self, batch: pa.RecordBatch) -> dict[str, Any]:
         """`datasets` works out the features of the other columns from their types."""
@@ -72,6 +79,15 @@ class ParquetShards:
         if self._class_names:
             features["label_id"] = {"_type": "ClassLabel", "names": self._class_names}
         return {"features": features}
+
+
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    """What a shard tells Hugging Face of its columns."""
+    return json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+
+
+def _declared_classes(schema: pa.Schema) -> list[str]:
+    return _features(schema).get("label_id", {}).get("names", [])
 
 
 def _picture_type(batch: pa.RecordBatch) -> str:

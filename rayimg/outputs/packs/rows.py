@@ -118,7 +118,7 @@ def _plain(name: str, column: pa.Array, kept: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     column = column.cast(_plain_type(column.type)).take(kept)
-    if name in _OUR_TYPES and column.type != _OUR_TYPES[name]:
+    if name in _OUR_TYPES and (column.type != _OUR_TYPES[name] or name == "nodata"):
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         if column.null_count == len(column):

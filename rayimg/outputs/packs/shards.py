@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from typing import BinaryIO, Protocol
 import pyarrow as pa
 
 from rayimg import columns
+from rayimg.outputs.packs.earlier import shards_in
 from rayimg.outputs.packs.parquet import ParquetShards
 from rayimg.outputs.packs.rows import Packer
 from rayimg.outputs.packs.tar import TarShards
@@ -31,8 +31,7 @@ class _SourceFailed(BaseException):
 
 
 def save_packs(run: Run, kind: str, most_rows: int) -> pa.Table:
-    pattern = re.compile(rf"shard-(\d+)-[0-9a-f]{{8}}\.{kind}")
-    earlier = {match[0]: int(match[1]) for match in map(pattern.fullmatch, run.folder.files()) if match}
+    earlier = shards_in(run.folder, kind)
     shards: Shards = (ParquetShards if kind == "parquet" else TarShards)(run, list(earlier))
     token = secrets.token_hex(4)  # two runs at once may count to the same number
     paths, rows = [], []

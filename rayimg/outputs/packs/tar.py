@@ -12,7 +12,8 @@ from rayimg.errors import Error, check_machine, describe, redact
 from rayimg.outputs.cells import finite
 from rayimg.outputs.conform import check_names, other_columns
 from rayimg.outputs.meaning import MEANING_COLUMNS
-from rayimg.outputs.packs.classes import Classes
+from rayimg.outputs.packs.classes import Classes, written_classes
+from rayimg.outputs.packs.earlier import shards_in
 from rayimg.outputs.packs.rows import PICTURE
 from rayimg.outputs.run import Run
 
@@ -51,7 +52,7 @@ class _Sample(NamedTuple):
 
 class TarShards:
     def __init__(self, run: Run, earlier: list[str]) -> None:
-        self._run, self._earlier, self._place = run, earlier, redact(run.folder.path(""))
+        self._run, self._place = run, redact(run.folder.path(""))
         self._first = _first_sample(run, earlier[0]) if earlier else None
         # Pictures of mixed formats share one suffix.
         self._suffix = self._first.suffix if self._first and self._first.suffix in _ORDINARY else None
@@ -62,7 +63,7 @@ class TarShards:
             if batch.schema != checked:
                 self._check(batch)
                 checked = batch.schema
-            classes = classes or Classes.of(self._run, batch.schema, self._earlier, [])
+            classes = classes or Classes.of(self._run, batch.schema, self._written_classes)
             batch = classes.renumbered(batch)
             for name in MEANING_COLUMNS:
                 is_wanted = bool(self._first and name in self._first.kinds)
@@ -70,6 +71,9 @@ class TarShards:
                     nulls = pa.nulls(len(batch))
                     batch = batch.append_column(name, nulls) if is_wanted else batch.drop_columns(name)
             yield batch
+
+    def _written_classes(self) -> list[list[str]]:
+        return [written_classes(self._run.folder, list(shards_in(self._run.folder, "tar")))]
 
     def _check(self, batch: pa.RecordBatch) -> None:
         new = _Sample.of(dict(next(self._samples(batch.slice(0, 1)))))
