@@ -213,7 +213,7 @@ def test_a_listed_url_that_answers_with_a_page_is_bad(http):
     urls = [f"{http.url}/{name}" for name in ("1", "2", "about.html")]
     with warnings.catch_warnings(action="ignore"):
         errors = rayimg.read(urls, on_error="record")["error"].to_pylist()
-        assert errors[0] is None and "web page" in errors[1] and len(errors) == 2
+        assert errors[0] is None and ["web page" in error for error in errors[1:]] == [True, True]
         assert len(rayimg.read(http.url + "/")) == len(rayimg.read(http.folder)) == 1
 
 
@@ -249,7 +249,7 @@ def test_sidecars_leave_the_ids_of_chosen_members_alone(tmp_path, members, ids):
     shard = write_shards(tmp_path, count=1) / "shard-000.tar"
     source = [f"tar://{member}::{shard}" for member in members]
     with warnings.catch_warnings(action="ignore"):  # of the files that it passes over
-        assert rayimg.scan(source)["id"].to_pylist() == ids
+        assert rayimg.scan(source, on_error="skip")["id"].to_pylist() == ids
     rows = rayimg.scan(source, **ALL)
     assert rows["id"].to_pylist() == ids
     assert rows["txt"].to_pylist() == [f"№ {int(path[6:10])}" for path in rows["path"].to_pylist()]
