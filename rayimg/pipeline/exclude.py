@@ -17,11 +17,12 @@ from rayimg.pipeline.regions import edges_of
 from rayimg.pipeline.samples import SampleTable
 from rayimg.pipeline.steps import Context, Step
 from rayimg.sources.bulk import as_listed
-from rayimg.sources.done_rows import Row, done_among, is_comparable
+from rayimg.sources.done_rows import Row, done_among, is_comparable, those_of
 from rayimg.sources.entries import as_mask
 from rayimg.sources.outputs import read_outputs
 from rayimg.sources.storage import Storage
 from rayimg.sources.streams import all_batches
+from rayimg.sources.tables import SourceTable
 
 _FORMS = "a list of paths, a table with `path`, or a Parquet file, a tar or a folder of them"
 
@@ -48,10 +49,11 @@ class Exclude(Step):
         done = read([] if is_stored else ["id", *compared])
         _check_all_tiles_done(paths, done.uncut)
         is_done, has_repeats = _matches(keys, [done_keys for done_keys, _ in done.results])
-        if has_repeats:
+        is_part = isinstance(context.source, SourceTable) and context.source.is_part
+        if has_repeats or (is_part and is_done.any()):  # a block's repeats may lie in other blocks
             if is_stored:
                 done = read(["id", *compared])
-            is_done[_repeats_left(table, keys, is_done, done.results, own, compared)] = False
+            is_done[_repeats_left(table, keys, is_done, done.results, own, compared, is_part)] = False
         is_done |= _is_among(paths, done.whole + done.uncut)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
 
@@ -144,10 +146,11 @@ def _repeats_left(
     results: list[tuple[pa.Array, pa.Table]],
     own: dict[str, pa.ChunkedArray],
     compared: list[str],
+    is_part: bool,
 ) -> list[int]:
     """The rows that are still to do, though another with their key is done."""
     counts = pc.value_counts(keys).flatten()
-    repeated = counts[0].filter(pc.greater(counts[1], columns.numbers([1])[0]))
+    repeated = counts[0].filter(pc.greater(counts[1], columns.numbers([0 if is_part else 1])[0]))
     places = np.flatnonzero(is_done & _is_among(keys, [repeated]))
     listed = pa.table({"id": table.columns["id"], **own})
     rows: dict[object, list[tuple[int, Row]]] = defaultdict(list)
@@ -163,7 +166,9 @@ def _repeats_left(
             done[key].append(row)
     left = []
     for key, some in rows.items():
-        found = done_among([row for _, row in some], done[key], compared)
+        own_rows = [row for _, row in some]
+        mine = those_of(own_rows, done[key], compared) if is_part else done[key]
+        found = done_among(own_rows, mine, compared)
         if found is None:
             raise Error(
                 f"{len(some):,} rows share the path {redact(table.name_of(some[0][0]))}, and exclude does "

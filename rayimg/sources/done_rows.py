@@ -43,6 +43,15 @@ def done_among(rows: Sequence[Row], done: Sequence[Row], compared: Sequence[str]
     return found
 
 
+def those_of(rows: Sequence[Row], done: Sequence[Row], compared: Sequence[str]) -> list[Row]:
+    """The rows of `done` that may stem from `rows`, when these are only a part of the source."""
+    names = [name for name in compared if all(name in row for row in done)]
+    if all(row.get("id") is not None for row in (*rows, *done)):
+        names = ["id"]
+    own = {_values(row, names) for row in rows}
+    return [row for row in done if _values(row, names) in own]
+
+
 def _values(row: Row, names: Sequence[str]) -> tuple:
     """A tar pack has "" for a null caption, and JSON has null for NaN."""
     return tuple(None if value == "" or value != value else value for value in map(row.get, names))

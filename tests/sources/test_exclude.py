@@ -135,3 +135,11 @@ def test_a_new_signature_is_the_same_object(scripted):
     url = scripted(lambda request: request.send(200, encode(picture())))
     signed = [f"{url}/get?file={number}&Expires={{0}}&Signature={{0}}" for number in range(2)]
     assert left([one.format(2) for one in signed], [signed[0].format(1)]) == [1]
+
+
+def test_rows_that_share_a_path_are_told_apart_across_a_ray_datasets_blocks(tmp_path, local_ray):
+    path = str(write(tmp_path, {"a.jpg": encode(picture())}) / "a.jpg")
+    rows = pa.table({"path": [path] * 3, "caption": ["one", "two", "three"]})
+    blocks = local_ray.data.from_arrow([rows.slice(at, 1) for at in range(3)])
+    left = rayimg.load(blocks, exclude=rayimg.scan(rows).slice(1, 1)).take_all()
+    assert [row["caption"] for row in left] == ["one", "three"]
