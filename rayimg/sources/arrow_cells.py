@@ -40,9 +40,8 @@ class StoredCells(Cells):
         )
         self._layout = layout
 
-    def get(self, rows: np.ndarray) -> list[Cell]:
+    def _read(self, found: list[Any]) -> list[Cell]:
         """Cells of bytes are found first, and then read with one opening of the file."""
-        found: list[Any] = super().get(rows)
         if tuple not in map(type, found):
             return found
         with open(self._layout.file.name, "rb", 0) as file:
@@ -96,7 +95,9 @@ def _bytes_getter(layout: Layout, data: pa.Array, paths: pa.Array) -> Callable[[
 
     if data.type == pa.binary_view() or data.null_count or not (sizes := cells.lengths(data)).any():
         return get
-    places = sizes.cumsum() - sizes + layout.place_of(data.buffers()[2].address)
+    if (first := layout.place_of(data.buffers()[2].address)) is None:  # a dictionary's, which are in memory
+        return get
+    places = sizes.cumsum() - sizes + first
     return lambda row: (sizes.item(row), places.item(row))
 
 

@@ -103,7 +103,7 @@ class Cells:
         getters, (chunks, places) = self._getters, self._locate(rows)
         for chunk in set(numbers := chunks.tolist()) - getters.keys():
             getters[chunk] = self._getter(self._chunks[chunk])
-        return [getters[chunk](place) for chunk, place in zip(numbers, places.tolist(), strict=True)]
+        return self._read([getters[at](place) for at, place in zip(numbers, places.tolist(), strict=True)])
 
     def slices(self, rows: np.ndarray) -> list[pa.Array]:
         chunks, places = self._locate(rows)
@@ -120,6 +120,9 @@ class Cells:
 
     def _getter(self, chunk: pa.Array) -> Getter:
         return getter(chunk)
+
+    def _read(self, found: list[Cell]) -> list[Cell]:
+        return found
 
     def _slice(self, chunk: pa.Array, row: int) -> pa.Array:
         return chunk.slice(row, 1)

@@ -15,7 +15,9 @@ from rayimg.sources.labels import class_ids, composed
 from rayimg.sources.listing import Listing
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WHOLE_FLOAT = re.compile(rf"({WHOLE.pattern})(?:\.0)?")  # as pandas writes a column that has a gap
+# As pandas and NumPy write whole numbers that they hold as floats, and as they and R write a gap.
+_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]{0,8})\.0+|-?[0-9]\.[0-9]+[eE]\+0[0-8]")
+_GAPS = ("NaN", "nan", "NA", "N/A", "n/a", "#N/A")
 _FLAGS = ("false", "true")
 _MOST_NUMBERED_CLASSES = 1 << 20
 _ZERO, _NO_NUMBER = columns.numbers([0, None])
@@ -99,13 +101,17 @@ def _respelt(label: pa.ChunkedArray, as_numbers: bool = False) -> tuple[pa.Chunk
     """Give the labels in NFC, and the distinct ones. With `as_numbers`, 2.0 is 2 if all are whole."""
     distinct = label.unique().drop_null()
     present = distinct.to_pylist()
-    if as_numbers and all(map(_WHOLE_FLOAT.fullmatch, present)):
-        spelt = [text.removesuffix(".0") for text in present]
-    else:
-        spelt = list(composed(present))
+    numbers = {text: _whole(text) for text in present if text not in _GAPS} if as_numbers else {}
+    spelt = list(map(numbers.get, present) if numbers and all(numbers.values()) else composed(present))
     if spelt != present:
         label = pc.take(columns.strings(spelt), pc.index_in(label, distinct))
-    return label, list(dict.fromkeys(spelt))
+    return label, [text for text in dict.fromkeys(spelt) if text is not None]
+
+
+def _whole(text: str) -> str | None:
+    if WHOLE.fullmatch(text):
+        return text
+    return str(int(float(text))) if _FLOAT.fullmatch(text) and float(text).is_integer() else None
 
 
 def _numbered(
@@ -113,7 +119,7 @@ def _numbered(
 ) -> Labels:
     """The labels of a table that has `label` as text. `names` are the classes that came with it."""
     label, present = _respelt(
-        table["label"], as_numbers=not (names or any("." in one for one in classes or ()))
+        table["label"], as_numbers=not names and all(map(WHOLE.fullmatch, classes or ()))
     )
     are_ids = bool(present) and not names and all(map(WHOLE.fullmatch, present))
     negative = [text for text in present if text[:1] == "-" and WHOLE.fullmatch(text)]
