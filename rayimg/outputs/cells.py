@@ -19,6 +19,7 @@ from rayimg.table.grids import GRID_COLUMNS, images_of
 
 PIXEL_COLUMNS = ("image", "bytes")
 FOR_PIXELS = (*PIXEL_COLUMNS, *GRID_COLUMNS, "spacing", "path", "error")  # all that `pixels` looks at
+_STRING, _QUICK_BYTES = pa.string(), 1 << 16
 # Control characters drive a terminal, and the direction marks reorder the text around them.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -35,8 +36,22 @@ def texts(batch: pa.RecordBatch, name: str) -> list[str | None]:
 
 def public(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The rows as they may be written: no URL in them has a password or a signature."""
-    cleaned = list(map(column_without_secrets, batch.columns))
-    return pa.RecordBatch.from_arrays(cleaned, schema=batch.schema)
+    return pa.RecordBatch.from_arrays(list(map(public_column, batch.columns)), schema=batch.schema)
+
+
+def public_column(column: pa.Array) -> pa.Array:
+    return column_without_secrets(column) if _may_hold_secrets(column) else column
+
+
+def _may_hold_secrets(column: pa.Array) -> bool:
+    """A quick look, since setting up a search costs more than running it over a few rows."""
+    if column.type != _STRING:
+        return not pa.types.is_primitive(column.type)
+    text = column.buffers()[2]
+    if text is None or text.size > _QUICK_BYTES:
+        return text is not None
+    data = text.to_pybytes()
+    return b"?" in data or b"@" in data
 
 
 def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | None]]:

@@ -35,6 +35,7 @@ _MEDICAL = {
     for format in FORMATS
     if format.name in ("nifti", "dicom", "nrrd", "metaimage")
 }
+_NOWHERE = Placement()
 _UNEVEN = (
     "NIfTI cannot hold its uneven slice gaps. Read with resample=(x, y, z), "
     "or with series=True if the file holds several volumes"
@@ -102,7 +103,11 @@ def blaming(path: str | None) -> Iterator[None]:
     try:
         yield
     except BadFile as refusal:
-        raise Error(f"{redact(path or 'A row')}: {refusal}.") from None
+        raise _blamed(path, refusal) from None
+
+
+def _blamed(path: str | None, refusal: BadFile) -> Error:
+    return Error(f"{redact(path or 'A row')}: {refusal}.")
 
 
 @dataclass(frozen=True)
@@ -134,9 +139,11 @@ class Rows:
                 self.notes.no_pixels(self.paths[index], error)
                 continue
             meaning = self._meanings.of(index, array)
-            with blaming(self.paths[index]):
+            try:  # not `blaming`, which is slow beside the encoding of a small picture
                 self._encoder.check(array, meaning)
                 mask = self._mask(index, array)
+            except BadFile as refusal:
+                raise _blamed(self.paths[index], refusal) from None
             if meaning.is_inverted and self._encoder.is_for_viewing:
                 array, meaning = turned(array, meaning)
                 self.turned[index] = meaning
@@ -144,7 +151,7 @@ class Rows:
 
     def placement(self, picture: Picture) -> Placement:
         if not (sources := self._encoding.sources):
-            return Placement()
+            return _NOWHERE
         if (row := picture.row) not in self._placements:
             file = self._source(row, sources)
             geometry = self._listed(row) if self._has_geometry else self._planned(picture, file)

@@ -30,10 +30,10 @@ class Folder:
             raise Error(f"The place to write must be a path or URL, not {location!r}.")
         self.location, self._options = names.absolute(os.fsdecode(location), None), dict(options or {})
         self.is_local = not names.is_url(self.location)
-        self._marker = drafts.marker_name()
+        self._shown, self._marker = without_secrets(self.location), drafts.marker_name()
 
     def path(self, name: str) -> str:
-        return names.join(without_secrets(self.location), name)
+        return names.join(self._shown, name)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -25,9 +25,12 @@ class Meaning(NamedTuple):
         return self.kind + "+alpha" * self.has_alpha
 
 
+_USUAL: dict[tuple[str | None, int], Meaning] = {(kind, n): Meaning(kind) for kind, n in _CHANNELS.items()}
+
+
 class Meanings:
     def __init__(self, batch: pa.RecordBatch) -> None:
-        self._named, self._stored_channels = texts(batch, "photometric"), values(batch, "channels")
+        self._named, self._batch = texts(batch, "photometric"), batch
         self._nodata = [
             value if isinstance(value, int | float) and value == value else None
             for value in values(batch, "nodata")
@@ -35,11 +38,16 @@ class Meanings:
 
     def of(self, row: int, array: np.ndarray) -> Meaning:
         """`array` has its channels last. The user may have given it others than the column speaks of."""
+        usual = _USUAL.get((self._named[row], array.shape[-1]))
+        if usual and self._nodata[row] is None:
+            return usual
         kind, plus, _ = (self._named[row] or "").partition("+alpha")
         channels, nodata = array.shape[-1], self._nodata[row]
         if _CHANNELS.get(kind) == channels - bool(plus) or (kind == "bands" and channels > 1):
             return Meaning(kind, bool(plus), nodata)
-        if kind in _CHANNELS and channels == self._stored_channels[row] and channels > _CHANNELS[kind]:
+        if channels > _CHANNELS.get(kind, channels) and [channels] == values(
+            self._batch.slice(row, 1), "channels"
+        ):
             return Meaning("bands", bool(plus), nodata)
         return guessed(array)._replace(nodata=nodata)
 

@@ -11,6 +11,7 @@ from rayimg.table.image import arrays
 
 GRID_KEY = b"rayimg.grid"  # in the metadata of `image`: the options that changed its grid, as JSON
 GRID_COLUMNS = ("depth", "height", "width", "channels")  # as stored
+_SMALL = 16
 _FEW = 4  # an axis this short is of channels, where nothing else tells
 
 
@@ -25,6 +26,8 @@ def images_of(batch: pa.RecordBatch) -> list[np.ndarray | None]:
 
 def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -> list[np.ndarray | None]:
     """An array for each row, judged by the grid that the row was read with."""
+    if all(image is None or _is_plain(image.shape) for image in images):
+        return images
     size = tuple(json.loads(grid_note(batch.schema) or "{}").get("size") or ())
     stored = zip(*(_numbers(batch, name) for name in GRID_COLUMNS), strict=True)
     spacings = batch["spacing"].is_valid().to_pylist() if "spacing" in batch.schema.names else []
@@ -44,6 +47,11 @@ def fitted_mask(mask: np.ndarray, image: np.ndarray) -> np.ndarray | None:
         if mask.ndim == len(grid) + 1 and has_channels_first(mask.shape, grid):
             return np.moveaxis(mask, 0, -1)
     return None
+
+
+def _is_plain(shape: tuple[int, ...]) -> bool:
+    """Whether it is a grey or colour picture beyond doubt, which spares looking at the row."""
+    return len(shape) == 3 and shape[2] in (1, 3) and shape[0] > _SMALL < shape[1]
 
 
 def _numbers(batch: pa.RecordBatch, name: str) -> list[Any]:

@@ -10,7 +10,7 @@ from rayimg import columns
 from rayimg.errors import BadFile, NotAnImage, as_bad_file
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.signatures import FORMATS, Codecs
-from rayimg.outputs.cells import file_name, public, texts, values
+from rayimg.outputs.cells import file_name, public_column, texts, values
 from rayimg.outputs.encoding import Encoded, Encoding, Notes, Rows, blaming
 from rayimg.outputs.meaning import MEANING_COLUMNS
 from rayimg.sources.file import File
@@ -42,14 +42,14 @@ class Packer:
         kept, batch = columns.numbers(list(files)), _with_meanings(batch, rows)
         fields, arrays = [], []
         for field, column in zip(batch.schema, batch.columns, strict=True):
+            is_picture = field.name in pictures
             arrays.append(
-                pictures[field.name] if field.name in pictures else _plain(field.name, column, kept)
+                pictures[field.name] if is_picture else public_column(_plain(field.name, column, kept))
             )
             marks = {key: value for key, value in (field.metadata or {}).items() if _is_mark(key)}
             name = "image" if field.name == source else field.name
             fields.append(pa.field(name, arrays[-1].type, metadata=marks or None))
-        packed = pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, batch.schema.metadata))
-        return public(packed), rows.notes
+        return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, batch.schema.metadata)), rows.notes
 
     def _encoded(self, rows: Rows, start: int = 0, count: int | None = None) -> dict[int, _Files]:
         files = {}
@@ -117,8 +117,11 @@ def _pictures(files: list[Encoded | None] | list[Encoded]) -> pa.Array:
 def _plain(name: str, column: pa.Array, kept: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
-    column = column.cast(_plain_type(column.type)).take(kept)
-    if name in _OUR_TYPES and (column.type != _OUR_TYPES[name] or name == "nodata"):
+    if (kind := _plain_type(column.type)) != column.type:
+        column = column.cast(kind)
+    column = column.take(kept)
+    has_nodata = name == "nodata" and column.null_count < len(column)
+    if name in _OUR_TYPES and (column.type != _OUR_TYPES[name] or has_nodata):
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         if column.null_count == len(column):
