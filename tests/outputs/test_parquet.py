@@ -62,7 +62,7 @@ def test_views_and_copies(pets):
 
 def test_rows_that_differ_do_not_stack(mixed):
     table = rayimg.read(mixed, on_error="record")
-    with pytest.raises(rayimg.Error, match=r"size=.*mode="):
+    with pytest.raises(rayimg.Error, match=r"size=.*transform"):
         rayimg.to_numpy(table["image"][:4])
     with pytest.raises(rayimg.Error, match="no pixels"):
         rayimg.to_numpy(table["image"])
