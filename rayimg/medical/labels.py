@@ -50,7 +50,7 @@ class Labels:
         if self._claims:
             count = len(self.numbering.names)
             parts = [*self.voxels, *(numbers for _, _, numbers in self._claims)]
-            sizes = sum(np.bincount(part[part > 0], minlength=count) for part in parts)
+            sizes = np.sum([np.bincount(part[part > 0], minlength=count) for part in parts], axis=0)
             ranks = np.lexsort((-np.arange(count), sizes)).argsort()
             while self._claims:
                 part, bits, numbers = self._claims.pop()

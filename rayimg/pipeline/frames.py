@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -163,8 +163,9 @@ class Annotations(NamedTuple):
 
 def _parsed(text: bytes, name: str, source: str) -> Frame:
     try:
-        stated = json.loads(text).items()
-        return Frame(**{key: tuple(one) if isinstance(one, list) else one for key, one in stated})
+        stated: dict[str, Any] = json.loads(text)
+        stated.update({key: tuple(one) for key, one in stated.items() if isinstance(one, list)})
+        return Frame(**stated)
     except (AttributeError, TypeError, ValueError):
         raise Error(
             f"{source}: a later rayimg made its column {name!r}. Upgrade, or drop that column."

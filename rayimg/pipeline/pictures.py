@@ -174,21 +174,18 @@ class ManyScenes(FilePicture):
 
     __slots__ = ()
 
-    def choose(self, number: int) -> Picture:
-        picture: Picture
+    def choose(self, number: int, is_named: bool = True) -> Picture:
+        picture: Scene | Unreadable
         try:
             header = self.header if number == 1 else self.codec.read_scene(self.file, number)
             picture = Scene(self.file, self.codec, header)
         except Exception as error:
             picture = Unreadable(as_bad_file(error), self.file_bytes, name=self.name)
-        picture.scene = number
+        picture.scene, picture.is_unnamed_scene = number, not is_named
         return picture
 
     def split(self) -> list[Picture]:
-        pictures = [self.choose(number) for number in range(1, self.header.scenes + 1)]
-        for picture in pictures:
-            picture.is_unnamed_scene = True
-        return pictures
+        return [self.choose(number, is_named=False) for number in range(1, self.header.scenes + 1)]
 
     def refused(self) -> Picture:
         cause = f"it holds {self.header.scenes} scenes; scan it first, and pass the table, which lists them"

@@ -37,7 +37,7 @@ class SplitScenes(Step):
         found = context.survey(table.take(firsts), [Column(pa.field("scenes", pa.int64()), _counts)])
         counts, by_file = np.ones(len(table), np.int64), np.ones(len(firsts), np.int64)
         by_file[found["index"].to_pylist()] = found["scenes"].to_pylist()
-        counts[tiffs] = by_file[codes]
+        counts[tiffs] = by_file[codes.astype(np.intp)]
         if (counts == 1).all():
             return table
         owners = np.repeat(np.arange(len(table)), counts)

@@ -57,7 +57,7 @@ class PairSegmentations(Step):
         chosen = [_only(drawn) if drawn else None for drawn in found]
         files = [one and one[1] for one in chosen]
         _check_names(wanted, list(filter(None, files)), table.source)
-        names = _texts([one and one.numbering(wanted).names for one in files])
+        names = _texts([one.numbering(wanted).names if one else None for one in files])
         listed = volumes.columns.append_column(_NAMES, names)
         listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
         inputs = {**volumes.inputs, "mask": DrawnMasks.of(chosen, wanted)}
