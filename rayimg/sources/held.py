@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg import columns
+from rayimg.credentials import column_without_passwords
 from rayimg.sources import cells
 from rayimg.sources.entries import Entries, as_mask
 from rayimg.sources.listing import BulkyColumn
@@ -30,9 +31,8 @@ def held_entries(
         halves = [cells.bytes_and_paths(chunk) for chunk in column.chunks]
         sizes = np.concatenate([cells.lengths(data) for data, _ in halves])[rows]
         paths = pa.concat_arrays([names for _, names in halves]).take(columns.numbers(rows))
-    files = Entries.of_cells(
-        column, rows, paths if shown is None else pc.coalesce(shown, paths), sizes.clip(0)
-    )
+    public = column_without_passwords(paths if shown is None else pc.coalesce(shown, paths))
+    files = Entries.of_cells(column, rows, public, sizes.clip(0))
     named = np.flatnonzero((sizes < 0) & as_mask(paths.is_valid()))
     if not len(named):
         return files

@@ -199,3 +199,8 @@ def test_a_ray_dataset_takes_the_options_that_need_no_other_rows(local_ray, tmp_
 def test_rays_own_pixels_are_a_source(local_ray, tmp_path):
     source = local_ray.data.read_images(str(write(tmp_path, {"a.png": DATA[1]})))
     assert pixels(table_of(rayimg.load(source))) == [by_pillow(DATA[1]).tolist()]
+
+
+def test_the_path_of_a_cell_holds_no_password():
+    cells = [{"bytes": DATA[0], "path": "https://ann:secret@127.0.0.1/a.jpg"}]
+    assert rayimg.scan(pa.table({"image": cells}))["path"].to_pylist() == ["https://127.0.0.1/a.jpg"]

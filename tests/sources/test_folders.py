@@ -6,11 +6,13 @@ import tempfile
 from pathlib import Path
 
 import fsspec
+import pyarrow as pa
 import pytest
 
 import rayimg
 from rayimg.errors import BadFile
 from rayimg.sources.lister import Lister, ListSpec
+from rayimg.sources.tables import SourceTable
 from tests.pictures import PETS, assert_holds, sample_files, write
 
 
@@ -224,3 +226,10 @@ def test_one_label_for_many_folders_names_label_levels(tmp_path):
         rayimg.scan(tmp_path)
     assert rayimg.scan(tmp_path, label_levels=1)["label"].to_pylist() == ["ant", "bee"]
     assert len(rayimg.scan([tmp_path / "ant", tmp_path / "ant/photos", tmp_path / "ant/photos/1.jpg"])) == 3
+
+
+def test_a_block_with_one_class_still_sees_that_images_is_shared(tmp_path):
+    write(tmp_path, sample_files(["pets/ant/images/1.jpg", "pets/bee/images/1.jpg", "flat/a/images/1.jpg"]))
+    for name, label in {"pets/ant": "ant", "flat/a": "images"}.items():
+        block = SourceTable(pa.table({"path": [f"{tmp_path}/{name}/images/1.jpg"]}), is_part=True)
+        assert rayimg.scan(block)["label"].to_pylist() == [label]
