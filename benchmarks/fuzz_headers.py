@@ -20,9 +20,9 @@ import atheris
 with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.errors import BadFile, NotAnImage, as_bad_file
     from rayimg.formats.codec import Codec, CodecSpec
+    from rayimg.formats.file import File
     from rayimg.formats.header import Header
-    from rayimg.formats.signatures import Codecs
-    from rayimg.sources.file import File
+    from rayimg.formats.registry import Codecs
     from tests.formats.samples import FORMATS, SAMPLES
 
     CHOSEN = os.environ.get("FUZZ_FORMATS", "").split() or FORMATS

@@ -16,10 +16,10 @@ import atheris
 
 with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.errors import BadFile
-    from rayimg.sources import tar
+    from rayimg.sources.archives import tar
+    from rayimg.sources.archives.tar_index import TarIndex
+    from rayimg.sources.archives.unpacking import unpack
     from rayimg.sources.entries import Entry, Packing
-    from rayimg.sources.tar_index import TarIndex
-    from rayimg.sources.unpacking import unpack
 
 warnings.simplefilter("ignore")
 tar._checks_out = lambda block: True  # or hardly any altered header would be parsed

@@ -7,7 +7,7 @@ import pyarrow as pa
 import rayimg
 from benchmarks.harness import in_fresh_process, resident_megabytes
 from benchmarks.inputs import jpegs
-from rayimg.sources.lister import Lister, ListSpec
+from rayimg.sources.listing.lister import Lister, ListSpec
 
 
 def _scandir_walk(folder):

@@ -14,7 +14,7 @@ from benchmarks import peers
 from benchmarks.harness import in_fresh_process
 from benchmarks.inputs import files_of, jpegs
 from benchmarks.peers import drain
-from rayimg.engines.threads import usable_cpus
+from rayimg.threads import usable_cpus
 
 KINDS = ("Driver", "Workers", "Ray Data's actors", "Raylet, GCS and monitors")
 

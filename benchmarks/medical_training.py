@@ -15,7 +15,7 @@ import numpy as np
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
 from benchmarks.medical_inputs import simpleitk_image, write_export, write_mask, write_series
-from rayimg.engines.threads import usable_cpus
+from rayimg.threads import usable_cpus
 
 
 def our_pair(series, mask):

@@ -10,7 +10,7 @@ import numpy as np
 import ray
 from ray.cluster_utils import Cluster
 
-from rayimg.engines.ray_driver import driver_node
+from rayimg.ray.driver import driver_node
 
 _CLONE_NEWNS = 0x20000
 

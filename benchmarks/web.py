@@ -14,8 +14,8 @@ from benchmarks.harness import in_fresh_process
 from benchmarks.inputs import files_of, jpegs
 from benchmarks.peers import drain
 from benchmarks.servers import bucket_server, web_servers
-from rayimg.sources.retries import CONNECTIONS
-from rayimg.sources.storage import Request, Storage
+from rayimg.sources.storage.retries import CONNECTIONS
+from rayimg.sources.storage.storage import Request, Storage
 
 DELAY_SECONDS = 0.05
 TIMEOUT_SECONDS = 1

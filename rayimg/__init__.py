@@ -11,12 +11,12 @@ from rayimg.table.image import arrays, to_numpy
 
 if TYPE_CHECKING:
     from rayimg import events, hdf5
-    from rayimg.outputs.dataset import ImageDataset
-    from rayimg.outputs.duplicates import duplicates
-    from rayimg.outputs.loader import Loader
-    from rayimg.outputs.save import save
-    from rayimg.outputs.show import show
-    from rayimg.outputs.summary import summarize
+    from rayimg.inspect.duplicates import duplicates
+    from rayimg.inspect.show import show
+    from rayimg.inspect.summary import summarize
+    from rayimg.saving.save import save
+    from rayimg.training.dataset import ImageDataset
+    from rayimg.training.loader import Loader
 
 __all__ = [
     "CenterCrop",
@@ -41,12 +41,12 @@ __all__ = [
 __version__ = VERSION
 
 _OUTPUTS = {
-    "Loader": "loader",
-    "ImageDataset": "dataset",
-    "duplicates": "duplicates",
-    "save": "save",
-    "show": "show",
-    "summarize": "summary",
+    "Loader": "training.loader",
+    "ImageDataset": "training.dataset",
+    "duplicates": "inspect.duplicates",
+    "save": "saving.save",
+    "show": "inspect.show",
+    "summarize": "inspect.summary",
 }
 
 if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of these
@@ -56,7 +56,7 @@ if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of t
         if name in ("events", "hdf5"):
             return importlib.import_module(f"rayimg.{name}")
         if name in _OUTPUTS:
-            return getattr(importlib.import_module(f"rayimg.outputs.{_OUTPUTS[name]}"), name)
+            return getattr(importlib.import_module(f"rayimg.{_OUTPUTS[name]}"), name)
         raise AttributeError(f"module 'rayimg' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

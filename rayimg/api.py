@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Unpack
 import pyarrow as pa
 
 from rayimg.errors import Error
+from rayimg.job import batch_bytes, prepare
 from rayimg.options import Keywords, ReadOn, Source, one_of, parse, spells_out_options, whole_number
-from rayimg.pipeline.job import batch_bytes, prepare
-from rayimg.pipeline.memory import within_memory
-from rayimg.pipeline.streaming import stream_of
-from rayimg.sources.tables import is_ray_dataset
+from rayimg.results.memory import within_memory
+from rayimg.results.streaming import stream_of
+from rayimg.sources.tables.in_memory import is_ray_dataset
 
 if TYPE_CHECKING:
     import ray.data
@@ -39,10 +39,10 @@ def load(
     if read_on is not None:
         one_of("workers", "driver")("read_on", read_on)
     if is_ray_dataset(source):
-        from rayimg.pipeline.on_dataset import load_dataset
+        from rayimg.ray.dataset_source import load_dataset
 
         return load_dataset(source, checked, actors, read_on)
-    from rayimg.pipeline.distribute import load_on_ray
+    from rayimg.ray.load import load_on_ray
 
     return load_on_ray(source, checked, actors, read_on)
 

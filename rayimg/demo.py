@@ -48,7 +48,7 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
 
 
 def _connect_quietly() -> None:
-    from rayimg.engines.ray import connect
+    from rayimg.ray.dataset import connect
 
     connect(logging_level=logging.ERROR, log_to_driver=False)
     logging.getLogger("ray.data").setLevel(logging.ERROR)

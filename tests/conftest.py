@@ -3,8 +3,11 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 
+from tests.pictures import encode, picture, sample_files, write
 from tests.servers import _s3_endpoint, http, s3, scripted  # noqa: F401 - fixtures
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
@@ -50,3 +53,23 @@ def local_ray(_shared_ray):
         os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)  # workers import the tests' functions
         ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=1 << 30)
     return ray
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return write(tmp_path / "pets", sample_files())
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """A photo, 16-bit grey, floats, a volume whose middle slice alone is bright, and a cut file."""
+    photo = encode(picture())
+    deep = np.linspace(1000, 3000, 30 * 20).reshape(30, 20).astype(np.uint16)
+    folder = write(
+        tmp_path / "mixed", {"a/1.jpg": photo, "a/2.png": encode(deep, "PNG"), "b/5.jpg": photo[:-300]}
+    )
+    tifffile.imwrite(folder / "b/3.tif", deep.astype(np.float32) / 1e6)
+    volume = np.zeros((5, 16, 16), np.uint8)
+    volume[2] = 200
+    tifffile.imwrite(folder / "b/4.tif", volume, photometric="minisblack")
+    return folder

@@ -12,9 +12,9 @@ from nbclient import NotebookClient
 import rayimg
 from rayimg.demo import write_samples
 from rayimg.options import DEFAULTS
-from tests.medical.making import write_slice
+from tests.features.tiles.making import tiff
+from tests.features.volumes.making import write_slice
 from tests.pictures import picture
-from tests.slides.making import tiff
 
 TOP = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -10,7 +10,7 @@ from typing import Any
 from rayimg.cli.arguments import FLAGS, parse_arguments
 from rayimg.cli.commands import COMMANDS
 from rayimg.errors import Error, describe
-from rayimg.outputs.cells import printable
+from rayimg.results.cells import printable
 
 _KEYWORD = re.compile(r"""(?<=[ (])(\w+)=(?:"(\w+)"(?: or "(\w+)")?|(True))|`(\w+)`""")
 

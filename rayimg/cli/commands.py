@@ -15,12 +15,12 @@ from rayimg import build
 from rayimg.cli import inputs
 from rayimg.cli.arguments import FLAGS, OUTPUT_FLAGS
 from rayimg.cli.printing import print_json, print_rows, to_json
-from rayimg.columns import CLASSES_KEY
 from rayimg.errors import Error, redact, warn
-from rayimg.outputs.cells import printable
-from rayimg.outputs.folder import Folder, split
+from rayimg.results import rows as results
+from rayimg.results.cells import printable
+from rayimg.saving.folder import Folder, split
 from rayimg.sources import names
-from rayimg.table import results
+from rayimg.table.columns import CLASSES_KEY
 
 _KINDS = {".parquet": "Parquet", ".pq": "Parquet", ".h5": "HDF5", ".hdf5": "HDF5"}
 _OTHER_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".arrow", ".png", ".jpg", ".html", ".nii")
@@ -87,7 +87,7 @@ def summary(arguments: Namespace) -> None:
 
 
 def show(arguments: Namespace) -> None:
-    from rayimg.outputs.sheet import check_sheet_name
+    from rayimg.inspect.sheet import check_sheet_name
 
     output = arguments.output or "contact-sheet.html"
     check_sheet_name(output)
@@ -121,7 +121,7 @@ def _kind(output: str) -> str:
 
 
 def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
-    from rayimg.outputs.parquet import write_parquet
+    from rayimg.saving.parquet import write_parquet
 
     folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
     shown, exists = redact(arguments.output), folder.has(name)
@@ -150,8 +150,8 @@ def _after_earlier_rows(
     """The schema and length of a Parquet file, and its rows followed by the new ones."""
     import pyarrow.parquet as pq
 
-    from rayimg.outputs.conform import conformed
-    from rayimg.outputs.packs.classes import Classes, written_classes
+    from rayimg.saving.conform import conformed
+    from rayimg.saving.packs.classes import Classes, written_classes
 
     file, place = pq.ParquetFile(folder.open(name).open(), pre_buffer=False), redact(folder.path(name))
     schema, classes = file.schema_arrow, Classes(written_classes(folder, [name]), [])

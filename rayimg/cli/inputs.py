@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 import rayimg
 from rayimg.errors import Error, redact
-from rayimg.outputs.folder import is_same_file
-from rayimg.sources import braces, names
-from rayimg.sources.storage import Storage
+from rayimg.saving.folder import is_same_file
+from rayimg.sources import names
+from rayimg.sources.listing import braces
+from rayimg.sources.storage.storage import Storage
 
 _PICTURE = re.compile(rf"{names.IMAGE_SUFFIX}\Z")
 _PART = re.compile(r"#[^/]*\Z")  # of a file, such as a table's row

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayimg.outputs.cells import finite, printable, public
+from rayimg.results.cells import finite, printable, public
 
 _LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid", "nodata")  # --json has them
 

@@ -22,7 +22,8 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from rayimg.errors import Error, check_machine, redact
 from rayimg.events.memory import zeros
 from rayimg.events.streams import with_window
-from rayimg.sources import local, names
+from rayimg.sources import names
+from rayimg.sources.storage import local
 
 VERSION = 1
 _MAGIC = b"RAYIMGEV"

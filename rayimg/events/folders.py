@@ -11,12 +11,12 @@ from rayimg.errors import Error, as_bad_file, redact, warn
 from rayimg.events.recording_file import RecordingFile
 from rayimg.options import parse
 from rayimg.sources import names
-from rayimg.sources.archives import Indexer
+from rayimg.sources.archives.index import Indexer
 from rayimg.sources.entries import Entry, entry_at
-from rayimg.sources.labels import class_ids, folder_label
-from rayimg.sources.resolve import Found, Resolver
-from rayimg.sources.storage import Storage
-from rayimg.sources.walk import Group, Walker
+from rayimg.sources.listing.labels import class_ids, folder_label
+from rayimg.sources.listing.resolve import Found, Resolver
+from rayimg.sources.listing.walk import Group, Walker
+from rayimg.sources.storage.storage import Storage
 
 _BINARY = (".aedat4", ".bag", ".dat", ".raw", ".zip")
 _TEXT = (".txt", ".csv", ".tsv")

@@ -15,9 +15,9 @@ from rayimg.events.readers import Chunks, aedat, bag, prophesee, text
 from rayimg.events.streams import STREAMS, WIDEST_SENSOR
 from rayimg.options import whole_number
 from rayimg.sources import names
-from rayimg.sources.local import Location
-from rayimg.sources.retries import blame
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.local import Location
+from rayimg.sources.storage.retries import blame
+from rayimg.sources.storage.storage import Storage
 
 SensorSize = tuple[int, int, int]
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from rayimg.engines.threads import Pool, usable_cpus
 from rayimg.errors import Error, warn
 from rayimg.events import codec, slicers
 from rayimg.events.fingerprint import Fingerprint
@@ -23,6 +22,7 @@ from rayimg.events.holders import FileHolder, Holder, Items, Workspace, hold_ite
 from rayimg.events.recording_file import RecordingFile, SensorSize
 from rayimg.events.streams import replace
 from rayimg.progress import progress_bar
+from rayimg.threads import Pool, usable_cpus
 
 _MOST_CONVERSIONS = 4  # at once, which bounds their memory
 

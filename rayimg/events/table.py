@@ -54,7 +54,7 @@ def load(
     `metadata_path` converts its own copy from the recording. With `label_levels`, the rows also have
     `label` and `label_id`, and the Dataset has `.classes`.
     """
-    from rayimg.engines import ray as engine
+    from rayimg.ray import dataset as engine
 
     if (listed := as_paths(paths)) is None:
         raise Error("events.load takes paths or URLs; for a dataset of arrays, use events.SlicedDataset")

@@ -7,8 +7,8 @@ from typing_extensions import override
 
 from rayimg.errors import Unusable
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File, PixelFile
 from rayimg.formats.header import Header
-from rayimg.sources.file import File, PixelFile
 
 
 class ArrayCodec(Codec[Header]):

@@ -5,10 +5,10 @@ from imagecodecs import avif_decode
 from typing_extensions import override
 
 from rayimg.formats import heif
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes
 from rayimg.formats.samples import match_header
-from rayimg.sources.file import File
 
 
 class AvifCodec(heif.HeifCodec):

@@ -6,11 +6,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.reading import no_such_scene
 from rayimg.formats.samples import match_header
 from rayimg.formats.slides.pyramid import Pyramid
-from rayimg.sources.file import File
 
 H = TypeVar("H", bound=Header)
 

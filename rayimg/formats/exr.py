@@ -10,6 +10,7 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import (
     DEFLATE_RATIO,
@@ -20,7 +21,6 @@ from rayimg.formats.reading import (
     read_exactly,
     unpack,
 )
-from rayimg.sources.file import File
 
 _DEEP, _MANY_PARTS = 0x800, 0x1000
 _UINT, _HALF = 0, 1

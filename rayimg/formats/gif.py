@@ -11,9 +11,9 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import check_claim, picture_shape, read_exactly, unpack
-from rayimg.sources.file import File
 
 _EXTENSION, _PICTURE, _END, _GRAPHIC_CONTROL = 0x21, 0x2C, 0x3B, 0xF9
 _GREYS = bytes(level for level in range(256) for _ in range(3))  # for a file with no palette

@@ -9,9 +9,9 @@ from typing_extensions import override
 from rayimg.errors import BadFile, NotAnImage, Unusable
 from rayimg.formats import exif
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import check_claim, picture_shape
-from rayimg.sources.file import File
 
 _SIZE = re.compile(rb"\n\r?\n([-+][XY]) +(\d{1,10}) +([-+][XY]) +(\d{1,10}) *\r?\n")
 # The order of the scan, as an EXIF orientation.

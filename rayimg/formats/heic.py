@@ -7,9 +7,9 @@ from typing_extensions import override
 
 from rayimg.errors import Error, Unusable, require
 from rayimg.formats import heif
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.samples import match_header
-from rayimg.sources.file import File
 
 
 class HeicCodec(heif.HeifCodec):

@@ -13,10 +13,10 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.samples import unsigned_type
-from rayimg.sources.file import File
 
 _ALPHA_NAMES = (b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1")
 _MOST_META_BYTES = 1 << 24

@@ -8,10 +8,10 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.samples import cmyk_to_rgb, match_header, spread, unsigned_type
-from rayimg.sources.file import File
 
 _CODESTREAM, _TILE, _END = b"\xff\x4f\xff\x51", b"\xff\x90\0\x0a", b"\xff\xd9"
 _LISTED, _PROFILE, _UNKNOWN = 1, 2, 255  # ways of naming the colour space

@@ -9,10 +9,10 @@ from typing_extensions import override
 from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.formats import exif
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short
 from rayimg.formats.samples import match_header, spread, unsigned_type
-from rayimg.sources.file import File
 
 _CODESTREAM = b"\xff\x0a"
 _MOST_HEADER_BYTES = 1 << 14

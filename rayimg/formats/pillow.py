@@ -15,11 +15,11 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, NotAnImage, check_machine
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.reading import check_claim, cut_short, picture_shape, unpack
+from rayimg.formats.registry import IMAGE_SUFFIXES
 from rayimg.formats.samples import match_header
-from rayimg.formats.signatures import IMAGE_SUFFIXES
-from rayimg.sources.file import File
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _MOST_TGA_EXTRA_BYTES = 1 << 15  # palette, notes and thumbnail

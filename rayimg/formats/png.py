@@ -18,11 +18,11 @@ from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.bundled import inflating_functions
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.png_filters import MOST_BYTES, StoredPng, chunk
 from rayimg.formats.reading import DEFLATE_RATIO, check_claim, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.together import DecodesTogether
-from rayimg.sources.file import File
 
 try:
     from rayimg.formats.png_rows import decode_many, unfilter, unpack_bits

@@ -9,11 +9,11 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.formats.codec import Codec, CodecSpec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import cut_short, picture_shape
+from rayimg.formats.registry import IMAGE_SUFFIXES
 from rayimg.formats.samples import spread, unsigned_type
-from rayimg.formats.signatures import IMAGE_SUFFIXES
-from rayimg.sources.file import File
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,18}+)"
 _HEADER = re.compile(rb"P(?:[14]%b%b|[2356]%b%b%b)(?:#[^\r\n]*+)?\s" % ((_NUMBER,) * 5))

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator
 
 from rayimg.errors import BadFile, Unusable, check_size
+from rayimg.formats.file import File
 from rayimg.formats.header import Header
-from rayimg.sources.file import File
 
 DEFLATE_RATIO = 1032  # the most bytes that one deflated byte can stand for
 _SMALL_CLAIM = 1 << 22

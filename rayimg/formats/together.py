@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Generic
 
 from rayimg.formats.codec import H
-from rayimg.sources.file import File
+from rayimg.formats.file import File
 
 
 class DecodesTogether(ABC, Generic[H]):

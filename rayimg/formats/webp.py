@@ -9,10 +9,10 @@ from typing_extensions import override
 from rayimg.errors import BadFile, check_size
 from rayimg.formats import exif
 from rayimg.formats.codec import Codec
+from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import check_claim, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.samples import match_header
-from rayimg.sources.file import File
 
 _HAS_EXIF, _HAS_ALPHA = 0x08, 0x10
 

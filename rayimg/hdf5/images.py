@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rayimg.engines.threads import Pool
 from rayimg.errors import Error, warn
 from rayimg.hdf5.cutting import Cutter, Result
 from rayimg.hdf5.encode import TASK_BYTES
@@ -22,6 +21,7 @@ from rayimg.hdf5.store import Store
 from rayimg.hdf5.values import check_names
 from rayimg.options import whole_number
 from rayimg.progress import progress_bar
+from rayimg.threads import Pool
 
 _CLUSTER_TASK_BYTES = 16 << 20  # each task sends a float64 sum over the network, so these are longer
 _ROWS_HELD = 1 << 14  # of origins, between writes
@@ -54,7 +54,7 @@ def write(
         columns: Other columns to keep under /columns, with a value for each patch.
         dtype, level, append, overwrite, layout, threads: As for `Writer`.
     """
-    from rayimg.table import results
+    from rayimg.results import rows as results
 
     sizes, steps = _check_grid(patch, stride)
     names = check_names(columns)
@@ -91,10 +91,10 @@ def _check_grid(patch: Any, stride: Any) -> tuple[tuple[int, ...] | None, tuple[
 
 
 def _cut(images: Any, cutter: Cutter, threads: int | None) -> Generator[Result, None, None]:
-    from rayimg.table.results import is_dataset, record_batches
+    from rayimg.results.rows import is_dataset, record_batches
 
     if is_dataset(images):
-        from rayimg.engines.ray import map_blocks
+        from rayimg.ray.dataset import map_blocks
 
         yield from map_blocks(
             images, lambda block: cutter.run_all(record_batches(block), _CLUSTER_TASK_BYTES)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error
-from rayimg.sources.cells import is_text
+from rayimg.sources.tables.cells import is_text
 
 LONGEST_TEXT = 1 << 15  # bytes; every row of a column is as wide as its longest
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rayimg.pixels.placement import Box
+from rayimg.pixels.crop import Box
 from rayimg.pixels.resize_weighted import blend_around_holes, blend_as_floats, blend_by_alpha, find_holes
 
 try:

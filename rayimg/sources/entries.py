@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg import columns
 from rayimg.errors import BadFile, Unusable
 from rayimg.sources import names
-from rayimg.sources.cells import Cells
+from rayimg.sources.tables.cells import Cells
+from rayimg.table import columns
 
 
 class Packing(IntEnum):

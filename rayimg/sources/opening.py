@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from rayimg.errors import BadFile, Error, as_bad_file, check_size
+from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.sources import names
-from rayimg.sources.archives import Indexer
+from rayimg.sources.archives.compressed_tar import MemberLoader
+from rayimg.sources.archives.index import Indexer
+from rayimg.sources.archives.members import Member, span
 from rayimg.sources.entries import COMPRESSED_TAR, FILE, Entries, Entry
-from rayimg.sources.file import HEAD_BYTES, File
-from rayimg.sources.local import open_all
-from rayimg.sources.members import Member, span
-from rayimg.sources.packed import MemberLoader
-from rayimg.sources.request import Part
-from rayimg.sources.storage import Reply, Request, Storage, StoredFile, unwrap
+from rayimg.sources.storage.local import open_all
+from rayimg.sources.storage.request import Part
+from rayimg.sources.storage.storage import Reply, Request, Storage, StoredFile, unwrap
 
 CHUNK_FILES = 128
 REMOTE_CHUNKS = 16  # in flight at once

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayimg import columns
 from rayimg.errors import Error
+from rayimg.table import columns
 from rayimg.table.stacking import common_type, way_to_stack
 
 STORAGE = pa.struct(

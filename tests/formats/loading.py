@@ -4,8 +4,8 @@ import numpy as np
 
 import rayimg
 from rayimg.formats.codec import CodecSpec
-from rayimg.formats.signatures import Codecs
-from rayimg.sources.file import HEAD_BYTES, File
+from rayimg.formats.file import HEAD_BYTES, File
+from rayimg.formats.registry import Codecs
 
 identify = Codecs(CodecSpec()).identify
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import rayimg
-from rayimg.formats import signatures
-from rayimg.sources.file import HEAD_BYTES
+from rayimg.formats import registry as signatures
+from rayimg.formats.file import HEAD_BYTES
 from tests.expected import assert_matches, expected_lines
 from tests.formats import writers
 from tests.formats.loading import assert_shows, header_of, opened, pixels_of, write

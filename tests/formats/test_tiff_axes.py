@@ -10,9 +10,9 @@ import tifffile
 
 import rayimg
 from rayimg.errors import BadFile
-from rayimg.formats.tiff_axes import read_stack
-from rayimg.formats.tiff_scenes import find_scene
-from rayimg.sources.file import File
+from rayimg.formats.file import File
+from rayimg.formats.tiff.axes import read_stack
+from rayimg.formats.tiff.scenes import find_scene
 
 STACK = np.random.default_rng(0).integers(0, 255, (2, 3, 5, 6, 4), "uint8")  # TZYXC
 

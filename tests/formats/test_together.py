@@ -6,7 +6,8 @@ import pytest
 
 import rayimg
 from rayimg.errors import BadFile
-from rayimg.formats import jpeg, png
+from rayimg.formats import png
+from rayimg.formats.jpeg import codec as jpeg
 from tests.formats.samples import SAMPLES
 from tests.pictures import assert_holds, encode, picture, write
 

@@ -9,10 +9,11 @@ import pytest
 
 import rayimg
 from rayimg.errors import MachineError, Unusable
-from rayimg.sources import packed, resolve
-from rayimg.sources.lister import Lister, ListSpec
+from rayimg.sources.archives import compressed_tar as packed
+from rayimg.sources.listing import resolve
+from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.opening import Opener
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.storage import Storage
 from tests.pictures import encode, write
 from tests.sources.test_archives import tarred, zipped
 

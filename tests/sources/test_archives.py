@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rayimg
-from rayimg.sources import resolve
+from rayimg.sources.listing import resolve
 from tests.pictures import assert_holds, encode, sample_files, write
 
 LARGE = encode(

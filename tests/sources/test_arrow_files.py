@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rayimg
-from rayimg.sources import table_files
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.storage import Storage
+from rayimg.sources.tables import files as table_files
 from rayimg.table.image import image_column
 from tests.pictures import encode, picture
 

@@ -9,7 +9,7 @@ import pytest
 from fsspec.spec import AbstractBufferedFile
 
 from rayimg import Error
-from rayimg.sources.storage import Request, Storage
+from rayimg.sources.storage.storage import Request, Storage
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 

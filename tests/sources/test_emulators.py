@@ -12,7 +12,7 @@ import pytest
 
 import rayimg
 from rayimg.errors import BadFile
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.storage import Storage
 from tests.pictures import assert_holds, sample_files
 
 FILES = sample_files()

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.sources import fetch_ahead
-from rayimg.sources.http.hosts import Hosts
-from rayimg.sources.request import Request
-from rayimg.sources.room import Room
-from rayimg.sources.storage import Storage, StoredFile
+from rayimg.sources.storage import fetch_ahead
+from rayimg.sources.storage.http.hosts import Hosts
+from rayimg.sources.storage.prefetch_budget import Room
+from rayimg.sources.storage.request import Request
+from rayimg.sources.storage.storage import Storage, StoredFile
 from tests.pictures import assert_holds, encode
 
 SMALL = [encode(np.full((1, width, 3), 9, np.uint8)) for width in range(1, 8)]
@@ -132,7 +132,9 @@ def test_urls_that_may_be_folders_are_asked_side_by_side(scripted):
 @pytest.mark.parametrize(("files", "others_answer", "tries"), [(8, True, 2), (8, False, 4), (7, True, 4)])
 def test_when_a_host_is_given_up(monkeypatch, files, others_answer, tries):
     hosts, clock = Hosts(), [100.0]
-    monkeypatch.setattr("rayimg.sources.http.hosts.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(
+        "rayimg.sources.storage.http.hosts.time", type("Clock", (), {"monotonic": lambda: clock[0]})
+    )
     dead, *others = (hosts[str(number)] for number in range(100))
     if others_answer:
         others[0].answered()

@@ -11,8 +11,8 @@ import pytest
 
 import rayimg
 from rayimg.errors import BadFile
-from rayimg.sources.lister import Lister, ListSpec
-from rayimg.sources.tables import SourceTable
+from rayimg.sources.listing.lister import Lister, ListSpec
+from rayimg.sources.tables.in_memory import SourceTable
 from tests.pictures import PETS, assert_holds, sample_files, write
 
 
@@ -148,7 +148,7 @@ def test_any_fsspec_filesystem(tmp_path):
 
 def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
     pytest.importorskip("rayimg.sources.local_heads")
-    from rayimg.sources.local import open_all
+    from rayimg.sources.storage.local import open_all
 
     files = {f"é\udcff{size}": os.urandom(size) for size in (0, 5, 65535, 65536, 65537, 200_000)}
     paths = [str(write(tmp_path, files) / name) for name in ("missing", "", "a\0b", *files)]
@@ -157,7 +157,7 @@ def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
         return [type(file) if isinstance(file, Exception) else file.read() for file in open_all(paths)]
 
     assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
-    monkeypatch.setattr("rayimg.sources.local.read_heads", None)
+    monkeypatch.setattr("rayimg.sources.storage.local.read_heads", None)
     assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
 
 

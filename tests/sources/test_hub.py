@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rayimg
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.storage import Storage
 from tests.pictures import assert_holds, encode, sample_files
 
 FILES = sample_files()

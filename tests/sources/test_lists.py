@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayimg
-from rayimg.sources.lister import Lister, ListSpec
-from rayimg.sources.resolve import Resolver
+from rayimg.sources.listing.lister import Lister, ListSpec
+from rayimg.sources.listing.resolve import Resolver
 from tests.pictures import assert_holds, sample_files, write
 from tests.sources.test_archives import zipped
 

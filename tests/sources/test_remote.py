@@ -12,7 +12,7 @@ import pytest
 
 import rayimg
 from rayimg.sources import opening
-from rayimg.sources.storage import Storage
+from rayimg.sources.storage.storage import Storage
 from tests.pictures import PETS, assert_holds, encode, sample_files, write
 
 FILES = sample_files()
@@ -187,8 +187,9 @@ def test_a_shortage_of_descriptors_is_not_blamed_on_a_file(http):
     code = """if True:
         import os, sys
         from rayimg.errors import MachineError
-        from rayimg.sources import local, retries
-        from rayimg.sources.storage import Request, Storage
+        from rayimg.sources.storage import local
+        from rayimg.sources.storage import retries
+        from rayimg.sources.storage.storage import Request, Storage
         import resource
         retries.BACKOFF_SECONDS = (0.01,) * 3
         path, url = sys.argv[1:]

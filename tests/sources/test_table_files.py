@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import rayimg
-from rayimg.sources import row_order, rows, table_files
+from rayimg.sources.tables import files as table_files
+from rayimg.sources.tables import row_order, rows
 from tests.pictures import assert_holds, encode, picture, table_of, write
 from tests.sources.test_cells import pixels
 

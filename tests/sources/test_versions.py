@@ -10,8 +10,8 @@ import pytest
 
 from rayimg import Error, events
 from rayimg.errors import BadFile
-from rayimg.sources import local
-from rayimg.sources.storage import Request, Storage
+from rayimg.sources.storage import local
+from rayimg.sources.storage.storage import Request, Storage
 
 OLD, NEW = b"a" * 100_000, b"b" * 100_000
 

@@ -17,9 +17,9 @@ import pytest
 
 from rayimg import Error
 from rayimg.errors import BadFile
-from rayimg.sources import rate_limits
-from rayimg.sources.http import curl
-from rayimg.sources.storage import Request, Storage
+from rayimg.sources.storage import rate_limits
+from rayimg.sources.storage.http import curl
+from rayimg.sources.storage.storage import Request, Storage
 
 DATA = bytes(range(251)) * 800
 
@@ -79,7 +79,7 @@ def test_idle_sockets_leave_descriptors_for_the_caller(scripted):
     hosts = [scripted(lambda request: request.send(200, b"a")) for _ in range(12)]
     code = """if True:
         import os, resource, sys
-        from rayimg.sources.storage import Request, Storage, unwrap
+        from rayimg.sources.storage.storage import Request, Storage, unwrap
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         for host in sys.argv[1:]:
             list(map(unwrap, Storage().fetch([Request(host, 0, 9)] * 20)))
@@ -265,7 +265,9 @@ def test_the_ways_to_say_how_long_to_wait(headers, seconds):
 
 def test_a_window_of_five_minutes_pauses_the_host(scripted, monkeypatch):
     pauses, replies = [], iter([(429, b""), (200, b"a")])
-    monkeypatch.setattr("rayimg.sources.http.hosts.Host.pause", lambda host, seconds: pauses.append(seconds))
+    monkeypatch.setattr(
+        "rayimg.sources.storage.http.hosts.Host.pause", lambda host, seconds: pauses.append(seconds)
+    )
     url = scripted(lambda request: request.send(*next(replies), RateLimit='"api";r=0;t=300'))
     assert (get(Storage(), url), pauses) == ([b"a"], [300])
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from rayimg.results.rows import record_batches
 from rayimg.table.image import IMAGE, image_column
-from rayimg.table.results import record_batches
 
 A, B = np.arange(24, dtype=np.uint8).reshape(2, 4, 3), np.ones((3, 2, 1), np.uint16)
 

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rayimg
+from tests.features.annotations.test_masks_and_boxes import classes, palette_png
 from tests.pictures import encode, picture, sample_files, write
-from tests.training.test_annotations import classes, palette_png
 
 NAMES = [f"class{n // 8}/{n:02}.jpg" for n in range(22)]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

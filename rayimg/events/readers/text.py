@@ -14,9 +14,9 @@ from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.events.readers import Chunks
 from rayimg.events.readers.columns import ColumnReader, Layout, fields, microseconds, open_text, refuse_line
 from rayimg.events.streams import make_events, make_records
+from rayimg.formats.file import File
 from rayimg.options import Options
-from rayimg.sources.file import File
-from rayimg.sources.local import Location
+from rayimg.sources.storage.local import Location
 
 FILES = {"images": "images.txt", "imu": "imu.txt", "poses": "groundtruth.txt", "events": "events.txt"}
 _EVENTS = Layout("t x y p", "float32")  # not integers: NumPy and spreadsheets write 30 as 3.0e+01
@@ -146,9 +146,9 @@ def _list_frames(stream: IO[bytes]) -> Iterator[tuple[str, str]]:
 
 
 def _frames(stream: IO[bytes], read_member: Callable[[str], bytes]) -> Chunks:
-    from rayimg import columns
     from rayimg.formats.codec import CodecSpec
-    from rayimg.formats.signatures import Codecs
+    from rayimg.formats.registry import Codecs
+    from rayimg.table import columns
 
     listed = list(_list_frames(stream))
     if not listed:

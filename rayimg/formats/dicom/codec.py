@@ -6,9 +6,9 @@ from typing_extensions import override
 from rayimg.formats.codec import Codec
 from rayimg.formats.dicom import describe, display, pixels
 from rayimg.formats.dicom.header import DicomHeader
+from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.slides.pyramid import Pyramid
-from rayimg.sources.file import File
 
 
 class DicomCodec(Codec[DicomHeader]):

@@ -7,8 +7,8 @@ from functools import lru_cache
 from rayimg.errors import BadFile, NotAnImage, Unusable, check_size
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, VRS, DataSet, Incomplete
 from rayimg.formats.dicom.gzipped import SIGNATURE, gunzip
+from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.formats.header import BadSlice, UnusableSlice
-from rayimg.sources.file import HEAD_BYTES, File
 
 _DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
 _BIG_ENDIAN = "1.2.840.10008.1.2.2"

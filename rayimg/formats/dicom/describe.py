@@ -19,9 +19,9 @@ from rayimg.formats.dicom.mosaic import is_mosaic, tile_planes
 from rayimg.formats.dicom.padding import nodata_value, read_padding
 from rayimg.formats.dicom.stored import check_capacity, read_stored, surplus_warning
 from rayimg.formats.dicom.tags import Tags
+from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
 from rayimg.formats.rescale import Range, rescaled_type, stored_range
-from rayimg.sources.file import File
 
 _WINDOW_CENTRE, _WINDOW_WIDTH, _WINDOW_FUNCTION = 0x00281050, 0x00281051, 0x00281056
 _MODALITY_LUT, _VOI_LUT = 0x00283000, 0x00283010

@@ -8,8 +8,8 @@ import numpy as np
 from rayimg.errors import BadFile
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.ultrasound import REGIONS, region_spacing
+from rayimg.formats.geometry import from_positions, same_plane, vector
 from rayimg.formats.header import Geometry, Vector
-from rayimg.formats.placement import from_positions, same_plane, vector
 
 VALUE_TRANSFORM, FRAME_VOI = 0x00289145, 0x00289132
 _SHARED, _PER_FRAME = 0x52009229, 0x52009230

@@ -4,7 +4,7 @@ import gzip
 import zlib
 
 from rayimg.errors import BadFile, check_size
-from rayimg.sources.file import File
+from rayimg.formats.file import File
 
 SIGNATURE = b"\x1f\x8b\x08"
 _STEP = 1 << 20

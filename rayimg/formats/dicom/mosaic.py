@@ -13,8 +13,8 @@ import numpy as np
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.header import Stored
+from rayimg.formats.geometry import vector
 from rayimg.formats.header import Geometry
-from rayimg.formats.placement import vector
 
 _IMAGE_TYPE, _SLICE_SPACING = 0x00080008, 0x00180088
 _CREATOR = "SIEMENS CSA HEADER"

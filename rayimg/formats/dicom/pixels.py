@@ -12,8 +12,8 @@ from rayimg.formats.dicom.header import DicomHeader, Line, Stored
 from rayimg.formats.dicom.lookup import Lookup
 from rayimg.formats.dicom.mosaic import tile
 from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
+from rayimg.formats.file import File
 from rayimg.formats.rescale import rescale_into
-from rayimg.sources.file import File
 
 _NATIVE = ("", "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2")
 _RUN_BYTES = 1 << 24

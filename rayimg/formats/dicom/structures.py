@@ -6,7 +6,7 @@ from rayimg.errors import BadFile, check_size
 from rayimg.formats.dicom.container import MEDIA_CLASS, SOP_CLASS, Container, parse_head
 from rayimg.formats.dicom.dataset import DataSet, Incomplete
 from rayimg.formats.dicom.gzipped import SIGNATURE
-from rayimg.sources.file import File
+from rayimg.formats.file import File
 
 _CLASS_BYTES = 1024  # the class comes in the first few elements
 

@@ -17,6 +17,7 @@ from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.describe import header_of
 from rayimg.formats.dicom.frames import Frames
 from rayimg.formats.dicom.header import DicomHeader
+from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.slides.dicom_frames import ITEM, SEQUENCE_END, FrameIndex, joined_fragments
 from rayimg.formats.slides.dicom_parts import several_planes
@@ -32,7 +33,6 @@ from rayimg.formats.slides.pyramid import (
 )
 from rayimg.formats.slides.ranges import IndexFile
 from rayimg.formats.slides.recent import recent_or_opened
-from rayimg.sources.file import File
 
 _TOTAL_COLUMNS, _TOTAL_ROWS, _ORGANISATION = 0x00480006, 0x00480007, 0x00209311
 _SHARED, _PER_FRAME, _PIXEL_MEASURES, _PIXEL_SPACING = 0x52009229, 0x52009230, 0x00289110, 0x00280030

@@ -9,9 +9,9 @@ import numpy as np
 from rayimg.errors import BadFile
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.header import Stored
+from rayimg.formats.file import File
 from rayimg.formats.reading import read_exactly, unpack
 from rayimg.formats.slides.pyramid import Bytes
-from rayimg.sources.file import File
 
 ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER = struct.Struct("<4sI")

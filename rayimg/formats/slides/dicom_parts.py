@@ -9,8 +9,8 @@ import numpy as np
 from typing_extensions import override
 
 from rayimg.errors import Unusable
+from rayimg.formats.file import File
 from rayimg.formats.slides.pyramid import Bytes, Level, Pyramid, SlidePart, StoredTiles
-from rayimg.sources.file import File
 
 _PADDING = 0.02  # a level may be this much larger than its scale explains
 

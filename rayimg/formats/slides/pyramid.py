@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable
+from rayimg.formats.file import File
 from rayimg.formats.header import Geometry, Header
-from rayimg.sources.file import File
 
 Bytes = bytes | memoryview
 

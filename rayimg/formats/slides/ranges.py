@@ -7,9 +7,9 @@ import numpy as np
 from typing_extensions import override
 
 from rayimg.errors import BadFile, as_bad_file
+from rayimg.formats.file import File
 from rayimg.formats.reading import cut_short
 from rayimg.formats.slides.pyramid import Bytes, DamagedTile
-from rayimg.sources.file import File
 
 _MOST_WASTE = 0.2  # bytes fetched only to join two ranges, as a share of those wanted
 _READ_AHEAD = 1 << 12

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.file import File
 from rayimg.formats.slides.pyramid import Pyramid
-from rayimg.sources.file import File
-from rayimg.sources.request import size_only
+from rayimg.sources.storage.request import size_only
 
 _MOST_BYTES = 128 << 20
 _LEAST_FILE_BYTES = 1 << 20

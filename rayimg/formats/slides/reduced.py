@@ -7,10 +7,10 @@ import numpy as np
 
 from rayimg.errors import check_size
 from rayimg.formats.codec import LevelPixels
+from rayimg.formats.file import File
 from rayimg.formats.slides.cache import TileCache
 from rayimg.formats.slides.pyramid import DamagedTile, Level, Pyramid
 from rayimg.formats.slides.windows import read_windows
-from rayimg.sources.file import File
 
 _BLOCK_BYTES = 4 << 20
 _MARGIN = 2  # quick reductions alias a little, so they leave this much for a proper filter

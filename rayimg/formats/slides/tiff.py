@@ -6,17 +6,19 @@ from itertools import groupby
 import numpy as np
 from tifffile import TiffFile, TiffPage
 
-from rayimg.formats import exif, tiff_file, tiff_page
+from rayimg.formats import exif
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.file import File
 from rayimg.formats.slides import scale
 from rayimg.formats.slides.pyramid import Level, Pyramid, blank_pixel
 from rayimg.formats.slides.ranges import IndexFile
 from rayimg.formats.slides.tiff_tiles import TiffTiles, drop_places, is_readable_by_region
 from rayimg.formats.slides.vendors import refuse_vendor_file, refuse_vendor_tiff
-from rayimg.formats.tiff_axes import stained_stack
-from rayimg.formats.tiff_scenes import Scene, find_scene, is_photograph
-from rayimg.formats.tiff_segments import GDAL_NODATA
-from rayimg.sources.file import File
+from rayimg.formats.tiff import file as tiff_file
+from rayimg.formats.tiff import page as tiff_page
+from rayimg.formats.tiff.axes import stained_stack
+from rayimg.formats.tiff.scenes import Scene, find_scene, is_photograph
+from rayimg.formats.tiff.segments import GDAL_NODATA
 
 _MOST_REDRAWN = 32  # pixels of a larger level to one of the next, for it to stand in for an empty tile
 

@@ -9,13 +9,14 @@ from tifffile import PHOTOMETRIC, TiffPage
 from typing_extensions import override
 
 from rayimg.errors import BadFile, check_size
-from rayimg.formats import exif, tiff_page
+from rayimg.formats import exif
 from rayimg.formats.codec import CodecSpec
-from rayimg.formats.jpeg_segments import CUT_SHORT, FRAMES, segments
+from rayimg.formats.file import File
+from rayimg.formats.jpeg.segments import CUT_SHORT, FRAMES, segments
 from rayimg.formats.slides.jpeg_tiles import Colours, JpegTiles, check_scans
 from rayimg.formats.slides.pyramid import Bytes, StoredTiles, too_many_tiles
-from rayimg.formats.tiff_segments import JPEG
-from rayimg.sources.file import File
+from rayimg.formats.tiff import page as tiff_page
+from rayimg.formats.tiff.segments import JPEG
 
 _JPEG_2000 = (33003, 33004, 33005, 34712)
 APERIO_YCBCR = 33003

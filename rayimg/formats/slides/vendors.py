@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from rayimg.errors import BadFile, Unusable
-from rayimg.sources.file import File
+from rayimg.formats.file import File
 
 if TYPE_CHECKING:
     from tifffile import TiffPage

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_size
+from rayimg.formats.file import File
 from rayimg.formats.slides.cache import Slot, TileCache
 from rayimg.formats.slides.pyramid import Bytes, DamagedTile, Level, UnusableTile
 from rayimg.formats.slides.ranges import read_ranges
-from rayimg.sources.file import File
 
 _GROUP_BYTES = 32 << 20  # the pixels of the stored tiles that are fetched together
 

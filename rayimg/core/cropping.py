@@ -1,0 +1,96 @@
+"""The crops of `fit`: drawing each sample's random one, and the columns that say what a row shows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.core.assemble import Column, Rows
+from rayimg.core.samples import Sample, SampleTable
+from rayimg.crops import Fit, RandomCrop
+from rayimg.pixels.crop import Box, Placement, draw_crops
+from rayimg.sources.entries import as_mask
+from rayimg.table import columns
+from rayimg.table.regions import region_column
+from rayimg.table.schema import REGION
+
+_KEY = "rayimg.crop_key"  # a listed column, which is there only where ids repeat
+_REPEAT_STEP = 0x2545F4914F6CDD1D  # so large that a repeat's key is no other row's id
+
+
+def with_crop_keys(table: SampleTable, fit: Fit) -> SampleTable:
+    """Give each repeat of an id a crop of its own. This must come before rows are shuffled or dealt out."""
+    if not isinstance(fit, RandomCrop):
+        return table
+    keys = _keys(table)
+    if (keys[1:] > keys[:-1]).all():
+        return table
+    order = keys.argsort(kind="stable")
+    repeats = np.empty_like(keys)
+    repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return with_other_crops(table, repeats)
+
+
+def with_other_crops(table: SampleTable, draws: np.ndarray) -> SampleTable:
+    """Give each sample another of its crops. Draw 0 is the one that it has."""
+    if not draws.any():
+        return table
+    keys = columns.numbers(_keys(table) + draws * _REPEAT_STEP)
+    listed = table.columns.drop_columns([_KEY] if _KEY in table.columns.column_names else [])
+    return replace(table, columns=listed.append_column(_KEY, keys))
+
+
+def _keys(table: SampleTable) -> np.ndarray:
+    """A row with no id goes by its place."""
+    keys = np.arange(len(table))
+    known = table.columns[_KEY if _KEY in table.columns.column_names else "id"]
+    if known.null_count < len(known):
+        keys[as_mask(known.is_valid())] = np.from_dlpack(known.drop_null().combine_chunks())
+    return keys
+
+
+class RandomCropper:
+    """For one pass over `table`."""
+
+    def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable) -> None:
+        self._crop = crop
+        self._seed = np.random.SeedSequence(crop.seed, spawn_key=(epoch,)).generate_state(1, np.uint64)[0]
+        self._keys = np.arange(len(table)) if crop.seed is None else _keys(table)
+
+    def apply(self, samples: Sequence[Sample]) -> None:
+        planned = [(sample, whole) for sample in samples if (whole := sample.plan.placement)]
+        if not planned:
+            return
+        indices, heights, widths = np.array(
+            [(one.index, *whole.box[2:]) for one, whole in planned], np.int64
+        ).T
+        boxes, flips = draw_crops(self._crop, self._seed, self._keys[indices], heights, widths)
+        for (sample, whole), box, flip in zip(planned, boxes.tolist(), flips.tolist(), strict=True):
+            sample.plan = sample.plan.placed(Placement(Box._make(box), whole.size, whole.size, flip))
+
+
+def crop_columns(fit: Fit) -> list[Column]:
+    region, flipped = (
+        Column(pa.field("region", REGION), _regions),
+        Column(pa.field("flipped", pa.bool_()), _flips),
+    )
+    return [] if isinstance(fit, str) else [region, flipped] if isinstance(fit, RandomCrop) else [region]
+
+
+def _placements(rows: Rows) -> tuple[list[Placement], pa.Buffer | None]:
+    found = [sample.plan.placement for sample in rows.samples]
+    nothing = Placement(Box(0, 0, 0, 0), (1, 1), (1, 1))
+    return [one or nothing for one in found], columns.validity(np.array([one is not None for one in found]))
+
+
+def _regions(rows: Rows, field: pa.Field) -> pa.Array:
+    placements, _ = _placements(rows)
+    top, left, height, width = np.array([one.box for one in placements], float).T
+    return region_column(np.stack([left, top, left + width, top + height], axis=1))
+
+
+def _flips(rows: Rows, field: pa.Field) -> pa.Array:
+    placements, valid = _placements(rows)
+    bits = np.packbits([one.flip for one in placements], bitorder="little")
+    return pa.Array.from_buffers(field.type, len(placements), [valid, pa.py_buffer(bits)])

@@ -1,0 +1,251 @@
+"""What the decoding threads make of each sample: pixels, bytes and hashes. Each fills one column."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.core.pictures import FilePicture
+from rayimg.core.plan import NO_PLAN, Meaning, Plan
+from rayimg.core.render import render, render_into
+from rayimg.core.samples import Sample
+from rayimg.errors import BadFile, Error, check_machine
+from rayimg.formats.together import DecodesTogether
+from rayimg.pixels.axes import has_channels_first, keeps_grid
+from rayimg.table import columns
+from rayimg.table.image import image_column, packed_column
+
+Value = TypeVar("Value")
+_UNKNOWN_RESULT_BYTES = 16 << 20  # keeps the first batches of a `transform` short
+
+
+class TransformFault(BadFile):
+    """The user's function failed on this file, which may itself be sound."""
+
+
+class Output(ABC):
+    """A product's room in one batch. Many threads fill it, each at other places."""
+
+    @abstractmethod
+    def fill(self, place: int, sample: Sample) -> None: ...
+
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        """Fill those places that can be filled in bulk, and give the others."""
+        return range(start, stop)
+
+    @abstractmethod
+    def array(self, places: Sequence[int]) -> pa.Array:
+        """The column for the samples at `places`, which has a null for each bad one."""
+
+
+class Product(ABC):
+    decodes = True
+    is_unbounded = False  # it runs the user's code, whose cost may dwarf the rest
+
+    def sizes(self, samples: Sequence[Sample]) -> list[int]:
+        """The bytes that each sample's result will take."""
+        return [0] * len(samples)
+
+    @abstractmethod
+    def start(self, samples: Sequence[Sample]) -> Output: ...
+
+
+class BufferProduct(Product):
+    """Results of known sizes, written side by side into one buffer, which then becomes the column."""
+
+    @abstractmethod
+    def write(self, sample: Sample, out: memoryview) -> None: ...
+
+    @abstractmethod
+    def column(self, samples: Sequence[Sample], data: pa.Buffer, starts: np.ndarray) -> pa.Array: ...
+
+    def start(self, samples: Sequence[Sample]) -> Output:
+        return _Buffer(self, samples)
+
+
+class _Buffer(Output):
+    def __init__(self, product: BufferProduct, samples: Sequence[Sample]) -> None:
+        self._product, self._samples = product, samples
+        self._offsets = columns.offsets(product.sizes(samples))
+        self._starts = self._offsets.tolist()
+        # Arrow's pool reuses memory, whose first touch would cost half as much as decoding into it.
+        self._data = pa.allocate_buffer(self._starts[-1])
+        self._view = memoryview(self._data).cast("B")
+
+    def fill(self, place: int, sample: Sample) -> None:
+        self._product.write(sample, self._view[self._starts[place] : self._starts[place + 1]])
+
+    def array(self, places: Sequence[int]) -> pa.Array:
+        samples, starts = self._samples, self._starts
+        if len(places) == len(samples) and not any([sample.fault for sample in samples]):  # noqa: C419
+            return self._product.column(samples, self._data, self._offsets)
+        # Half-written pixels are not left behind.
+        parts = [b"" if samples[at].fault else self._view[starts[at] : starts[at + 1]] for at in places]
+        data, offsets = pa.py_buffer(b"".join(parts)), columns.offsets(list(map(len, parts)))
+        return self._product.column([samples[at] for at in places], data, offsets)
+
+
+class _PixelBuffer(_Buffer):
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        samples, first = self._samples, self._samples[start].image
+        if not (isinstance(first, FilePicture) and isinstance(codec := first.codec, DecodesTogether)):
+            return range(start, stop)
+        alike = {
+            at: (picture.file, picture.header, self._starts[at])
+            for at, sample in enumerate(samples[start:stop], start)
+            if type(picture := sample.image) is FilePicture
+            and picture.codec is codec
+            and sample.plan.as_stored
+        }
+        done = set(compress(alike, codec.decode_together(list(alike.values()), self._view)))
+        return [at for at in range(start, stop) if at not in done]
+
+
+class ValueProduct(Product, Generic[Value]):
+    """Results that are Python values until the column is built."""
+
+    @abstractmethod
+    def value(self, sample: Sample) -> Value: ...
+
+    @abstractmethod
+    def column(self, values: list[Value | None]) -> pa.Array: ...
+
+    def start(self, samples: Sequence[Sample]) -> Output:
+        return _Values(self, len(samples))
+
+
+class _Values(Output, Generic[Value]):
+    def __init__(self, product: ValueProduct[Value], count: int) -> None:
+        self._product = product
+        self._values: list[Value | None] = [None] * count
+
+    def fill(self, place: int, sample: Sample) -> None:
+        self._values[place] = self._product.value(sample)
+
+    def array(self, places: Sequence[int]) -> pa.Array:
+        return self._product.column([self._values[place] for place in places])
+
+
+class Pixels(BufferProduct):
+    def start(self, samples: Sequence[Sample]) -> Output:
+        return _PixelBuffer(self, samples)
+
+    def sizes(self, samples: Sequence[Sample]) -> list[int]:
+        return [sample.plan.nbytes for sample in samples]
+
+    def write(self, sample: Sample, out: memoryview) -> None:
+        if sample.plan.as_stored and sample.stored is None:
+            sample.image.decode_into(out)
+        else:
+            shape, dtype = sample.plan.layout
+            render_into(sample, np.ndarray(shape, dtype, out))
+
+    def column(self, samples: Sequence[Sample], data: pa.Buffer, starts: np.ndarray) -> pa.Array:
+        return packed_column(
+            data, starts, [None if one.fault or one.plan is NO_PLAN else one.plan.layout for one in samples]
+        )
+
+
+class Encoded(BufferProduct):
+    decodes = False
+
+    def sizes(self, samples: Sequence[Sample]) -> list[int]:
+        return [0 if sample.fault else sample.image.file_bytes or 0 for sample in samples]
+
+    def write(self, sample: Sample, out: memoryview) -> None:
+        (out[:],) = sample.image.encoded()
+
+    def column(self, samples: Sequence[Sample], data: pa.Buffer, starts: np.ndarray) -> pa.Array:
+        mask = columns.validity(np.array([not sample.fault for sample in samples]))
+        return pa.Array.from_buffers(pa.large_binary(), len(samples), [mask, pa.py_buffer(starts), data])
+
+
+@dataclass(eq=False)
+class Transformed(ValueProduct[np.ndarray]):
+    function: Callable[[np.ndarray], np.ndarray]
+    is_unbounded = True
+    _usual_bytes: int | None = None  # of the larger among its recent results
+
+    def sizes(self, samples: Sequence[Sample]) -> list[int]:
+        usual = _UNKNOWN_RESULT_BYTES if self._usual_bytes is None else self._usual_bytes
+        return [max(sample.plan.nbytes, usual) for sample in samples]
+
+    def value(self, sample: Sample) -> np.ndarray:
+        array = np.require(render(sample), requirements=("C", "W"))
+        try:
+            result = self.function(array)
+            image = np.asarray(result).copy()  # a transform may reuse its output
+        except Exception as error:
+            check_machine(error)
+            raise TransformFault(f"`transform` raised {type(error).__name__}: {error}") from error
+        if image.dtype.kind not in "biufc" or not image.ndim:
+            raise TransformFault(f"`transform` must return an array of numbers, not {type(result).__name__}")
+        plan, (shape, dtype) = sample.plan, sample.plan.layout
+        if image.shape != shape or image.dtype != dtype:
+            sample.plan = _after_transform(plan, image)
+        self._usual_bytes = max(image.nbytes, (self._usual_bytes or 0) * 99 // 100)
+        return image
+
+    def column(self, values: list[np.ndarray | None]) -> pa.Array:
+        return image_column(values)
+
+
+def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
+    """What still holds of a plan, given that the user's function changed the array's shape or type."""
+    (*sides, channels), dtype = plan.layout
+    grid = tuple(sides)
+    is_on_grid = keeps_grid(image.shape, grid)
+    if plan.spec.is_annotated and not is_on_grid:
+        raise Error(
+            f"`transform` turned a picture of {plan.layout[0]} into {image.shape}, which its mask or boxes "
+            "cannot follow. Resize and crop with `size` and `fit`, and keep `transform` to colours."
+        )
+    assert plan.meaning
+    photometric, nodata = plan.meaning
+    if image.shape == grid or image.ndim <= 2:
+        now = 1
+    else:
+        now = image.shape[-len(grid) - 1 if has_channels_first(image.shape, grid) else -1]
+    if now != channels:
+        was_colour = photometric.startswith(("gray", "rgb"))
+        usual = {1: "gray", 3: "rgb", 4: "rgb+alpha"} if was_colour else {1: "gray"}
+        photometric = "inverted" if photometric == "inverted" and now in (1, 3) else usual.get(now, "bands")
+    meaning = Meaning(photometric, nodata if image.dtype == dtype else None)
+    return replace(plan, geometry=plan.geometry if is_on_grid else None, meaning=meaning)
+
+
+class Sha256(ValueProduct[str]):
+    decodes = False
+
+    def value(self, sample: Sample) -> str:
+        return sample.image.sha256()
+
+    def column(self, values: list[str | None]) -> pa.Array:
+        return columns.strings(values)
+
+
+class Phash(ValueProduct[int]):
+    def value(self, sample: Sample) -> int:
+        from rayimg.pixels.hashes import phash
+
+        sample.stored = sample.image.decode()
+        return phash(sample.stored, sample.image.header.bits, sample.image.header.nodata)
+
+    def column(self, values: list[int | None]) -> pa.Array:
+        return columns.numbers(values, np.uint64)
+
+
+class Verified(ValueProduct[None]):
+    """Decodes only to find the faults."""
+
+    def value(self, sample: Sample) -> None:
+        sample.image.decode()
+
+    def column(self, values: list[None]) -> pa.Array:
+        return pa.nulls(len(values))

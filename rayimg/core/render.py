@@ -1,0 +1,108 @@
+"""Carrying out a plan: from a picture to its pixels after `orient`, `resample`, `mode` and `size`."""
+
+import numpy as np
+
+from rayimg.core.plan import Regrid
+from rayimg.core.samples import Sample
+from rayimg.features.volumes.regrid import VolumeRegrid
+from rayimg.pixels.crop import Box, Placement
+from rayimg.pixels.mode import convert, to_mode
+from rayimg.pixels.resize import resize_into
+from rayimg.pixels.resize_weighted import find_holes
+
+Normalize = tuple[np.ndarray, np.ndarray]  # a float32 scale and offset for each channel
+
+# Scaled decoding blurs less well than the resizer, which is therefore left at least this much to do.
+_LEAST_FINAL_SHRINK = 1.25
+
+
+def render(sample: Sample) -> np.ndarray:
+    if sample.plan.as_stored:
+        return sample.image.decode() if sample.stored is None else sample.stored
+    out = np.empty(*sample.plan.layout)
+    render_into(sample, out)
+    return out
+
+
+def render_into(sample: Sample, out: np.ndarray, normalize: Normalize | None = None) -> None:
+    """`out` has the plan's shape and any strides. It is float32 with `normalize`."""
+    plan, header = sample.plan, sample.image.header
+    spec, placement, nodata = plan.spec, plan.placement, header.nodata
+    if plan.regrid and not (plan.converts or placement or normalize):
+        _regridded(sample, plan.regrid, out)
+        return
+    array, box = _decoded(sample)
+    if plan.converts:
+        array, nodata = _converted(sample, array)
+    if placement is None or box is None:
+        if normalize is None and out.flags.c_contiguous:
+            out[...] = array
+        else:  # the kernel is several times faster than NumPy at putting the channels first
+            resize_into(array, out, Box(0, 0, *array.shape[-3:-1]), "nearest", normalize=normalize)
+        return
+    if placement.canvas != placement.size:
+        fill = _padding(sample, array)
+        out[...] = fill if normalize is None else fill * normalize[0] + normalize[1]
+        (top, left), (rows, columns) = placement.margin, placement.size
+        out = out[..., top : top + rows, left : left + columns, :]
+    # In a stack or deep data, a second or fourth channel is as likely a measurement as opacity.
+    alpha = (spec.mode == "RGBA" if spec.mode else header.alpha) and array.ndim == 3 and array.itemsize == 1
+    if plan.converts and nodata is not None:  # floats that mark no-data as NaN
+        floats = np.empty((*out.shape[:-1], array.shape[-1]), np.float32)
+        resize_into(array, floats, box, spec.interpolation, nodata=nodata)
+        array, box = np.rint(np.nan_to_num(floats).clip(0, 255)).astype(np.uint8), Box(0, 0, *placement.size)
+        nodata = None
+    resize_into(array, out, box, spec.interpolation, placement.flip, alpha, nodata, normalize)
+
+
+def _decoded(sample: Sample) -> tuple[np.ndarray, Box | None]:
+    """The pixels, perhaps at a smaller scale, and the part of them that is shown."""
+    picture, plan, placement = sample.image, sample.plan, sample.plan.placement
+    box = placement and placement.box
+    if plan.regrid:
+        return _regridded(sample, plan.regrid), box or None
+    if placement and picture.header.by_region and sample.stored is None:
+        return _from_level(sample, placement)
+    if placement and box and plan.spec.interpolation != "nearest":
+        most = min(box.height / placement.size[0], box.width / placement.size[1]) / _LEAST_FINAL_SHRINK
+        if most >= 2 and (reduced := picture.decode_reduced(most)):
+            pixels, factor, top, left = reduced
+            return pixels, Box(
+                top + box[0] / factor, left + box[1] / factor, box[2] / factor, box[3] / factor
+            )
+    return picture.decode() if sample.stored is None else sample.stored, box or None
+
+
+def _from_level(sample: Sample, placement: Placement) -> tuple[np.ndarray, Box]:
+    box, shape = placement.box, sample.image.header.shape
+    nearest = sample.plan.spec.interpolation == "nearest"
+    pixels, height, width = sample.image.decode_level(max(1, min(placement.scale)), nearest)
+    down, across = height / shape[-3], width / shape[-2]
+    return pixels, Box(box.top * down, box.left * across, box.height * down, box.width * across)
+
+
+def _regridded(sample: Sample, regrid: Regrid, out: np.ndarray | None = None) -> np.ndarray:
+    if isinstance(regrid, VolumeRegrid) and sample.stored is None:
+        return regrid.decode(sample.image, out)
+    return regrid(sample.image.decode() if sample.stored is None else sample.stored, out)
+
+
+def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | None]:
+    """The pixels in `mode`, with what stands for no-data in them, which a resize must not blend."""
+    spec, header = sample.plan.spec, sample.image.header
+    assert spec.mode
+    shown = sample.image.to_display(array, spec.window)
+    shown = to_mode(array, header, spec.mode, window=spec.window, background=spec.background, shown=shown)
+    if header.nodata is None or sample.plan.placement is None:
+        return shown, None
+    holes = find_holes(array, header.nodata).all(-1, keepdims=True)
+    return (np.where(holes, np.float32("nan"), shown), np.nan) if holes.any() else (shown, None)
+
+
+def _padding(sample: Sample, array: np.ndarray) -> np.ndarray:
+    """The background, else 0; for medical data the least value, since 0 is water on a CT."""
+    spec = sample.plan.spec
+    if spec.background:
+        colour = np.array([[spec.background]], np.uint8)
+        return convert(colour, spec.mode)[0, 0] if spec.mode else colour[0, 0, 0]
+    return np.asarray(np.nanmin(array) if sample.image.header.medical else 0)

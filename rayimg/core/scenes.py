@@ -1,0 +1,49 @@
+"""The step that gives each scene of a file a sample, for jobs that must know their rows before they read.
+
+Other jobs split a file when they meet it, so that nothing is opened before their first row.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.core.assemble import Column, Rows
+from rayimg.core.samples import SampleTable
+from rayimg.core.steps import Context, Step
+from rayimg.sources.entries import as_mask
+from rayimg.sources.listing.scenes import as_scenes
+from rayimg.table import columns
+
+_TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff|exr)(?:$|::|\?[^#]*$)"
+
+
+def _counts(rows: Rows, field: pa.Field) -> pa.Array:
+    return columns.numbers([1 if one.image.scene else one.image.header.scenes for one in rows.samples])
+
+
+class SplitScenes(Step):
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        paths = table.columns["path"]
+        if pc.all(pc.ends_with(paths, "g")).as_py():  # .jpg and .png, which are much quicker to rule out
+            return table
+        tiffs = np.flatnonzero(as_mask(pc.match_substring_regex(paths, _TIFF)))
+        lists_tiles = table.carried is not None and "region" in table.carried.column_names
+        if lists_tiles or not len(tiffs):  # the paths of tiles name their scenes already
+            return table
+        codes = np.from_dlpack(columns.joined(paths).take(columns.numbers(tiffs)).dictionary_encode().indices)
+        firsts = tiffs[np.unique(codes, return_index=True)[1]]
+        found = context.survey(table.take(firsts), [Column(pa.field("scenes", pa.int64()), _counts)])
+        counts, by_file = np.ones(len(table), np.int64), np.ones(len(firsts), np.int64)
+        by_file[found["index"].to_pylist()] = found["scenes"].to_pylist()
+        counts[tiffs] = by_file[codes.astype(np.intp)]
+        if (counts == 1).all():
+            return table
+        owners = np.repeat(np.arange(len(table)), counts)
+        numbers = (np.arange(len(owners)) - columns.offsets(counts)[owners] + 1) * (counts[owners] > 1)
+        table = table.take(owners)
+        image = table.inputs["image"]
+        files = as_scenes(image.files, numbers)
+        listed = table.columns.set_column(table.columns.column_names.index("path"), "path", files.paths)
+        return replace(table, columns=listed, inputs={**table.inputs, "image": replace(image, files=files)})

@@ -1,1 +1,0 @@
-"""Run work on threads or on Ray. Nothing here knows about images."""

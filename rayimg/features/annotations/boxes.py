@@ -1,0 +1,118 @@
+"""The step that moves a column of boxes with its pictures."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.core.assemble import Column, Rows
+from rayimg.core.plan import NO_PLAN
+from rayimg.core.samples import SampleTable
+from rayimg.core.steps import Context, Step
+from rayimg.errors import Error, redact
+from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regions, marked_field, view_of
+from rayimg.table import columns
+from rayimg.table.schema import BOXES
+
+_LISTED = pa.large_list(pa.large_list(pa.float64()))
+_REGRIDDED = "`orient` and `resample` move its voxels in 3-D. Drop those options, or the boxes"
+_SCENES = "it has several scenes. Give each a row, with a path that ends in #scene=N"
+
+
+class MoveBoxes(Step):
+    def __init__(self, name: str, frame: Frame) -> None:
+        self._name, self._frame = name, frame
+        self.columns = (Column(marked_field(name, BOXES, "boxes"), partial(_moved, frame)),)
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        table = self._frame.with_regions(table, self._name)
+        name, own = self._name, table.carried
+        if own is None or name not in own.column_names:
+            others = (
+                f"only {', '.join(own.column_names)}" if own is not None else "so pass a table that has it"
+            )
+            raise Error(f"boxes={redact(name)!r}: {table.source} has no such column of its own, {others}.")
+        wanted = "a list of (left, top, right, bottom) for each picture"
+        try:
+            boxes = columns.joined(own[name].cast(_LISTED))
+        except pa.ArrowException:
+            raise Error(f"boxes={name!r}: the column holds {own[name].type}, not {wanted}.") from None
+        if (box := _first_bad_box(boxes.flatten())) is not None:
+            row = pc.list_parent_indices(boxes)[box].as_py()
+            raise Error(
+                f"boxes={name!r}: {redact(table.name_of(row))} has the box "
+                f"{boxes.flatten()[box].as_py()}. Give {wanted}; for (x, y, width, height), add the corner."
+            )
+        carried = own.drop_columns(name) if own.num_columns > 1 else None
+        return replace(table, columns=table.columns.append_column(name, boxes), carried=carried)
+
+
+def _first_bad_box(boxes: pa.Array) -> int | None:
+    lengths = boxes.value_lengths().fill_null(0).to_numpy()
+    if (lengths != 4).any():
+        return int((lengths != 4).argmax())
+    left, top, right, bottom = edges = boxes.flatten().to_numpy(zero_copy_only=False).reshape(-1, 4).T
+    is_sound = np.isfinite(edges).all(axis=0) & (left <= right) & (top <= bottom)
+    return None if is_sound.all() else int(is_sound.argmin())
+
+
+def _moved(frame: Frame, rows: Rows, field: pa.Field) -> pa.Array:
+    boxes, samples = rows.listed(field.name), rows.samples
+    counts = boxes.value_lengths().fill_null(0).to_numpy()
+    corners = boxes.flatten().flatten().to_numpy().reshape(-1, 2, 2)  # two (x, y) a box
+    for sample in samples:
+        if sample.plan.regrid or sample.image.is_unnamed_scene:
+            cause = _REGRIDDED if sample.plan.regrid else _SCENES
+            raise Error(
+                f"{redact(rows.table.name_of(sample.index))}: its boxes cannot follow it, since {cause}."
+            )
+    is_planned = np.array([sample.plan is not NO_PLAN for sample in samples])
+    view = _each_box([view_of(sample) for sample in samples], counts)
+    if frame != Frame():
+        corners = _in_picture(corners, frame, view, rows, counts, is_planned, field.name)
+    origin, scale, size, margin, flips = view
+    moved = ((corners - origin) * scale).clip(0, size)
+    moved = np.where(flips, size - moved[:, ::-1], moved) + margin
+    valid = is_planned & boxes.is_valid().to_numpy(zero_copy_only=False)
+    values = columns.numbers(moved[valid.repeat(counts)].ravel(), np.float32)
+    starts = pa.py_buffer(columns.offsets(counts * valid, np.int32))
+    children = [pa.FixedSizeListArray.from_arrays(values, 4)]
+    return pa.Array.from_buffers(
+        field.type, len(counts), [columns.validity(valid), starts], children=children
+    )
+
+
+def _each_box(views: list[View], counts: np.ndarray) -> np.ndarray:
+    """The five pairs of each box's view, as (5, boxes, 1, 2)."""
+    return np.array(views, float).repeat(counts, axis=0).swapaxes(0, 1)[:, :, None]
+
+
+def _in_picture(
+    corners: np.ndarray,
+    frame: Frame,
+    new: np.ndarray,
+    rows: Rows,
+    counts: np.ndarray,
+    is_planned: np.ndarray,
+    name: str,
+) -> np.ndarray:
+    """Take boxes from an earlier result's pixels back to their picture's."""
+    regions = earlier_regions(rows.table.columns.take([sample.index for sample in rows.samples]))
+    sides = [sample.image.file_header.shape[-3:-1] for sample in rows.samples]
+    origin, scale, size, margin, flips = _each_box(list(map(frame.view, sides, regions)), counts)
+    corners = corners - margin
+    corners = np.where(flips, size - corners[:, ::-1], corners) / scale + origin
+    # A box at the edge of an earlier crop may have been cut there, which shows if more is seen now.
+    end, slack = origin + size / scale, 1e-3 / scale
+    picture = np.array(sides).repeat(counts, axis=0)[:, None, ::-1]
+    is_cut = (corners <= origin + slack) & (new[0].clip(0) < origin - slack)
+    is_cut |= (corners >= end - slack) & (np.minimum(new[0] + new[2] / new[1], picture) > end + slack)
+    if (cut := np.flatnonzero(is_cut.any((1, 2)) & is_planned.repeat(counts))).size:
+        sample = rows.samples[counts.cumsum().searchsorted(cut[0], "right")]
+        raise Error(
+            f"{redact(rows.table.name_of(sample.index))}: an earlier crop cut the boxes in its column "
+            f"{name!r}, and this read shows more of the picture; pass the earlier options, {REREAD}."
+        )
+    return corners

@@ -1,0 +1,172 @@
+"""Which pixels a column of boxes or masks is measured in, so that a later read moves it exactly once.
+
+The column's field records the options that led to those pixels from the picture at the row's `path`.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.core.samples import Sample, SampleTable
+from rayimg.errors import Error
+from rayimg.options import Options
+from rayimg.pixels.crop import Box, Placement, place
+from rayimg.sources.entries import Packing, as_mask
+from rayimg.sources.listing.listing import Listing
+from rayimg.table.image import IMAGE
+from rayimg.table.regions import edges_of, region_column
+
+Kind = Literal["boxes", "mask"]
+KIND_KEY, FRAME_KEY = b"rayimg", b"rayimg.frame"
+CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop, and no tile
+REREAD = 'read its pixels with column="image", or start again from the first source'
+
+
+class View(NamedTuple):
+    """How a result shows its picture. Each pair is (x, y), and `origin` is in the picture's pixels."""
+
+    origin: tuple[float, float]  # the first corner that is shown
+    scale: tuple[float, float]
+    size: tuple[float, float]  # of the part of the result that is not padding
+    margin: tuple[float, float]
+    flip: tuple[bool, bool]
+
+    @classmethod
+    def of(cls, sides: tuple[int, ...], window: Box | None, placement: Placement | None) -> View:
+        """`window` is resized to `sides`, which `placement` then starts from."""
+        height, width = (max(side, 1) for side in sides)
+        top, left, rows, columns = window or (0, 0, height, width)
+        across, down = width / columns, height / rows
+        if placement is None:
+            return cls((left, top), (across, down), (width, height), (0, 0), (False, False))
+        box, (step_down, step_across) = placement.box, placement.scale
+        return cls(
+            (left + box.left / across, top + box.top / down),
+            (across / step_across, down / step_down),
+            placement.size[::-1],
+            placement.margin[::-1],
+            (placement.flip, False),
+        )
+
+
+def view_of(sample: Sample) -> View:
+    return View.of(sample.image.header.shape[-3:-1], sample.image.window, sample.plan.placement)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The default is the upright picture's own pixels."""
+
+    size: tuple[int, int] | None = None
+    fit: str = "stretch"  # "region" for a crop that the columns `region` and `flipped` describe
+    tile: tuple[int, int] | None = None
+    orient: str | None = None
+    resample: tuple[float, float, float] | None = None
+    is_lost: bool = False  # the pixels came from an earlier result's, so `path` no longer leads to them
+
+    @classmethod
+    def of(cls, options: Options) -> Frame:
+        fit = "stretch" if not options.size else options.fit if isinstance(options.fit, str) else "region"
+        tile = options.tiles.size if options.tiles else None
+        return cls(options.size, fit, tile, options.orient, options.resample)
+
+    def with_regions(self, table: SampleTable, name: str) -> SampleTable:
+        """The table, with what `view` needs of the source's columns kept beside the listed ones."""
+        if self.is_lost:
+            raise Error(f"{table.source}: its column {name!r} does not fit the files at `path`; {REREAD}.")
+        if not (self.tile or self.fit == "region") or "earlier region" in table.columns.column_names:
+            return table
+        own = table.carried
+        if own is None or "region" not in own.column_names:
+            raise Error(
+                f"{table.source}: its column {name!r} is measured in tiles or crops, so it needs the column "
+                "'region'. Keep both, or drop both."
+            )
+        edges = edges_of(own["region"])
+        if self.fit == "region" and "flipped" in own.column_names:  # a flip is kept as swapped edges
+            edges = np.where(as_mask(own["flipped"].cast(pa.bool_()))[:, None], edges[:, [2, 1, 0, 3]], edges)
+        return replace(table, columns=table.columns.append_column("earlier region", region_column(edges)))
+
+    def view(self, sides: tuple[int, ...], region: np.ndarray) -> View:
+        """How the earlier result showed a picture of this height and width."""
+        left, top, right, bottom = region.tolist()
+        box = Box(top, min(left, right), bottom - top or 1, abs(right - left) or 1)
+        sides, placement = self.tile or sides, None
+        if self.size and self.fit == "region":
+            placement = Placement(box, self.size, self.size, flip=right < left)
+        elif self.size:
+            placement = place(max(sides[0], 1), max(sides[1], 1), self.size, self.fit)
+        return View.of(sides, box if self.tile else None, placement)
+
+
+def earlier_regions(listed: pa.Table) -> np.ndarray:
+    """What `Frame.with_regions` kept, or zeros."""
+    has_them = "earlier region" in listed.column_names
+    return edges_of(listed["earlier region"]) if has_them else np.zeros((len(listed), 4))
+
+
+def may_list_tiles(listing: Listing) -> bool:
+    own = listing.carried
+    if own is None or "region" not in own.column_names or "flipped" in own.column_names:
+        return False
+    return CROP_KEY not in (own.schema.field("region").metadata or {})
+
+
+def marked_field(name: str, kind: pa.DataType, holds: Kind) -> pa.Field:
+    return pa.field(name, kind, metadata={KIND_KEY: holds})
+
+
+def is_marked(field: pa.Field) -> bool:
+    return KIND_KEY in (field.metadata or {})
+
+
+def with_frame(field: pa.Field, frame: Frame) -> pa.Field:
+    if not is_marked(field):
+        return field
+    stated = {name: value for name, value in asdict(frame).items() if value != getattr(Frame, name)}
+    return field.with_metadata({**field.metadata, FRAME_KEY: json.dumps(stated)})
+
+
+class Annotations(NamedTuple):
+    """The columns of a source table that rayimg made, each with its frame."""
+
+    boxes: dict[str, Frame]
+    masks: dict[str, Frame]
+    result: Frame  # of the read that is about to move them
+
+    @classmethod
+    def of(cls, listing: Listing, options: Options) -> Annotations:
+        found: dict[bytes, dict[str, Frame]] = {b"boxes": {}, b"mask": {}}
+        is_lost = False
+        for field in () if listing.carried is None else listing.carried.schema:
+            stored = listing.bulky[field.name].field if field.name in listing.bulky else field
+            marks = stored.metadata or {}
+            # A column that has lost its frame still fits the pixels beside it.
+            if listing.has_own_pixels and field.name == "mask" and stored.type == IMAGE:
+                marks = {KIND_KEY: b"mask", FRAME_KEY: b"{}"} | marks
+            elif listing.has_own_pixels and KIND_KEY in marks:
+                marks = {FRAME_KEY: b"{}"} | marks
+            if FRAME_KEY in marks and marks.get(KIND_KEY) in found:
+                frame = _parsed(marks[FRAME_KEY], field.name, listing.source)
+                if listing.has_own_pixels:
+                    # Only a row of a table file has a path that leads back to its cell.
+                    is_lost |= frame != Frame() and bool(listing.files.packed_as(Packing.CELL).any())
+                    frame = Frame()
+                found[marks[KIND_KEY]][field.name] = frame
+        return cls(found[b"boxes"], found[b"mask"], Frame(is_lost=True) if is_lost else Frame.of(options))
+
+
+def _parsed(text: bytes, name: str, source: str) -> Frame:
+    try:
+        stated: dict[str, Any] = json.loads(text)
+        stated.update({key: tuple(one) for key, one in stated.items() if isinstance(one, list)})
+        return Frame(**stated)
+    except (AttributeError, TypeError, ValueError):
+        raise Error(
+            f"{source}: a later rayimg made its column {name!r}. Upgrade, or drop that column."
+        ) from None

@@ -1,0 +1,259 @@
+"""The step that finds each picture's mask: in a column, in a folder of the same layout, or by a function."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.core.carried import bulky_cells
+from rayimg.core.samples import Files, Input, SampleTable
+from rayimg.core.steps import Context, Step
+from rayimg.credentials import shown
+from rayimg.errors import Error, check_machine, redact
+from rayimg.features.annotations.earlier_masks import EarlierMaskPairing, SharedMasks
+from rayimg.features.annotations.frames import Frame
+from rayimg.features.annotations.masks import MaskPairing, mask_columns
+from rayimg.formats.registry import IMAGE_SUFFIXES
+from rayimg.options import Masks, Options
+from rayimg.sources import names
+from rayimg.sources.archives import repeats
+from rayimg.sources.entries import Entries, Entry, as_mask
+from rayimg.sources.listing.labels import class_ids
+from rayimg.sources.listing.lister import Lister, ListSpec
+from rayimg.sources.listing.saved_masks import pictures_stem
+from rayimg.sources.tables.cells import is_embedded
+from rayimg.sources.tables.held_cells import held_entries
+from rayimg.sources.tables.search import table_names
+from rayimg.table import columns
+
+_SUFFIX = re.compile("(?:{})\\Z".format("|".join(map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)
+
+
+class FollowMask(Step):
+    """Moves a column of masks that an earlier read made. `role` is its name in the result."""
+
+    def __init__(self, column: str, role: str, frame: Frame, options: Options, relabels: bool) -> None:
+        self._column, self._frame, self._options, self._relabels = column, frame, options, relabels
+        is_plain = role == "mask" and frame == Frame()
+        self.pairings = (MaskPairing(may_be_null=True) if is_plain else EarlierMaskPairing(role, frame),)
+        self.columns = mask_columns(True, role)
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        found = column_input(self._frame.with_regions(table, self._column), self._column, context)
+        assert found
+        name = self.pairings[0].name
+        masks = found[1] if name == "mask" else SharedMasks(found[1].files)
+        table = replace(found[0], inputs={**table.inputs, name: masks})
+        return relabelled(table, table, self._options) if self._relabels else table
+
+
+class PairMasks(Step):
+    pairings = (MaskPairing(),)
+
+    def __init__(self, masks: Masks, options: Options) -> None:
+        self._masks, self._options = masks, options
+        self.columns = mask_columns(options.pixels == "decoded")
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        masks, own = self._masks, table.carried
+        if isinstance(masks, str) and (found := column_input(table, masks, context)):
+            table, mask_input = found
+            return relabelled(
+                replace(table, inputs={**table.inputs, "mask": mask_input}), table, self._options
+            )
+        _check_paths(table, masks)
+        paths = [path or "" for path in table.columns["path"].to_pylist()]
+        if callable(masks):
+            files = _by_function(masks, paths, context)
+            # A file that is another's mask gives no row.
+            is_mask = as_mask(pc.is_in(table.columns["path"], columns.joined(files.paths)))
+            is_mask &= ~_is_own_mask(table, files)
+        else:
+            hint = f" The source's columns are {', '.join(own.column_names)}." if own is not None else ""
+            files, is_mask = _by_folder(os.fsdecode(masks), paths, context, self._options.root, hint)
+        paired = replace(table, inputs={**table.inputs, "mask": Files(files)})
+        if is_mask.all():
+            raise Error(
+                f"masks: every file of {table.source} is among the masks. For masks that lie beside their "
+                "pictures, pass a function from a picture's path to its mask's."
+            )
+        return relabelled(
+            paired.take(np.flatnonzero(~is_mask)) if is_mask.any() else paired, table, self._options
+        )
+
+
+def _check_paths(table: SampleTable, masks: Masks) -> None:
+    """By name, all the rows of train.parquet would match the one mask train.png."""
+    paths, own = table.columns["path"], [] if table.carried is None else table.carried.column_names
+    is_nameless = 0 < len(paths) == paths.null_count
+    if is_nameless or (not callable(masks) and table_names(columns.joined(paths[:64]))[1].any()):
+        raise Error(
+            f"masks: the pictures of {table.source} lie in a column, with no file names to match masks by. "
+            f"Name a column of masks; its other columns are {', '.join(own) or 'none'}."
+        )
+
+
+def _by_function(function: Callable[[str], object], paths: Sequence[str], context: Context) -> Entries:
+    wanted: list[str | None] = []
+    faults = {}
+    for row, path in enumerate(paths):
+        try:
+            result = function(path)
+        except Exception as error:
+            check_machine(error)
+            result, faults[row] = None, redact(f"the function `masks` raised {type(error).__name__}: {error}")
+        if result is not None and not isinstance(result, str | os.PathLike):
+            raise Error(
+                f"The function `masks` must give a path, but for {redact(path)} it gave {shown(result)}."
+            )
+        wanted.append(None if result is None else os.fsdecode(result))
+        if not wanted[-1]:
+            faults.setdefault(row, "the function `masks` gave no path")
+    files = context.lister.entries(pa.chunked_array([columns.strings(wanted)]), context.listing.root)
+    return _with_faults(files, np.arange(len(paths)), faults)
+
+
+def _is_own_mask(table: SampleTable, files: Entries) -> np.ndarray:
+    """Which files are the mask of themselves and of no other picture."""
+    counts = pc.value_counts(files.paths)
+    shared = counts.field("values").filter(pc.greater(counts.field("counts"), columns.numbers([1])[0]))
+    return as_mask(pc.equal(table.columns["path"], files.paths)) & ~as_mask(pc.is_in(files.paths, shared))
+
+
+def _by_folder(
+    folder: str, paths: Sequence[str], context: Context, root: str | None, hint: str
+) -> tuple[Entries, np.ndarray]:
+    """Each picture's mask, and which of `paths` lie among the masks themselves."""
+    options, limit = context.lister.storage.options, context.spec.codec.max_bytes
+    try:
+        spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, saved_masks=True)
+        listing = Lister(spec).list(folder)
+    except Error as error:
+        raise Error(f"masks: {error}{hint}") from None
+    mask_base = _folder_of(folder, root)
+    by_name = defaultdict(list)
+    mask_paths = listing.files.paths.to_pylist()
+    saved = defaultdict(list)  # as `save` writes them: beside their pictures, which are then no masks
+    for index, path in enumerate(map(_unpacked, mask_paths)):
+        if _SUFFIX.search(path):
+            by_name[_SUFFIX.sub("", path.removeprefix(mask_base))].append(index)
+            if stem := pictures_stem(path.removeprefix(mask_base)):
+                saved[stem].append(index)
+    masks = set(mask_paths) - {mask_paths[index] for stem in saved for index in by_name.get(stem, ())}
+    by_name.update(saved)
+    is_mask = np.array([path in masks for path in paths], bool)
+    stems = [_stem(_unpacked(path)) for path in paths]
+    pictures = [stem for stem, among in zip(stems, is_mask, strict=True) if not among]
+    source = context.source
+    given = _folder_of(os.fsdecode(source), root) if isinstance(source, str | os.PathLike) else None
+    base = _picture_base(pictures, given, set(by_name))
+    chosen, faults = np.zeros(len(paths), np.int64), {}
+    for row, stem in enumerate(stems):
+        name = stem.removeprefix(base)
+        match by_name.get(name, []):
+            case [index]:
+                chosen[row] = index
+            case []:
+                faults[row] = f"it is missing: {redact(folder)} has no {name} with an image suffix"
+            case several:
+                listed = " and ".join(redact(mask_paths[index]) for index in several[:4])
+                faults[row] = f"{len(several)} masks match, {listed}; keep one"
+    return _with_faults(listing.files, chosen, faults), is_mask
+
+
+def _stem(path: str) -> str:
+    stem, count = _SUFFIX.subn("", path)
+    return stem if count else os.path.splitext(path)[0]
+
+
+def _unpacked(path: str) -> str:
+    """A path as it would be if its archive were a folder, and a URL without its query."""
+    member, archive = names.split_member(path) or ("", path)
+    if member:  # the second picture of a name pairs with the second mask of that name
+        archive, number = repeats.split_number(archive)
+        member = re.sub(r"(?=\.[^/]*$)", f"#{number}", member, count=1) if number > 1 else member
+    plain = names.public(names.plain_name(archive)).replace(os.sep, "/")
+    return f"{names.folder_name(plain)}/{member}" if member or names.is_archive(plain) else plain
+
+
+def _folder_of(source: str, root: str | None) -> str:
+    """Where the relative paths of a source's files start. A glob's start before its first pattern."""
+    root = root and names.absolute(root, None)
+    member, outer = names.split_member(source) or (None, source)
+    outer = names.absolute(outer, root)
+    folder = _unpacked(outer if member is None else f"zip://{member}::{outer}")
+    if not os.path.exists(outer) or member:
+        fixed = names.GLOB.split(folder)[0]
+        folder = folder if fixed == folder else fixed.rpartition("/")[0]
+    return folder.rstrip("/") + "/"
+
+
+def _picture_base(stems: Sequence[str], given: str | None, masks: set[str]) -> str:
+    """Where the pictures' relative paths start: the source's own folder, if masks match from there.
+
+    A list or table has no such folder, and a data set's top folder has its pictures one further down. Then it
+    is the folder above all the pictures from which the most match.
+    """
+
+    def matches(base: str) -> int:
+        return sum(stem.removeprefix(base) in masks for stem in stems)
+
+    if given and matches(given):
+        return given
+    above: Sequence[str] = os.path.commonprefix(  # noqa: RUF071 - it is given lists
+        [stem.split("/")[:-1] for stem in (min(stems), max(stems))] if stems else []
+    )
+    bases = list(accumulate(part + "/" for part in above))
+    if given:  # other files may lie beside the pictures' folder
+        below = Counter(
+            stem.removeprefix(given).partition("/")[0] for stem in stems if stem.startswith(given)
+        )
+        bases += [f"{given}{name}/" for name, _ in below.most_common(8)]
+    best = max(bases, key=matches, default="")
+    return best if matches(best) else given or "".join(part + "/" for part in above)
+
+
+def _with_faults(files: Entries, chosen: np.ndarray, faults: dict[int, str]) -> Entries:
+    """The entries at `chosen`, but for the rows that have a fault in their place."""
+    chosen[list(faults)] = len(files) + np.arange(len(faults))
+    return Entries.concat([files, Entries.of([Entry("", fault=fault) for fault in faults.values()])]).take(
+        chosen
+    )
+
+
+def relabelled(table: SampleTable, before: SampleTable, options: Options) -> SampleTable:
+    """Number the labels without those that only masks had. The listing left `classes` to this step."""
+    labels = table.columns["label"]
+    present = labels.unique().drop_null().to_pylist()
+    gone = set(before.columns["label"].unique().to_pylist()) - {None, *present}
+    if not gone and options.classes is None:
+        return table
+    ids = class_ids((name for name in table.classes if name not in gone), options.classes, table.source)
+    numbers = pc.index_in(labels, columns.strings(list(ids))).cast(pa.int64())
+    numbered = table.columns.drop_columns("label_id").append_column("label_id", numbers)
+    return replace(table, columns=numbered, classes=tuple(ids))
+
+
+def column_input(table: SampleTable, name: str, context: Context) -> tuple[SampleTable, Input] | None:
+    """The table, less the column if it holds pictures, and the input. None if there is no such column."""
+    present = [] if table.carried is None else table.carried.column_names
+    if name == "label" and "source_label" in present:  # where the listing put masks of that name
+        name = "source_label"
+    if table.carried is None or name not in present:
+        return None
+    column, listing, resolve = table.carried[name], context.listing, context.lister.entries
+    kind = listing.bulky[name].field.type if name in listing.bulky else column.type
+    if is_embedded(kind):
+        rest = replace(table, carried=table.carried.drop_columns(name))
+        if name in listing.bulky:
+            return rest, Files(bulky_cells(table.carried, name, listing))
+        return rest, Files(held_entries(column, np.arange(len(table)), listing.root, resolve))
+    if name in listing.bulky or pa.types.is_nested(kind):
+        raise Error(f"The column {name!r} holds {kind}, not paths, bytes or pixels.")
+    return table, Files(resolve(column, listing.root))

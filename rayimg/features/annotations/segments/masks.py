@@ -1,0 +1,88 @@
+"""The input of masks that are drawn from a DICOM SEG or RTSTRUCT onto their volume's own grid."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from rayimg.core.headers import HeaderReader
+from rayimg.core.pictures import ABSENT, NO_HEADER, Picture
+from rayimg.core.plan import Plan, Planner
+from rayimg.core.samples import Input, Sample
+from rayimg.errors import as_bad_file
+from rayimg.features.annotations.masks import MaskPairing
+from rayimg.features.annotations.segments.files import Segmentation
+from rayimg.features.volumes.grid import volume_shape
+from rayimg.formats.file import File
+from rayimg.formats.header import Header
+from rayimg.sources.entries import Entries, Entry
+
+Drawn = tuple[Entry, Segmentation | None]  # with no segmentation, the entry's fault says why
+
+
+@dataclass(frozen=True)
+class DrawnMasks(Input):
+    """`files` and `found` have an item for each sample that has a mask."""
+
+    found: tuple[Segmentation | None, ...]
+    present: np.ndarray
+    wanted: tuple[str, ...]  # the option `mask_names`
+
+    @classmethod
+    def of(cls, masks: Sequence[Drawn | None], wanted: tuple[str, ...]) -> Self:
+        given = [mask for mask in masks if mask]
+        present = np.array([mask is not None for mask in masks], bool)
+        return cls(Entries.of([entry for entry, _ in given]), tuple(one for _, one in given), present, wanted)
+
+    def take(self, indices: np.ndarray) -> Self:
+        present = self.present[indices]
+        places = np.searchsorted(np.flatnonzero(self.present), indices[present])
+        found = tuple(self.found[at] for at in places.tolist())
+        return type(self)(self.files.take(places), found, present, self.wanted)
+
+    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+        with closing(reader.map(self.files, lambda file: file)) as chunks:
+            masks = zip(chain.from_iterable(chunks), self.found, strict=True)
+            for present in self.present.tolist():
+                file, found = next(masks) if present else (ABSENT, None)
+                if isinstance(file, File):
+                    assert found
+                    yield [_DrawnMask(file, found, self.wanted, reader.spec.max_bytes)]
+                else:
+                    yield [file]
+
+
+class _DrawnMask(Picture):
+    def __init__(self, file: File, found: Segmentation, wanted: Sequence[str], limit: int) -> None:
+        self._file, self._found, self._limit = file, found, limit
+        self._numbering = found.numbering(wanted)
+        self.file_bytes, self.held_bytes = file.size, len(file.head)
+        self.header = self._volume = NO_HEADER
+
+    @property
+    def name(self) -> str:
+        return self._file.name
+
+    def place_on(self, volume: Header) -> None:
+        """Its header has no geometry, so that it follows the volume voxel for voxel."""
+        self._volume = volume
+        self.header = Header("dicom", (*volume_shape(volume.shape), 1), self._numbering.numbers.dtype)
+
+    def decode(self) -> np.ndarray:
+        try:
+            return self._found.labels(self._file, self._volume, self._numbering, self._limit)
+        except Exception as error:
+            raise as_bad_file(error)  # noqa: B904 - it carries its cause
+
+    def release(self) -> None:
+        self._file = File(self.name, b"", 0)
+
+
+class DrawnPairing(MaskPairing):
+    def plan(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
+        if isinstance(mask, _DrawnMask):
+            mask.place_on(sample.image.header)
+        return super().plan(sample, mask, planner)

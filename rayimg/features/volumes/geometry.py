@@ -1,0 +1,39 @@
+"""Keeping geometry true when the pixels are resized, cropped or padded."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rayimg.formats.geometry import vector
+from rayimg.formats.header import Geometry
+
+
+def resized(geometry: Geometry, scale: tuple[float, float], offset: tuple[float, float]) -> Geometry:
+    """The geometry of slices whose edge coordinate e lay at `offset + scale * e`; both are (y, x).
+
+    Pixel i spans the edges i to i + 1, and its position is that of its centre.
+    """
+    if scale == (1, 1) and offset == (0, 0):
+        return geometry
+    known = geometry.spacing or geometry.pixel_spacing
+    if known is None:  # the first pixel has moved by an unknown distance
+        return Geometry(None, None, geometry.direction)
+    old, factor = np.array(known[:2]), np.array(scale[::-1])
+    pixel_spacing = vector(old * factor)
+    spacing = geometry.spacing and (*pixel_spacing, geometry.spacing[2])
+    if geometry.direction is None:
+        return Geometry(spacing, None, None, None, pixel_spacing)
+    shift = np.reshape(geometry.direction, (3, 3))[:, :2] @ (
+        old * (np.array(offset[::-1]) + (factor - 1) / 2)
+    )
+    origin = geometry.origin and vector(shift + geometry.origin)
+    positions = geometry.positions and tuple(map(tuple, (shift + geometry.positions).tolist()))
+    return Geometry(spacing, origin, geometry.direction, positions, pixel_spacing)
+
+
+def mirrored(geometry: Geometry, width: int) -> Geometry:
+    """The geometry of slices, `width` pixels wide, after a flip from left to right."""
+    if geometry.direction is None:
+        return replace(geometry, origin=None, positions=None)
+    moved = resized(geometry, (1, 1), (0, width - 1))  # the last pixel comes first
+    return replace(moved, direction=vector((np.reshape(geometry.direction, (3, 3)) * (-1, 1, 1)).ravel()))

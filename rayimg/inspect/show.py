@@ -1,0 +1,233 @@
+"""Look at the first rows."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.api import stream
+from rayimg.crops import Tiles
+from rayimg.errors import Error, redact
+from rayimg.features.annotations.frames import KIND_KEY
+from rayimg.inspect.overlay import annotated_thumbnail
+from rayimg.inspect.sheet import ContactSheet, Tile
+from rayimg.inspect.slide_sizes import dicom_slide_regions
+from rayimg.options import whole_number
+from rayimg.results import rows as results
+from rayimg.results.cells import PIXEL_COLUMNS, file_name, pixels, printable, public, texts, values
+from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings
+from rayimg.sources.tables.cells import takeable
+from rayimg.table.image import arrays, image_column, masks_of
+
+_Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
+MOST_TILES = 2000
+_SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
+_SLIDE = "rayimg slide"  # a column with the region of each slide that is shown whole
+_LONGEST_NOTE = 2000
+_LONGEST_SIDE = 512  # of a region or a slide that is read
+_SLIDE_PIXELS = 1 << 26
+_KEPT = (
+    "rayimg caption "  # before a column's name, so that reading carries it rather than works it out afresh
+)
+
+
+def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None) -> ContactSheet:
+    """A contact sheet of the first `n` rows. It displays in a notebook, and saves as PNG or HTML.
+
+    `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. Rows that hold no
+    pixels are read from their `path`. Read with `shuffle=0` to see a fair sample. Masks and boxes are drawn
+    over their pictures, and `caption` names a column, or several, to write under each.
+    """
+    n = min(whole_number("n", n), MOST_TILES + 1)
+    captions = [] if caption is None else [caption] if isinstance(caption, str) else caption
+    if not isinstance(captions, list | tuple) or not all(isinstance(name, str) for name in captions):
+        raise Error(f"caption must be a column's name, or a list of them, not {caption!r}.")
+    results.require_columns(images, captions, "rayimg.show, for caption=,")
+    present = results.column_names(images)
+    if present is None or any(name in present for name in PIXEL_COLUMNS):
+        head = results.head(images, n)
+        sources, prefix = [] if head is None else [(head, False)], ""
+    else:
+        results.require_columns(images, ["path"], "rayimg.show, given no pixels,")
+        sources, prefix = _read(results.head(images, n), captions), _KEPT
+    tiles: list[Tile] = []
+    for rows, is_shrunk in sources:
+        for part in results.map_batches(rows, partial(_tiles, captions, prefix, is_shrunk)):
+            tiles += part
+    if len(tiles) > MOST_TILES:
+        raise Error(f"A contact sheet holds at most {MOST_TILES:,} images. Pass a smaller n.")
+    return ContactSheet(tiles)
+
+
+def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.RecordBatchReader, bool]]:
+    """Runs of rows, and whether each is shrunk. Read here, since workers may not see the files."""
+    tables: list[pa.Table] = []
+    regions: list[tuple[float, ...] | None] = []
+    flips: list[Any] = []
+    are_slides: list[bool] = []
+    for batch in filter(len, results.record_batches(rows)):
+        columns = {name: batch[name] for name in _SOURCE_COLUMNS if name in batch.schema.names}
+        slides = dicom_slide_regions(batch)
+        if any(slides):  # they are cut as regions, so the TIFF slides among them are too
+            sizes = zip(_are_slides(batch), values(batch, "width"), values(batch, "height"), strict=True)
+            slides = [
+                (0.0, 0.0, float(width), float(height)) if is_large else slide
+                for slide, (is_large, width, height) in zip(slides, sizes, strict=True)
+            ]
+        columns[_SLIDE] = pa.array(slides, pa.list_(pa.float64()))
+        listed = zip(values(batch, "region"), slides, strict=True)
+        regions += [results.region_of(region) or slide for region, slide in listed]
+        flips += values(batch, "flipped")
+        boxes = _boxes_column(batch)
+        if boxes in batch.schema.names and not any(regions):  # a crop's are in pixels of an unknown size
+            columns["boxes"] = batch[boxes]
+        are_slides += [False] * len(batch) if "boxes" in columns else _are_slides(batch)
+        columns |= {_KEPT + name: pa.array(_notes(batch, name), pa.string()) for name in captions}
+        table = takeable(pa.table(columns))
+        if "boxes" in columns:  # its mark says which pixels it is measured in
+            field = table.field("boxes").with_metadata(batch.field(boxes).metadata or {})
+            table = table.set_column(table.column_names.index("boxes"), field, table["boxes"])
+        tables.append(table)
+    if not tables:
+        return []
+    table = pa.concat_tables(tables, promote_options="permissive")
+    if any(regions):
+        return [(_cut_regions(table, regions, flips), False)]
+    runs = groupby(range(len(table)), are_slides.__getitem__)
+    return [(_stream(table.take(list(run)), is_slide), is_slide) for is_slide, run in runs]
+
+
+def _are_slides(batch: pa.RecordBatch) -> list[bool]:
+    """Whether each row is a TIFF so large that only a small level of it should be read."""
+    facts = zip(*(values(batch, name) for name in ("format", "depth", "height", "width")), strict=True)
+    return [
+        (format, depth) == ("tiff", 1) and (height or 0) * (width or 0) > _SLIDE_PIXELS
+        for format, depth, height, width in facts
+    ]
+
+
+def _stream(source: pa.Table, shrinks: bool = False) -> pa.RecordBatchReader:
+    if shrinks:
+        size = _LONGEST_SIDE, _LONGEST_SIDE
+        return stream(source, 8, size=size, fit="inside", on_error="record", progress=False)
+    return stream(source, 8, on_error="record", progress=False)
+
+
+def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips: list[Any]) -> pa.Table:
+    """Tiles or crops. Those of one size are read together, so that a picture is opened once for them."""
+    parts: list[_Part] = [(None, None, None, None)] * len(table)
+    by_size: dict[tuple[int, int], list[int]] = {}
+    whole: list[int] = []
+    for row, region in enumerate(regions):
+        size = _shown_size(region)
+        (whole if size is None else by_size.setdefault(size, [])).append(row)
+    paths = table.select(["path"])
+    for size, rows in by_size.items():
+        source = paths.take(rows).append_column("region", pa.array([regions[row] for row in rows]))
+        unread = set(rows)
+        source = source.append_column("row", pa.array(rows))
+        for batch in stream(source, tiles=Tiles(size), on_error="record", progress=False):
+            for row, part, depth in zip(
+                values(batch, "row"), _parts(batch), values(batch, "depth"), strict=True
+            ):
+                if (depth or 1) == 1:  # the crop of a volume is no tile
+                    parts[row] = part
+                    unread.remove(row)
+        whole += unread
+    for row in whole:
+        for array, *rest in [part for batch in _stream(paths.slice(row, 1)) for part in _parts(batch)][:1]:
+            if array is not None and (region := regions[row]):
+                left, top, right, bottom = (max(0, round(edge)) for edge in region)
+                array = array[..., top:bottom, left:right, :].copy()
+            parts[row] = array, *rest
+    images = [
+        np.flip(array, -2) if array is not None and flip is True else array
+        for (array, *_), flip in zip(parts, flips, strict=True)
+    ]
+    for place, name in enumerate(("error", *MEANING_COLUMNS), 1):
+        table = table.append_column(name, pa.array([part[place] for part in parts]))
+    return table.append_column("image", image_column(images))
+
+
+def _parts(batch: pa.RecordBatch) -> list[_Part]:
+    meanings = (values(batch, name) for name in MEANING_COLUMNS)
+    return [(*part, *meaning) for part, *meaning in zip(pixels(batch), *meanings, strict=True)]
+
+
+def _pictures(batch: pa.RecordBatch) -> tuple[list[tuple[np.ndarray | None, str | None]], list[Any]]:
+    """`pixels`, with a DICOM slide whole in place of its frames, and the region of each whole slide."""
+    found, slides = list(pixels(batch)), values(batch, _SLIDE)
+    stored = [values(batch, name) for name in ("depth", "height", "width")]
+    for row, region in enumerate(dicom_slide_regions(batch)):
+        frames = found[row][0]
+        if region and frames is not None and frames.shape[:-1] == tuple(sides[row] for sides in stored):
+            whole = _cut_regions(pa.table(batch.select(["path"]).slice(row, 1)), [region], [None])
+            if (array := arrays(whole["image"])[0]) is not None and array.shape[-1] == frames.shape[-1]:
+                found[row], slides[row] = (array, None), region
+    return found, slides
+
+
+def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
+    if region is None or min(sides := (region[3] - region[1], region[2] - region[0])) < 0.5:
+        return None
+    zoom = min(1, _LONGEST_SIDE / max(sides))
+    return max(1, round(sides[0] * zoom)), max(1, round(sides[1] * zoom))
+
+
+def _boxes_column(batch: pa.RecordBatch) -> str:
+    """Ray and pandas may lose the mark on the field, and then only the usual name is known."""
+    marked = (field.name for field in batch.schema if (field.metadata or {}).get(KIND_KEY) == b"boxes")
+    return next(marked, "boxes")
+
+
+def _notes(batch: pa.RecordBatch, name: str) -> list[str]:
+    if name not in batch.schema.names:
+        raise Error(f"The column {name!r} has values of mixed types. Make it text, to use it as a caption.")
+    batch = public(batch.select([name]))
+    if pa.types.is_floating(batch[name].type):
+        return ["" if value is None else f"{value:g}" for value in values(batch, name)]
+    return ["" if value is None else str(value)[:_LONGEST_NOTE] for value in values(batch, name)]
+
+
+def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.RecordBatch) -> list[Tile]:
+    others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
+    overlays = zip(masks_of(batch), *others, strict=True)
+    notes = {name: _notes(batch, prefix + name) for name in captions}
+    pictures, slides = _pictures(batch)
+    rows = zip(texts(batch, "path"), texts(batch, "label"), pictures, overlays, strict=True)
+    tiles, meanings = [], Meanings(batch)
+    for row, (path, label, (array, error), overlay) in enumerate(rows):
+        lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
+        layout, meaning = "", Meaning("gray") if array is None else meanings.of(row, array)
+        if array is not None:
+            shape = array.shape
+            if is_shrunk:
+                shape = (batch["height"][row].as_py(), batch["width"][row].as_py(), shape[-1])
+            elif slide := slides[row]:
+                shape = (round(slide[3]), round(slide[2]), shape[-1])
+            layout = f"{'×'.join(map(str, shape))} {array.dtype}"
+        tiles.append(_tile(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines)))
+    return tiles
+
+
+def _tile(
+    path: str,
+    label: str,
+    layout: str,
+    array: np.ndarray | None,
+    error: str | None,
+    overlay: Any,
+    notes: list[str],
+) -> Tile:
+    picture, legend = annotated_thumbnail(array, *overlay) if array is not None and array.size else (None, [])
+    return Tile(
+        printable(redact(path)),
+        (printable(label), printable(file_name(path)), layout),
+        picture,
+        printable(redact(error or "") or "it has no pixels"),
+        tuple(printable(" ".join(redact(note).split())) for note in notes),
+        legend,
+    )

@@ -1,1 +1,0 @@
-"""What medical images have beyond pixels: tags, series and geometry."""

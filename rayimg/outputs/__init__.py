@@ -1,1 +1,0 @@
-"""Using the result: look at it, sum it up, save it, train on it."""

@@ -1,5 +1,0 @@
-"""Shards of encoded pictures with their columns, as Parquet or as WebDataset tars."""
-
-from rayimg.outputs.packs.shards import save_packs
-
-__all__ = ["save_packs"]

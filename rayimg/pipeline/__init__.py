@@ -1,1 +1,0 @@
-"""Joins the layers: a listing goes in, record batches come out."""

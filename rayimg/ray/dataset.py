@@ -1,0 +1,255 @@
+"""Runs shards as a lazy Ray Dataset. Ray keeps the scheduling, retries, back-pressure and spilling."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray import ObjectRef
+from ray.data import ActorPoolStrategy, Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+from rayimg.errors import Error, describe
+from rayimg.ray.cluster import WorkerPlan, actor_cpus, block_bytes, connect, node_cpus, plan_workers
+from rayimg.ray.reports import expect, is_watched, post, watch
+from rayimg.ray.retries import Runs
+from rayimg.ray.start import wait_until_warm
+from rayimg.ray.worker import entry_point
+
+__all__ = [
+    "Dataset",
+    "ObjectRef",
+    "Shard",
+    "block_bytes",
+    "blocks",
+    "connect",
+    "dataset",
+    "each_block",
+    "known_schema",
+    "map_blocks",
+    "map_items",
+    "post",
+    "put",
+]
+
+_RESULTS = pa.schema({"result": pa.large_binary()})
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`run` is called on a worker. Ray resumes it after a fault, so it must yield the same blocks again."""
+
+    run: Callable[..., Iterable[pa.RecordBatch | pa.Table]]
+    rows: int | None = None  # only if exact: Ray trusts it
+    nbytes: int | None = None  # an estimate of what it yields
+    name: str = ""  # for messages
+    inputs: tuple[Any, ...] = ()  # the arguments of `run` and `one_by_one`; large ones come from `put`
+    one_by_one: Callable[..., Iterable[str]] | None = None  # yields each item's name, then tries it alone
+    replays: bool = False  # `run` also takes the `Outcomes` of earlier tries, and adds to them
+
+
+Shards = Sequence[Shard] | Callable[[pa.Schema], Sequence[Shard]]
+
+
+def put(value: object) -> ObjectRef:
+    """Put `value` in the object store, where workers fetch it from and where it may spill to disk."""
+    try:
+        return ray.put(value)
+    except TypeError as error:
+        cause = describe(error.__cause__ or error)  # Ray's own message shows the values, secrets too
+        raise Error(
+            f"The job cannot be sent to the workers ({cause}). `transform` and storage_options must pickle."
+        ) from None
+
+
+def dataset(
+    shards: Shards,
+    schema: pa.Schema,
+    name: str,
+    actors: int | None = None,
+    workers: WorkerPlan | None = None,
+    progress: bool | None = None,
+) -> Dataset:
+    """The shards' rows, in order. Given as a function, `shards` learns which columns are wanted."""
+    source = _Shards(shards, schema, name)
+    workers = workers or plan_workers(node_cpus(), actors, 1, repays_actors=False)
+    count = len(source.packed)
+    compute: Any = TaskPoolStrategy()
+    if workers.actors and workers.grows:
+        compute = ActorPoolStrategy(min_size=1, max_size=count, initial_size=min(workers.actors, count))
+    elif workers.actors:
+        compute = ActorPoolStrategy(size=workers.actors)
+    result = ray.data.read_datasource(
+        source, num_cpus=workers.cpus, compute=compute, override_num_blocks=count
+    )
+    result.context.execution_options.preserve_order = True
+    result.context.target_max_block_size = block_bytes()
+    watch(result.context)
+    if progress is not None:
+        result.context.enable_progress_bars = progress
+    return result
+
+
+def blocks(rows: Dataset) -> Iterator[pa.Table]:
+    """Each block, brought here in order. A worker's refusal arrives without Ray's wrapping."""
+    try:
+        yield from rows.iter_batches(batch_size=None, batch_format="pyarrow")
+    except ray.exceptions.RayTaskError as wrapped:
+        cause: BaseException | None = wrapped.cause
+        while cause is not None and not isinstance(cause, Error):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise Error(*cause.args) from None
+
+
+def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -> Iterator[Any]:
+    """Whatever `function` yields for each block, worked out on the cluster and brought here in order."""
+
+    def pack(block: pa.Table) -> Iterator[pa.Table]:
+        yield from map(_packed, function(block))
+
+    return _unpacked(images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True))
+
+
+def each_block(
+    rows: Dataset,
+    function: Callable[[pa.Table], Iterable[pa.Table]],
+    name: str,
+    actors: int | None,
+    cpus: int,
+) -> Dataset:
+    """A lazy step that puts what `function` yields in each block's place, in order."""
+
+    def step(block: pa.Table) -> Iterator[pa.Table]:
+        yield from function(block)
+
+    class Step:
+        __call__ = staticmethod(step)
+
+    step.__name__ = Step.__name__ = name
+    reserved = actor_cpus(node_cpus(), actors, cpus) if actors else cpus
+    result = rows.map_batches(
+        Step if actors else step,
+        compute=ActorPoolStrategy(size=actors) if actors else None,
+        num_cpus=None if reserved == 1 else reserved,  # a setting would stop Ray from fusing it with a read
+        batch_size=None,
+        batch_format="pyarrow",
+        zero_copy_batch=True,
+    )
+    result.context.execution_options.preserve_order = True
+    watch(result.context)
+    return result
+
+
+def known_schema(rows: Dataset) -> pa.Schema | None:
+    """None if only running the Dataset would tell."""
+    schema = rows.schema(fetch_if_missing=False)
+    return schema.base_schema if schema and isinstance(schema.base_schema, pa.Schema) else None
+
+
+def map_items(
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    name: str,
+    workers: WorkerPlan,
+    progress: bool | None,
+) -> Iterator[Any]:
+    """`function` of each item, as a task of its own, brought here in order."""
+
+    def run(item: Any) -> list[pa.Table]:
+        return [_packed(function(item))]
+
+    shards = [Shard(run, rows=1, inputs=(put(item),)) for item in items]
+    return _unpacked(dataset(shards, _RESULTS, name, workers=workers, progress=progress))
+
+
+def _packed(result: object) -> pa.Table:
+    return pa.table([[ray.cloudpickle.dumps(result)]], schema=_RESULTS)
+
+
+def _unpacked(results: Dataset) -> Iterator[Any]:
+    for block in blocks(results):
+        for result in block["result"]:
+            yield ray.cloudpickle.loads(result.as_buffer())  # made by `_packed`, never read from a file
+
+
+class _Shards(Datasource):
+    def __init__(self, shards: Shards, schema: pa.Schema, name: str) -> None:
+        super().__init__()
+        self._shards, self._schema, self._name = shards, schema, name
+        self._is_projected = False
+        self.runs = Runs()
+
+    @cached_property
+    def packed(self) -> list[tuple[Shard, list[ObjectRef]]]:
+        """Each shard with its object references. A function that shards share is put once."""
+        shards = self._shards(self._schema) if callable(self._shards) else self._shards
+        shards = shards or [Shard(tuple, rows=0)]  # Ray learns the schema from a task
+        common = put(self._schema)
+        functions = {id(shard.run): (shard.run, shard.one_by_one, shard.replays) for shard in shards}
+        shared = {key: put(pair) for key, pair in functions.items()}
+        return [(shard, [common, shared[id(shard.run)], *shard.inputs]) for shard in shards]
+
+    def get_name(self) -> str:
+        return self._name
+
+    def estimate_inmemory_data_size(self) -> int | None:
+        return sum(shard.nbytes or 0 for shard, _ in self.packed) or None
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        if data_context is not None:  # Ray is about to run the tasks, and not only to count them
+            wait_until_warm()
+            expect(self.runs.failure_key)
+            if not is_watched(data_context):  # it is the context of the left side of a union, zip or join
+                data_context.execution_options.preserve_order = True
+        run = self.runs.new()
+        return [
+            _Task(
+                entry_point(
+                    f"{run}/{index}",
+                    self.runs.failure_key,
+                    shard.name or f"Shard {index} of {self._name}",
+                    refs,
+                ),
+                BlockMetadata(
+                    num_rows=shard.rows, size_bytes=shard.nbytes, input_files=None, exec_stats=None
+                ),
+                self._schema,
+                per_task_row_limit,
+            )
+            for index, (shard, refs) in enumerate(self.packed)
+        ]
+
+    def supports_projection_pushdown(self) -> bool:
+        return callable(self._shards)
+
+    def get_projection_map(self) -> dict[str, str] | None:
+        return {name: name for name in self._schema.names} if self._is_projected else None
+
+    def apply_projection(self, projection_map: dict[str, str] | None) -> _Shards:
+        if projection_map is None:
+            return self
+        if unknown := [name for name in projection_map if name not in self._schema.names]:
+            raise Error(f"There is no column {unknown[0]!r}, only {', '.join(self._schema.names)}.")
+        clone = copy.copy(self)
+        vars(clone).pop("packed", None)
+        # A block of no columns has no rows either, which would make count() 0.
+        clone._schema = pa.schema(
+            [self._schema.field(name) for name in projection_map or self._schema.names[:1]]
+        )
+        clone._is_projected = True
+        return clone
+
+
+class _Task(ReadTask):
+    def __reduce__(self) -> tuple:
+        """Travel without the schema, whose types a worker that lacks rayimg could not unpickle."""
+        return ReadTask, (self.read_fn, self.metadata, None, self.per_task_row_limit)

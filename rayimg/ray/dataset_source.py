@@ -1,0 +1,77 @@
+"""A Ray Dataset as the source: each of its blocks is a small job of its own, on the worker that has it."""
+
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from rayimg.core.policy import ErrorPolicy
+from rayimg.crops import RandomCrop
+from rayimg.errors import Error
+from rayimg.features.exclude.repeats import is_comparable
+from rayimg.features.exclude.step import excluded_rows
+from rayimg.job import prepare, record_batches
+from rayimg.notices import Notice
+from rayimg.options import Options, ReadOn
+from rayimg.ray import dataset as engine
+from rayimg.ray.access import Access
+from rayimg.sources import names
+from rayimg.sources.entries import Entries
+from rayimg.sources.tables import in_memory as tables
+
+_BATCH_ROWS = 4096
+_SHOWN = "The Ray Dataset"
+
+
+def load_dataset(
+    source: engine.Dataset, options: Options, actors: int | None, read_on: ReadOn | None
+) -> engine.Dataset:
+    if options.shuffle is not None:
+        raise Error("`shuffle` needs all the rows at once. Call the Ray Dataset's own random_shuffle first.")
+    if options.series:
+        raise Error("`series` needs all the rows at once. Pass the Ray Dataset's .to_pandas(), or the files.")
+    if (schema := engine.known_schema(source)) is not None:
+        _check(schema.empty_table(), options)
+    if options.exclude is not None:
+        own = [field.name for field in schema or () if is_comparable(field.type)]
+        options = replace(options, exclude=excluded_rows(options, ["id", *own]))
+    # Workers may have started in another folder. Other label_levels would count folders from `root`.
+    if options.root or options.label_levels in (None, -1, 0):
+        options = replace(options, root=names.absolute(options.root or ".", None))
+    # Ray gives a task one CPU.
+    options = replace(options, threads=options.threads or 1, progress=False)
+    reader = _BlockReader(options, Access(Entries.of([]), options, read_on), engine.block_bytes())
+    return engine.each_block(source, reader, "ReadImages", actors, options.threads or 1)
+
+
+def _check(block: pa.Table, options: Options) -> None:
+    block = tables.with_our_spelling(block, _SHOWN, (options.column,))
+    if tables.picture_column(block, options.column) is None and "path" not in block.column_names:
+        raise Error(f"{_SHOWN}: {tables.no_picture_column(block.schema, options.column)}.")
+    has_ids = "id" in block.column_names and pa.types.is_integer(block.schema.field("id").type)
+    if isinstance(options.fit, RandomCrop) and options.fit.seed is not None and not has_ids:
+        raise Error(f"{_SHOWN} has no column 'id' of whole numbers, which a crop with a seed needs. Add one.")
+
+
+@dataclass(frozen=True)
+class _BlockReader:
+    options: Options
+    access: Access
+    block_bytes: int
+
+    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
+        if not len(block):
+            return
+        _check(block, self.options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            job = prepare(tables.SourceTable(block, is_part=True, shown=_SHOWN), self.options)
+        samples, spec = job.samples, replace(job.spec, classes=self.options.classes or ())
+        storage, policy = self.access.storage(samples.files()), ErrorPolicy(samples, spec.on_error)
+        for batch in record_batches(samples, spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes):
+            yield pa.Table.from_batches([batch])
+        said = [Notice.plain(str(one.message)) for one in caught if one.category is UserWarning]
+        engine.post(f"{time.time_ns()}/{uuid.uuid4().hex}", [*said, *policy.notices()])

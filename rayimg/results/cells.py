@@ -1,0 +1,105 @@
+"""What the outputs take from a batch of rows, whichever columns it has."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.credentials import column_without_secrets
+from rayimg.errors import NotAnImage, as_bad_file, check_size, redact
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.file import File
+from rayimg.formats.header import Header
+from rayimg.formats.registry import Codecs
+from rayimg.results.grids import GRID_COLUMNS, images_of
+from rayimg.sources import names
+
+PIXEL_COLUMNS = ("image", "bytes")
+FOR_PIXELS = (*PIXEL_COLUMNS, *GRID_COLUMNS, "spacing", "path", "error")  # all that `pixels` looks at
+_STRING, _QUICK_BYTES = pa.string(), 1 << 16
+# Control characters drive a terminal, and the direction marks reorder the text around them.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def values(batch: pa.RecordBatch, name: str) -> list[Any]:
+    """A column as a list; all None if the rows lack it."""
+    return batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch)
+
+
+def texts(batch: pa.RecordBatch, name: str) -> list[str | None]:
+    """`values` as text, with None also for what pandas and Ray make of a null."""
+    return [None if value is None or value != value else str(value) for value in values(batch, name)]
+
+
+def public(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows as they may be written: no URL in them has a password or a signature."""
+    return pa.RecordBatch.from_arrays(list(map(public_column, batch.columns)), schema=batch.schema)
+
+
+def public_column(column: pa.Array) -> pa.Array:
+    return column_without_secrets(column) if _may_hold_secrets(column) else column
+
+
+def _may_hold_secrets(column: pa.Array) -> bool:
+    """A quick look, since setting up a search costs more than running it over a few rows."""
+    if column.type != _STRING:
+        return not pa.types.is_primitive(column.type)
+    text = column.buffers()[2]
+    if text is None or text.size > _QUICK_BYTES:
+        return text is not None
+    data = text.to_pybytes()
+    return b"?" in data or b"@" in data
+
+
+def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | None]]:
+    """Each row's array, with its channels last, and its error. Encoded rows are decoded one at a time."""
+    errors = texts(batch, "error")
+    if "image" in batch.schema.names:
+        for image, error in zip(images_of(batch), errors, strict=True):
+            yield (None, error or "it has no pixels") if image is None else (image, error)
+    elif "bytes" in batch.schema.names:
+        for cell, path, error in zip(batch["bytes"], texts(batch, "path"), errors, strict=True):
+            yield _decode(cell.as_py(), path) if cell.is_valid else (None, error or "it has no bytes")
+    else:
+        yield from ((None, error) for error in errors)
+
+
+def decoded(name: str, data: bytes, spec: CodecSpec) -> tuple[Header, np.ndarray]:
+    file = File(name, data, len(data))
+    codec = Codecs(spec).identify(file)
+    header = codec.read_header(file)
+    check_size(header.nbytes, spec.max_bytes, "the decoded image")
+    return header, codec.decode(file, header)
+
+
+def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
+    name = file_name(path)
+    try:
+        return np.ascontiguousarray(decoded(name, data, CodecSpec())[1]), None
+    except NotAnImage as error:
+        return None, str(error)
+    except Exception as error:
+        return None, str(as_bad_file(error))
+
+
+def file_name(path: str | None) -> str:
+    """The last part of a path, a URL or an archive member's name."""
+    member = names.split_member(path or "")
+    return (member[0] if member else names.plain_name(redact(path or ""))).rpartition("/")[2]
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for whatever a terminal would obey rather than show."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def finite(value: Any) -> Any:
+    """With None for each NaN or infinity inside it, since JSON has neither."""
+    if isinstance(value, dict):
+        return {key: finite(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(finite, value))
+    return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value

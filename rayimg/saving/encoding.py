@@ -1,0 +1,243 @@
+"""Rows to the bytes of their files. It runs on threads here, or on the cluster."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.formats.file import File
+from rayimg.formats.header import Geometry
+from rayimg.formats.registry import FORMATS
+from rayimg.results.cells import FOR_PIXELS, file_name, pixels, texts, values
+from rayimg.results.grids import fitted_mask, grid_note, with_channels_last
+from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings, guessed, turned
+from rayimg.results.rows import region_of
+from rayimg.saving.encoders import ENCODERS, Settings, mask_encoder
+from rayimg.saving.nifti import Frame, Placement
+from rayimg.saving.nifti_source import UNKNOWN, NiftiSources, frame_of, header_of, is_segmentation
+from rayimg.saving.replan import planned_geometry
+from rayimg.table.image import masks_of
+from rayimg.table.schema import GEOMETRY
+
+COLUMNS = (
+    *dict.fromkeys([*FOR_PIXELS, *GEOMETRY, *MEANING_COLUMNS]),
+    *("mask", "label", "format", "file_bytes", "region", "flipped"),
+)
+_MEDICAL = {
+    format.name: tuple(format.suffixes.split())
+    for format in FORMATS
+    if format.name in ("nifti", "dicom", "nrrd", "metaimage")
+}
+_NOWHERE = Placement()
+_UNEVEN = (
+    "NIfTI cannot hold its uneven slice gaps. Read with resample=(x, y, z), "
+    "or with series=True if the file holds several volumes"
+)
+_SEGMENTATION = (
+    "it is a segmentation whose frames do not make one even volume, which NIfTI cannot hold. "
+    "Read it beside its series with series=True, masks=True"
+)
+_NO_PIXELS = "{} with no pixels {} not saved, such as {}."
+_NO_GEOMETRY = "{} with no geometry {} saved as NIfTI with none, such as {}."
+_NO_SOURCE = (
+    "{} from NIfTI {} saved with no time step and the sform code 'aligned', since the source is out of "
+    "reach or has changed, such as {}. Save where the source files can be read."
+)
+
+
+class Encoded(NamedTuple):
+    data: bytes
+    suffix: str
+
+
+class Picture(NamedTuple):
+    row: int
+    array: np.ndarray
+    mask: np.ndarray | None
+    meaning: Meaning
+
+
+@dataclass
+class Notes:
+    """What went amiss in some rows, to be said once at the end."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def no_pixels(self, path: str | None, error: str | None) -> None:
+        self._note(_NO_PIXELS, f"{redact(path or 'a row')}: {error}".rstrip("."))
+
+    def no_source(self, path: str | None) -> None:
+        self._note(_NO_SOURCE, redact(path or "a row"))
+
+    def no_geometry(self, path: str | None) -> None:
+        self._note(_NO_GEOMETRY, redact(path or "a row"))
+
+    @property
+    def unsaved(self) -> int:
+        return self.counts[_NO_PIXELS]
+
+    def add(self, later: Notes) -> None:
+        self.counts += later.counts
+        self.examples = later.examples | self.examples
+
+    def report(self) -> None:
+        for message, count in self.counts.items():
+            rows, verb = ("1 row", "was") if count == 1 else (f"{count:,} rows", "were")
+            warn(message.format(rows, verb, self.examples[message]))
+
+    def _note(self, message: str, example: str) -> None:
+        self.counts[message] += 1
+        self.examples.setdefault(message, example)
+
+
+@contextmanager
+def blaming(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except BadFile as refusal:
+        raise _blamed(path, refusal) from None
+
+
+def _blamed(path: str | None, refusal: BadFile) -> Error:
+    return Error(f"{redact(path or 'A row')}: {refusal}.")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    format: str
+    quality: int | None
+    sources: NiftiSources | None  # only for NIfTI
+
+
+def _whole_numbers(mask: np.ndarray) -> np.ndarray:
+    return mask.view(np.uint8) if mask.dtype == bool else mask
+
+
+class Rows:
+    """One batch, encoded a row at a time. Its methods raise `BadFile` for what the format cannot hold."""
+
+    def __init__(self, batch: pa.RecordBatch, encoding: Encoding) -> None:
+        self.paths, self.notes = texts(batch, "path"), Notes()
+        self.turned: dict[int, Meaning] = {}  # the rows whose inverted values were turned, as they are now
+        self._batch, self._encoding, self._encoder = batch, encoding, ENCODERS[encoding.format]
+        self._masks, self._meanings = masks_of(batch), Meanings(batch)
+        self._has_geometry = set(GEOMETRY) <= set(batch.schema.names)
+        self._placements: dict[int, Placement] = {}
+
+    def pictures(self, start: int = 0, count: int | None = None) -> Iterator[Picture]:
+        """Each row that has pixels, as its file will hold it. The others are noted."""
+        for index, (array, error) in enumerate(pixels(self._batch.slice(start, count)), start):
+            if array is None:
+                self.notes.no_pixels(self.paths[index], error)
+                continue
+            meaning = self._meanings.of(index, array)
+            try:  # not `blaming`, which is slow beside the encoding of a small picture
+                self._encoder.check(array, meaning)
+                mask = self._mask(index, array)
+            except BadFile as refusal:
+                raise _blamed(self.paths[index], refusal) from None
+            if meaning.is_inverted and self._encoder.is_for_viewing:
+                array, meaning = turned(array, meaning)
+                self.turned[index] = meaning
+            yield Picture(index, array, mask, meaning)
+
+    def placement(self, picture: Picture) -> Placement:
+        if not (sources := self._encoding.sources):
+            return _NOWHERE
+        if (row := picture.row) not in self._placements:
+            file = self._source(row, sources)
+            geometry = self._listed(row) if self._has_geometry else self._planned(picture, file)
+            if geometry and geometry.spacing is None and geometry.origin is not None:
+                raise BadFile(_SEGMENTATION if file and is_segmentation(file) else _UNEVEN)
+            known = geometry if geometry and geometry.spacing else None
+            self._placements[row] = Placement(known, self._frame(picture, file))
+        return self._placements[row]
+
+    def image(self, picture: Picture) -> Encoded:
+        settings = Settings(self._encoding.quality, self.placement(picture), picture.meaning)
+        return Encoded(self._encoder.encode(picture.array, settings), self._encoder.suffix)
+
+    def mask(self, picture: Picture) -> Encoded | None:
+        if picture.mask is None:
+            return None
+        encoder, meaning = mask_encoder(self._encoding.format, picture.mask), guessed(picture.mask)
+        encoder.check(picture.mask, meaning)
+        settings = Settings(None, self.placement(picture), meaning)
+        return Encoded(encoder.encode(picture.mask, settings), encoder.suffix)
+
+    def mask_alone(self, row: int) -> Encoded | None:
+        """The mask of a row whose picture is kept as it is, and so is not decoded."""
+        if (mask := self._masks[row]) is None:
+            return None
+        (mask,) = with_channels_last([_whole_numbers(mask)], self._batch.slice(row, 1))
+        assert mask is not None
+        return self.mask(Picture(row, mask, mask, guessed(mask)))
+
+    def _mask(self, row: int, array: np.ndarray) -> np.ndarray | None:
+        if (mask := self._masks[row]) is None:
+            return None
+        mask = _whole_numbers(mask)
+        if (fitted := fitted_mask(mask, array)) is None and self._encoding.sources:
+            raise BadFile(
+                f"its mask of shape {mask.shape} is not on its grid, {array.shape[:-1]}, so the mask's axes "
+                "and place are unknown. Resize or transpose the mask to that grid"
+            )
+        return np.atleast_3d(mask) if fitted is None else fitted
+
+    def _source(self, row: int, sources: NiftiSources) -> File | None:
+        if isinstance(data := self._cell(row, "bytes"), bytes):
+            return File(file_name(self.paths[row]), data, len(data))
+        if self._cell(row, "format") not in (None, "tiff", *_MEDICAL):
+            return None
+        if self._has_geometry and self._format(row) != "nifti" and self._cell(row, "spacing") is not None:
+            return None
+        return sources.open(self.paths[row], self._cell(row, "file_bytes"), not self._has_geometry)
+
+    def _listed(self, row: int) -> Geometry:
+        parts = (self._cell(row, name) for name in GEOMETRY)
+        spacing, origin, direction = (tuple(map(float, part)) if np.ndim(part) else None for part in parts)
+        return Geometry(spacing, origin, direction)
+
+    def _planned(self, picture: Picture, file: File | None) -> Geometry | None:
+        row, note = picture.row, grid_note(self._batch.schema)
+        region, is_flipped = region_of(self._cell(row, "region")), self._cell(row, "flipped") is True
+        header = header_of(file, bool(region)) if file else None
+        if header and header.geometry and any(astuple(header.geometry)[:2]):
+            if geometry := planned_geometry(note, header, picture.array.shape, region, is_flipped):
+                return geometry
+            raise BadFile(
+                f"its shape, {picture.array.shape}, does not show where it lies in its source, so its "
+                "geometry is unknown. Read with geometry=True"
+            )
+        if not header and self._format(row) in _MEDICAL:
+            raise BadFile(
+                "its geometry is unknown, since its source is out of reach or has changed. "
+                "Read with geometry=True"
+            )
+        self.notes.no_geometry(self.paths[row])
+        return None
+
+    def _frame(self, picture: Picture, file: File | None) -> Frame:
+        if self._format(picture.row) != "nifti":
+            return Frame()
+        if (frame := frame_of(file, picture.array) if file else None) is None:
+            self.notes.no_source(self.paths[picture.row])
+        return frame or UNKNOWN
+
+    def _format(self, row: int) -> str | None:
+        """That of the file that the row first came from, even if its pixels have been in a table since."""
+        if (format := self._cell(row, "format")) not in (None, "array"):
+            return format
+        name = file_name(self.paths[row]).lower()
+        return next((format for format, suffixes in _MEDICAL.items() if name.endswith(suffixes)), None)
+
+    def _cell(self, row: int, name: str) -> Any:
+        return values(self._batch.slice(row, 1), name)[0]

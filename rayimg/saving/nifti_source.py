@@ -1,0 +1,86 @@
+"""What a NIfTI file needs and the rows lack, such as geometry and the time step, from each row's source."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rayimg.errors import Error, NotAnImage, as_bad_file, check_machine
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.file import File
+from rayimg.formats.header import Header
+from rayimg.formats.registry import Codecs
+from rayimg.formats.volumes.nifti import _inflated_head, _parse
+from rayimg.results.source_files import SourceFiles
+from rayimg.saving.nifti import ALIGNED, Frame
+from rayimg.sources import names
+from rayimg.sources.listing.listing import ListSpec
+
+UNKNOWN = Frame(ALIGNED, ALIGNED)  # to something unnamed; code 0 would make readers drop the geometry
+_TIME_UNIT_BITS = 0x38
+_SPACE_CODES = range(1, 6)
+
+
+class NiftiSources:
+    """`options` are the destination's, so they are shown to no other server."""
+
+    def __init__(self, destination: str, options: Mapping[str, object] | None) -> None:
+        self._origin = names.origin(names.public(destination))
+        self._near, self._far = SourceFiles(options), SourceFiles()
+
+    def open(self, path: str | None, file_bytes: object, is_needed: bool) -> File | None:
+        """Another server is asked only for a file that `is_needed`."""
+        member = names.split_member(path or "")
+        if names.origin(member[1] if member else path or "") in ("", self._origin):
+            return self._near.open(path, file_bytes)
+        return self._far.open(path, file_bytes) if is_needed else None
+
+
+def header_of(file: File, is_tile: bool) -> Header | None:
+    """With its geometry. None if the file is bad now."""
+    try:
+        codec = Codecs(CodecSpec(geometry=True)).identify(file)
+        slide = codec.open_slide(file) if is_tile else None
+        return slide[0] if slide else codec.read_header(file)
+    except NotAnImage:
+        return None
+    except Exception as error:
+        as_bad_file(error)  # raises shortages and our own bugs
+        return None
+
+
+def frame_of(file: File, array: np.ndarray) -> Frame | None:
+    """None if the file is no sound NIfTI file now."""
+    try:
+        fields = _parse(_inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head)
+        return _frame(fields, len(array) if array.ndim == 5 else 1)
+    except (Error, NotAnImage, OSError, ValueError) as error:
+        check_machine(error)
+        return None
+
+
+def is_segmentation(file: File) -> bool:
+    from rayimg.features.annotations.segments.files import read_segmentation
+
+    try:
+        return bool(read_segmentation(file, ListSpec.max_bytes))
+    except (Error, NotAnImage, OSError) as error:
+        check_machine(error)
+        return False
+
+
+def _frame(fields: Any, times: int) -> Frame:
+    sform, qform = (int(fields[name]) for name in ("sform_code", "qform_code"))
+    code = sform if sform > 0 else qform  # of the transform that the geometry was read from
+    code = code if code in _SPACE_CODES else ALIGNED
+    # Our qform repeats the sform, so it keeps a code of its own only if the file's two agreed.
+    fields["pixdim"][0] = -1 if fields["pixdim"][0] < 0 else 1
+    fields["pixdim"][1:4] = np.abs(fields["pixdim"][1:4])
+    agree = qform in _SPACE_CODES and np.allclose(fields.get_qform(), fields.get_sform(), atol=1e-3)
+    frame = Frame(code, qform if agree else code)
+    step, offset = float(fields["pixdim"][4]), float(fields["toffset"])
+    if times != (fields["dim"][4] if fields["dim"][0] > 3 else 1) or not math.isfinite(step + offset):
+        return frame  # a transform has changed the time axis
+    unit = int(fields["xyzt_units"]) & _TIME_UNIT_BITS
+    return frame._replace(time_step=step, time_offset=offset, time_unit=unit)

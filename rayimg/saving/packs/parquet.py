@@ -1,0 +1,178 @@
+"""Parquet shards as Hugging Face `datasets` writes them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from rayimg.errors import Error, check_machine, describe, redact, warn
+from rayimg.saving.conform import check_names, conformed, leaf, other_columns
+from rayimg.saving.packs.classes import Classes, written_classes
+from rayimg.saving.packs.earlier import shards_in
+from rayimg.saving.packs.rows import PICTURE
+from rayimg.saving.run import Run
+
+_OPENED_BY_PILLOW = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8")
+# Readers take a row group at a time, so small ones spread over threads and keep memory low.
+_GROUP_ROWS, _GROUP_BYTES = 128, 8 << 20
+_MOST_HELD_BYTES = 128 << 20
+
+
+class ParquetShards:
+    def __init__(self, run: Run, earlier: list[str]) -> None:
+        self._run, self._earlier, self._place = run, earlier, redact(run.folder.path(""))
+        self._schema = _schema_of(run, earlier[-1]) if earlier else None
+        self._class_names: list[str] = []  # as the shards declare them
+
+    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if not (held := _until_typed(batches) if self._schema is None else list(islice(batches, 1))):
+            return
+        features = _features(self._schema) if self._schema else {}
+        if self._earlier and features.get("image", {}).get("_type") not in (None, _picture_type(held[0])):
+            raise other_columns(self._place, "one has NIfTI files and the other pictures")
+        if self._schema:
+            check_names(held[0].schema.names, self._schema.names, self._place)
+        declared = _declared_classes(self._schema) if self._schema else []
+        classes = Classes.of(self._run, held[0].schema, self._written_classes)
+        if declared or not self._earlier:
+            self._class_names = classes.names
+        schema = self._schema or _first_schema(held, self._run.images)
+        for batch in chain(_drained(held), batches):
+            yield _readable(conformed(classes.renumbered(batch), schema, self._place), self._place)
+        if added := [name for name in classes.seen if name not in declared] if declared else []:
+            warn(
+                f"The first shard has no class {added[0]!r}, so Hugging Face cannot name its id. `label` "
+                "stays true. Read with the same `classes` in every run."
+            )
+
+    def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None:
+        import pyarrow.parquet as pq
+
+        first = next(batches)
+        schema = first.schema.with_metadata({"huggingface": json.dumps({"info": self._info(first)})})
+        # Compression, dictionaries and statistics of pictures cost time and save nothing.
+        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        settings = {"compression": dict.fromkeys(flat, "snappy"), "use_dictionary": flat}
+        with pq.ParquetWriter(stream, schema, write_statistics=flat, **settings) as writer:
+            for group in _row_groups(map(_without_suffixes, chain([first], batches))):
+                writer.write_table(group)
+
+    def _written_classes(self) -> Iterator[list[str]]:
+        """Those of each run. Its last shard declares them all, or else its rows tell."""
+        by_run = defaultdict(list)
+        for shard in shards_in(self._run.folder, "parquet"):
+            by_run[shard.rpartition("-")[2]].append(shard)
+        for shards in by_run.values():
+            schema = _schema_of(self._run, shards[-1])
+            if "label" in schema.names:
+                yield _declared_classes(schema) or written_classes(self._run.folder, shards)
+
+    def _info(self, batch: pa.RecordBatch) -> dict[str, Any]:
+        """`datasets` works out the features of the other columns from their types."""
+        features: dict[str, Any] = {"image": {"_type": _picture_type(batch)}}
+        if "mask" in batch.schema.names and batch["mask"].type == PICTURE:
+            features["mask"] = {"_type": "Nifti" if self._run.encoding.format == "nifti" else "Image"}
+        features |= {name: {"_type": "Image"} for name in _other_pictures(batch) if name not in features}
+        if self._class_names:
+            features["label_id"] = {"_type": "ClassLabel", "names": self._class_names}
+        return {"features": features}
+
+
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    """What a shard tells Hugging Face of its columns."""
+    return json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+
+
+def _declared_classes(schema: pa.Schema) -> list[str]:
+    return _features(schema).get("label_id", {}).get("names", [])
+
+
+def _picture_type(batch: pa.RecordBatch) -> str:
+    return "Nifti" if batch["image"][0]["path"].as_py().startswith(".nii") else "Image"
+
+
+def _until_typed(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The first batches, up to one in which each column has shown its type. Ray gives nulls none."""
+    held: list[pa.RecordBatch] = []
+    untyped, weight = None, 0
+    for batch in batches:
+        held.append(batch)
+        nulls = {field.name for field in batch.schema if leaf(field.type) == pa.null()}
+        untyped, weight = nulls if untyped is None else untyped & nulls, weight + batch.nbytes
+        if not untyped or weight > _MOST_HELD_BYTES:
+            break
+    return held
+
+
+def _drained(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while held:
+        yield held.pop(0)
+
+
+def _first_schema(held: list[pa.RecordBatch], images: Any) -> pa.Schema:
+    fields = []
+    for field in held[0].schema:
+        kinds = (batch[field.name].type for batch in held if field.name in batch.schema.names)
+        guess = pa.string() if field.type == pa.null() else field.type  # only nulls: most often that is text
+        kind = next((kind for kind in kinds if leaf(kind) != pa.null()), guess)
+        if pa.types.is_fixed_size_list(kind):
+            is_table = isinstance(images, pa.Table | pa.RecordBatch)
+            is_full = not images[field.name].null_count if is_table else field.name == "region"
+            kind = kind if is_full else pa.list_(kind.value_type)
+        fields.append(field.with_type(kind))
+    return pa.schema(fields)
+
+
+def _readable(batch: pa.RecordBatch, place: str) -> pa.RecordBatch:
+    """Arrow cannot read back a null in a list of fixed length."""
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if column.null_count and pa.types.is_fixed_size_list(field.type):
+            raise other_columns(place, f"{field.name} has a fixed length there, so it cannot be null")
+    return batch.replace_schema_metadata(None)
+
+
+def _other_pictures(batch: pa.RecordBatch) -> Iterator[str]:
+    """Hugging Face keeps sound in the same struct as pictures, so the first cell's content decides."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        present = column.field("bytes").drop_null() if column.type == PICTURE else []
+        if len(present) and present[0].as_py().startswith(_OPENED_BY_PILLOW):
+            yield name
+
+
+def _schema_of(run: Run, name: str) -> pa.Schema:
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.read_schema(run.folder.open(name).open())
+    except (pa.ArrowException, OSError) as error:
+        check_machine(error)
+        raise Error(
+            f"{redact(run.folder.path(name))} is damaged ({describe(error)}). Delete it, and save again."
+        ) from None
+
+
+def _without_suffixes(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """`datasets` would take a `path` for a file to read in place of the bytes."""
+    for index, field in enumerate(batch.schema):
+        if field.name in ("image", "mask") and field.type == PICTURE:
+            parts = [batch[index].field("bytes"), pa.nulls(len(batch), pa.string())]
+            column = pa.StructArray.from_arrays(parts, fields=list(PICTURE), mask=batch[index].is_null())
+            batch = batch.set_column(index, field, column)
+    return batch
+
+
+def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    rows = weight = 0
+    for batch in batches:
+        while len(batch):
+            held.append(part := batch.slice(0, _GROUP_ROWS - rows))
+            batch, rows, weight = batch.slice(len(part)), rows + len(part), weight + part.nbytes
+            if rows == _GROUP_ROWS or weight >= _GROUP_BYTES:
+                yield pa.Table.from_batches(held)
+                held, rows, weight = [], 0, 0
+    if held:
+        yield pa.Table.from_batches(held)

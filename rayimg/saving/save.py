@@ -1,0 +1,88 @@
+"""Write rows as image files, or as shards of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from rayimg.errors import Error
+from rayimg.options import one_of, whole_number
+from rayimg.results import rows as results
+from rayimg.saving.encoders import ENCODERS
+from rayimg.saving.encoding import Encoding
+from rayimg.saving.files import save_files
+from rayimg.saving.folder import Folder
+from rayimg.saving.named_files import save_named
+from rayimg.saving.naming import Template
+from rayimg.saving.nifti_source import NiftiSources
+from rayimg.saving.packs import save_packs
+from rayimg.saving.run import Run
+
+_PACK_ROWS = 10_000
+_REMOTE_THREADS = 16  # they mostly wait
+
+
+def save(
+    images: Any,
+    folder: str | os.PathLike[str],
+    format: Literal["png", "jpeg", "webp", "tiff", "nifti"] = "png",
+    *,
+    quality: int | None = None,
+    name: str | None = None,
+    mask_name: str | None = None,
+    pack: Literal["parquet", "tar"] | None = None,
+    pack_rows: int = _PACK_ROWS,
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> pa.Table:
+    """Write each row as <folder>/<label>/<stem>-<digest of its pixels>.<suffix>, skipping files that exist.
+
+    Pixels that the format cannot hold are an error. `quality`, 1 to 100, is 95 for JPEG; WebP is lossless
+    without it. `name`, such as "{label}/{stem}", names the files from columns. A mask goes beside its picture
+    as <name>.mask.png, unless `mask_name` names it. Returns a row for each picture: its `path`, `label` and
+    `source`, whether it was `written`, and any `mask_path`.
+
+    With `pack`, the pictures and all other columns go into shards of `pack_rows` rows, and the result has
+    each new shard's `path` and `rows`.
+    """
+    one_of(*ENCODERS)("format", format)
+    if quality is not None and (whole_number("quality", quality) > 100 or format not in ("jpeg", "webp")):
+        raise Error(f'quality is 1 to 100, for format="jpeg" or "webp". Got {quality} for {format}.')
+    present = results.column_names(images)
+    if present is not None and "bytes" not in present:
+        results.require_columns(images, ["image"], "rayimg.save")
+    write = _writer(present, name, mask_name, pack, pack_rows)
+    place = Folder(folder, storage_options)
+    sources = NiftiSources(place.location, storage_options) if format == "nifti" else None
+    threads = threads or (None if place.is_local or pack else _REMOTE_THREADS)
+    threads = None if threads is None else whole_number("threads", threads)
+    with place.in_use(), results.progress(images, progress) as advance:
+        run = Run(images, place, Encoding(format, quality, sources), threads, advance)
+        saved = write(run)
+    run.notes.report()
+    return saved
+
+
+def _writer(
+    present: list[str] | None, name: str | None, mask_name: str | None, pack: str | None, pack_rows: int
+) -> Callable[[Run], pa.Table]:
+    if pack is not None:
+        one_of("parquet", "tar")("pack", pack)
+        if name is not None or mask_name is not None:
+            raise Error("name and mask_name are for single files, and pack writes shards. Drop one.")
+        return partial(save_packs, kind=pack, most_rows=whole_number("pack_rows", pack_rows))
+    if pack_rows != _PACK_ROWS:
+        raise Error('pack_rows needs pack="parquet" or pack="tar".')
+    if name is None:
+        if mask_name is not None:
+            raise Error('mask_name needs name, as in name="images/{stem}", mask_name="masks/{stem}".')
+        return save_files
+    if mask_name is not None and present is not None and "mask" not in present:
+        raise Error("mask_name needs the column 'mask', which these rows lack. Read with masks=.")
+    masks = None if mask_name is None else Template("mask_name", mask_name, present)
+    return partial(save_named, name=Template("name", name, present), mask_name=masks)

@@ -1,0 +1,235 @@
+"""An archive's index, as entries that say where each member lies, so that no reader needs it again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.errors import BadFile, Error, Unusable, as_bad_file, check_machine, check_size
+from rayimg.formats.file import File, HeldFile
+from rayimg.sources import names
+from rayimg.sources.archives import repeats
+from rayimg.sources.archives.nested import Nesting
+from rayimg.sources.archives.sidecars import ArchiveSidecars, are_sidecars, short_bytes
+from rayimg.sources.archives.tar_columns import tar_columns
+from rayimg.sources.archives.tar_index import TarIndex, compression, open_tar
+from rayimg.sources.archives.zip_index import zip_entries
+from rayimg.sources.entries import Entries, Entry, Packing, as_mask, entry_at
+from rayimg.sources.storage.storage import Storage
+from rayimg.table import columns
+
+Result = TypeVar("Result")
+_ARCHIVE = rf"(?i)\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
+_NOT_FLAT = rf"^\.|/|{_ARCHIVE}"
+# As `save` names them. They are no pictures of their own, and have no ids.
+PACKED_MASK = r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."
+
+
+class Map(Protocol):
+    """`function` of each file, in order, perhaps on other machines. It and its results must pickle."""
+
+    def __call__(
+        self, function: Callable[[Storage, str], Result], locations: Sequence[str]
+    ) -> Iterator[Result]: ...
+
+
+class Index(NamedTuple):
+    """The members in code-point order, then a faulty entry for the archive if it is damaged."""
+
+    entries: Entries | list[Entry]
+    sidecars: ArchiveSidecars | None = None
+    is_flat: bool = False  # it has no folders, hidden files or archives, and `entries` lacks its sidecars
+
+
+def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> Index | None:
+    """None unless it is a sound tar of the usual kind."""
+    try:
+        file = storage.open(location)
+        if not file.head.startswith(b"ustar", 257) or _lacks_ranges(file, location, storage):
+            return None
+        archive = Entry(entry_at(names.public(location)).path, location, version=file.version)
+        entries = tar_columns(file, archive, short_bytes(location) if suffixes else 0)
+    except (Error, OSError) as error:
+        check_machine(error)
+        return None
+    if entries is None:
+        return None
+    is_flat = not pc.any(pc.match_substring_regex(entries.column("member"), _NOT_FLAT)).as_py()
+    if not is_flat and pc.any(pc.match_substring_regex(entries.column("member"), _ARCHIVE)).as_py():
+        return None
+    if not suffixes:
+        return Index(entries, None, is_flat)
+    sidecars = ArchiveSidecars.among(entries, suffixes)
+    return Index(_without_sidecars(entries, suffixes) if is_flat else entries, sidecars, is_flat)
+
+
+def are_packed_masks(entries: Entries) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(entries.column("member"), PACKED_MASK))
+
+
+def _without_sidecars(entries: Entries, suffixes: Sequence[str]) -> Entries:
+    """They would triple a listing. The others keep their ids, and the last stays for the next archive's."""
+    is_kept = ~are_sidecars(entries.column("member"), suffixes)
+    with_ids = np.flatnonzero(~are_packed_masks(entries))
+    is_kept[with_ids[-1:]] = True
+    kept = entries.take(rows := np.flatnonzero(is_kept))
+    fields = ["path", "location", "size", "member", "packing", "version", "offset", "packed_size", "crc"]
+    places = np.flatnonzero(is_kept[with_ids])
+    counts = np.zeros(len(entries), np.int64)
+    counts[with_ids[places]] = np.diff(places, prepend=-1) - 1
+    unlisted = columns.numbers(counts[rows])
+    return Entries(pa.Table.from_arrays([*map(kept.column, fields), unlisted], [*fields, "unlisted"]))
+
+
+def _lacks_ranges(file: File, location: str, storage: Storage) -> bool:
+    has_more = names.is_http(location) and len(file.head) < file.size and not storage.relay
+    return has_more and not storage.serves_ranges(location)
+
+
+class Indexer:
+    """Indexes each archive once.
+
+    A compressed tar must be inflated to be listed, so the first `keep_bytes` of such members are kept and
+    need no second pass. `nests` says whether archives inside an archive are opened.
+    """
+
+    def __init__(self, storage: Storage, max_bytes: int, keep_bytes: int = 0, nests: bool = True) -> None:
+        self._storage = storage
+        self._max_bytes = max_bytes
+        self._keep_bytes = keep_bytes
+        self._nests, self._nesting = nests, Nesting(self._members, max_bytes)
+        self._by_name: dict[str, dict[str, Entry]] = {}
+        self._lacking_sidecars: set[str] = set()  # the archives of `_by_name` whose index left them out
+        self._ready: dict[str, Index | None] = {}
+        self.map: Map = lambda function, locations: (function(storage, one) for one in locations)
+        self.suffixes: tuple[str, ...] = ()  # of the sidecars that are wanted
+        self.sidecars: dict[str, ArchiveSidecars] = {}  # of each archive that has been indexed
+
+    def prefetch(self, locations: Sequence[str]) -> None:
+        """Index the tars among `locations` side by side, for `index` to hand out."""
+        tars = [
+            location
+            for location in dict.fromkeys(locations)
+            if names.plain_name(location).lower().endswith(".tar")
+            and not (location in self._ready or location in self._by_name)
+        ]
+        if len(tars) > 1:
+            self._ready.update(zip(tars, self.map(partial(index_shard, self.suffixes), tars), strict=True))
+
+    def index(self, location: str) -> Index:
+        index = None
+        if location in self._ready:
+            index = self._ready.pop(location)
+        elif names.plain_name(location).lower().endswith(".tar"):
+            index = index_shard(self.suffixes, self._storage, location)
+        index = index or Index(self._entries(location))
+        if self.suffixes:
+            self.sidecars[location] = index.sidecars or ArchiveSidecars.among(
+                Entries.of(list(index.entries)), self.suffixes
+            )
+        return index
+
+    def sidecars_of(self, location: str) -> ArchiveSidecars:
+        if location not in self.sidecars:
+            self.index(location)
+        return self.sidecars[location]
+
+    def _entries(self, location: str) -> list[Entry]:
+        archive = Entry(entry_at(names.public(location)).path, location)
+        try:
+            file = self._open(location)
+        except (Error, OSError, ValueError) as error:
+            return [archive.failed(as_bad_file(error))]
+        entries = self._members(file, archive._replace(version=file.version))
+        if self._nests:
+            entries = self._nesting.opened(file, entries)
+        return sorted(repeats.numbered(entries), key=lambda entry: entry.member or "\U0010ffff")
+
+    def _members(self, file: File, archive: Entry, is_inner: bool = False) -> list[Entry]:
+        """In stored order, then a faulty entry for the archive if it is damaged."""
+        entries: list[Entry] = []
+        try:
+            is_zip = file.head.startswith(b"PK") and not file.head.startswith(b"ustar", 257)
+            if is_zip or (file.name.lower().endswith(".zip") and not compression(file.head)):
+                entries += zip_entries(
+                    file, archive._replace(packing=Packing.ZIP), isinstance(file, HeldFile)
+                )
+            else:
+                self._add_tar_entries(file, archive, entries, is_inner)
+        except Exception as error:  # zipfile, zlib, bz2 and lzma each have their own
+            fault = as_bad_file(error)
+            if not isinstance(error, Error) and not isinstance(fault, Unusable):
+                fault = BadFile(f"the archive is damaged or cut short ({fault})")
+            entries.append(archive.failed(fault))
+        return entries
+
+    def by_name(self, location: str, wanted: str) -> dict[str, Entry]:
+        """The index for looking up a member or pattern, by `repeats.index_key`. Its own fault is under ""."""
+        if location not in self._by_name:
+            index = self.index(location)
+            self._by_name[location] = _keyed(index)
+            if index.is_flat and self.suffixes:
+                self._lacking_sidecars.add(location)
+        if location in self._lacking_sidecars and wanted not in self._by_name[location]:
+            # It may name or match sidecars, which have ids, so index the shard again with them.
+            self._lacking_sidecars.remove(location)
+            whole = index_shard((), self._storage, location) or Index(self._entries(location))
+            self._by_name[location] = _keyed(whole)
+        return self._by_name[location]
+
+    def check_size(self, size: int) -> None:
+        check_size(size, self._max_bytes, "the archive member")
+
+    def _open(self, location: str) -> File:
+        file = self._storage.open(location)
+        if not _lacks_ranges(file, location, self._storage):
+            return file
+        if file.size > self._max_bytes:
+            raise Unusable("its server gives no ranges and it exceeds max_image_bytes; download it first")
+        return HeldFile(file.name, file.read(), file.size, file.version)
+
+    def _add_tar_entries(self, file: File, archive: Entry, entries: list[Entry], is_inner: bool) -> None:
+        """Adds to `entries` whatever precedes any damage."""
+        is_compressed = compression(file.head) is not None
+        is_local = not (is_compressed or is_inner or names.is_url(archive.location) or self._storage.relay)
+        short = short_bytes(archive.location) if self.suffixes else 0
+        if is_compressed:
+            packed = archive._replace(packing=Packing.COMPRESSED_TAR)
+            index = TarIndex(
+                packed, self._nesting.hold if is_inner else lambda size: size < short or self._keeps(size)
+            )
+        else:
+            keeps_all = isinstance(file, HeldFile)
+            index = TarIndex(archive._replace(packing=Packing.TAR), lambda size: keeps_all or size < short)
+        try:
+            with open(archive.location, "rb") if is_local else open_tar(file) as stream:
+                index.read(stream)
+                while is_compressed and stream.read(1 << 20):  # the checksum comes last
+                    pass
+        except Exception as error:
+            if is_compressed:
+                # Damage may lie in any member. After a cut, a sound header vouches for all but the last.
+                if not isinstance(fault := as_bad_file(error), Unusable):
+                    fault = BadFile(f"its archive is damaged or cut short ({fault})")
+                index.distrust(fault, last_only=isinstance(error, EOFError))
+            raise
+        finally:
+            entries += index.entries()
+
+    def _keeps(self, size: int) -> bool:
+        if size > min(self._keep_bytes, self._max_bytes):
+            return False
+        self._keep_bytes -= size
+        return True
+
+
+def _keyed(index: Index) -> dict[str, Entry]:
+    return {
+        repeats.index_key(entry.member, entry.repeat) if entry.repeat else entry.member: entry
+        for entry in index.entries
+    }

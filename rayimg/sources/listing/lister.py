@@ -1,0 +1,229 @@
+"""From whatever the user points at to a listing, with ids and labels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.errors import Error, as_bad_file, redact, warn
+from rayimg.formats.file import HEAD_BYTES
+from rayimg.sources import names
+from rayimg.sources.archives.index import Map
+from rayimg.sources.entries import Entries, Entry
+from rayimg.sources.listing import manifests, scenes
+from rayimg.sources.listing.builder import ListingBuilder
+from rayimg.sources.listing.listing import Listing, ListSpec
+from rayimg.sources.listing.path_lists import plain_files
+from rayimg.sources.listing.resolve import Found, Resolver, missing
+from rayimg.sources.listing.saved_masks import without_saved_masks
+from rayimg.sources.storage.storage import Request, Storage
+from rayimg.sources.tables import in_memory as tables
+from rayimg.sources.tables.choice import list_with_tables
+from rayimg.sources.tables.from_table import list_table
+from rayimg.sources.tables.search import Whole, named_rows, table_names, whole_tables
+from rayimg.sources.tables.summary import Wanted
+from rayimg.table import columns
+from rayimg.threads import Pool
+
+_LOOKUP_THREADS = 16
+_PAGE_THREADS = 128
+_BULK_ROWS = (64, 1 << 20)  # fewer names do not repay sorting them out in bulk; more are done in blocks
+_EMPTY = "its path is empty; fill it in or drop the row"
+
+
+def no_images(source: str) -> Error:
+    return Error(
+        f"{source} holds no images. Check the path and `recurse`; a list of paths needs path_is_list=True."
+    )
+
+
+_WAYS_TO_A_TABLE = {
+    "bytes": ' Put bytes in a column: pyarrow.table({"image": [data]}).',
+    "ndarray": ' Put pixels in a column: pandas.DataFrame({"image": list(arrays)}).',
+    "dict": " Make it a table with pyarrow.table.",
+    "LazyFrame": " Call its collect first.",
+}
+
+
+class Lister:
+    """It keeps the index of each archive whose members are named, so drop it once the listing is done."""
+
+    def __init__(self, spec: ListSpec, map: Map | None = None) -> None:
+        self._spec = spec
+        self.storage = Storage(spec.storage_options, max_bytes=spec.max_bytes)
+        self.resolver = Resolver(self.storage, spec.max_bytes, spec.recurse, spec.archives)
+        self.resolver.indexer.map = map or self.resolver.indexer.map
+        self.resolver.indexer.suffixes = spec.sidecars
+
+    def list(self, source: object) -> Listing:
+        root = names.absolute(self._spec.root, None) if self._spec.root else None
+        if (table := tables.as_table(source, self._spec.boxes)) is not None:
+            listing = self._from_table(table, root)
+        elif self._spec.path_is_list:
+            listing = self._from_list_file(source, root)
+        else:
+            listing = self._from_sources(_names(source), root)
+        if repeated := self.resolver.walker.repeated_links:
+            warn(
+                f"{len(repeated):,} links inside linked folders were not followed, such as {repeated[0]}, "
+                "since their files are listed under other paths. Name one as a source to read it too."
+            )
+        if not len(listing):
+            raise no_images(listing.source)
+        return listing
+
+    def entries(self, names: pa.ChunkedArray, root: str | None) -> Entries:
+        """Exactly one entry a name. One that names no single file has a fault, or fails when opened."""
+        builder = ListingBuilder("", root, 0, None)
+        for row, _, found in self._resolve(names.cast(pa.string()), builder, ask_server=False):
+            if found.kind in ("folder", "glob"):
+                found = missing(found.location, "it is a folder, archive or pattern; name a single file")
+            builder.add(row, found, alone=False)
+        return self._built(builder)[0].files
+
+    def _from_sources(self, sources: Sequence[str], root: str | None) -> Listing:
+        alone = len(sources) == 1
+        shown = redact(sources[0]) if alone else "The list of sources"
+        builder = ListingBuilder(shown, root, self._spec.label_levels, self._spec.classes)
+        for row, name, found in self._resolve(sources, builder, must_exist=True):
+            if found.kind == "missing":
+                (entry,) = next(iter(found.groups)).entries
+                assert isinstance(entry, Entry)
+                raise Error(f"{redact(entry.path)}: {entry.fault}.")
+            if alone and names.is_url(found.location) and found.kind != "glob":
+                found = self._confirmed(found)
+            if isinstance(judged := whole_tables(row, found, self._has_image, self.storage), Whole):
+                builder.tables.append(judged)
+            elif not builder.add(row, judged, alone) and not alone and found.kind != "file":
+                raise no_images(redact(name))
+        return self._built(builder, all_columns=True)[0]
+
+    def _confirmed(self, found: Found) -> Found:
+        """A lone URL that cannot be fetched is a missing source, whatever `on_error` says."""
+        groups = list(found.groups)
+        entries = [entry for group in groups for entry in group.entries]
+        entry = entries[0] if len(entries) == 1 else None
+        if isinstance(entry, Entry) and entry.location == found.location and not entry.member:
+            if entry.fault:
+                raise Error(f"{redact(found.location)}: {entry.fault}.")
+            try:
+                self.storage.open(found.location)
+            except (Error, OSError) as error:
+                raise Error(f"{redact(found.location)}: {as_bad_file(error)}.") from None
+        return found._replace(groups=groups)
+
+    def _from_list_file(self, source: object, root: str | None) -> Listing:
+        if not isinstance(source, str | os.PathLike):
+            raise Error(f"With path_is_list=True the source is one list file, not a {type(source).__name__}.")
+        location = names.absolute(os.fsdecode(source), None)
+        if root and not os.path.exists(location):
+            location = names.absolute(os.fsdecode(source), root)
+        is_stream = location == "/dev/stdin" or location.startswith(("/dev/fd/", "/proc/self/fd/"))
+        root = root or (os.getcwd() if is_stream else names.parent(location))
+        content = manifests.read_list(location, self.storage, self._spec.column, root)
+        if isinstance(content, pa.Table):
+            return self._from_table(tables.SourceTable(content, shown=redact(location)), root)
+        builder = ListingBuilder(redact(location), root, self._spec.label_levels, self._spec.classes)
+        for row, _, found in self._resolve(content, builder):
+            builder.add(row, found, alone=len(content) == 1)
+        return self._built(builder)[0]
+
+    def _from_table(self, source: tables.SourceTable, root: str | None) -> Listing:
+        def list_paths(paths: pa.ChunkedArray, by_folder: bool) -> tuple[Listing, np.ndarray]:
+            labelling = (self._spec.label_levels, self._spec.classes) if by_folder else (0, None)
+            builder = ListingBuilder(source.shown, root, *labelling, source.is_part)
+            for row, _, found in self._resolve(paths, builder, ask_server=False):
+                builder.add(row, found, alone=False)
+            return self._built(builder)
+
+        return list_table(source, self._spec, root, list_paths, self.entries)
+
+    def _built(self, builder: ListingBuilder, all_columns: bool = False) -> tuple[Listing, np.ndarray]:
+        """`all_columns` says that table files are the source itself, and not named by one."""
+        if builder.tables:
+            spec = self._spec
+            column = None if spec.column == "path" and not all_columns else spec.column
+            wanted = Wanted(column, spec.masks, spec.boxes, spec.has_tiles, all_columns)
+            listing, rows = list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
+        else:
+            listing, rows = builder.build()
+        return scenes.with_scenes(listing, rows, builder.scenes), rows
+
+    def _has_image(self, locations: Sequence[str]) -> bool:
+        replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])
+        return any(self._spec.is_image(reply.data) for reply in replies if not isinstance(reply, Exception))
+
+    def _resolve(
+        self,
+        given: Sequence[str] | pa.ChunkedArray,
+        builder: ListingBuilder,
+        ask_server: bool = True,
+        must_exist: bool = False,
+    ) -> Iterator[tuple[int, str, Found]]:
+        """Adds plain files and rows of tables to `builder` in bulk, and yields each other name."""
+        root, given = builder.root, scenes.without_scenes(given, builder.scenes)
+
+        def resolve(row: int, name: str | None) -> tuple[int, str, Found]:
+            if not name:
+                return (
+                    row,
+                    "",
+                    missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)._replace(location=""),
+                )
+            found = self.resolver.resolve(name, root, ask_server)
+            if found.kind in ("folder", "glob") and not self._spec.saved_masks:
+                found = found._replace(groups=without_saved_masks(found.groups))
+            return row, name, found
+
+        (least, most), is_arrow = _BULK_ROWS, isinstance(given, pa.ChunkedArray)
+        for start in range(0, len(given), most):
+            block: pa.ChunkedArray = given[start : start + most]
+            array = pa.concat_arrays(block.chunks) if is_arrow else columns.strings(block)
+            is_table, is_row = table_names(array)
+            if len(rows := np.flatnonzero(is_row)):
+                builder.tables += named_rows(array.take(columns.numbers(rows)), start + rows, root)
+            is_left = ~is_row
+            others = pc.if_else(pa.array(is_table), None, array) if is_table.any() else array
+            for rows, files in plain_files(others, root, must_exist) if len(given) >= least else ():
+                builder.add_files(start + rows, files)
+                is_left[rows] = False
+            left = np.flatnonzero(is_left)
+            spelt = array.take(columns.numbers(left)).to_pylist() if is_arrow else [block[at] for at in left]
+            self.resolver.prefetch(spelt, root)
+            rest = list(zip((start + left).tolist(), spelt, strict=True))
+            first = names.absolute(block[left[0]], root) if ask_server and len(left) > 1 else ""
+            if names.is_url(first) and not names.is_http(first) and not names.split_member(first):
+                with Pool(_LOOKUP_THREADS) as pool:  # a bucket is asked whether each name is a folder
+                    yield from pool.map(lambda pair: resolve(*pair), rest)
+                continue
+            asked: dict[int, tuple[int, str, Found]] = {}
+            if len(pages := [pair for pair in rest if pair[1] and _may_be_index_page(pair[1])]) > 1:
+                with Pool(_PAGE_THREADS) as pool:  # in turn, the waits for dead hosts would add up
+                    asked = {
+                        done[0]: done for done in pool.map(lambda pair: resolve(*pair), pages, len(pages))
+                    }
+            yield from (asked.get(row) or resolve(row, name) for row, name in rest)
+
+
+def _may_be_index_page(name: str) -> bool:
+    return (name.endswith("/") or "*" in name) and names.is_http(name) and "?" not in name
+
+
+def _names(source: object) -> list[str]:
+    if isinstance(source, pa.Array | pa.ChunkedArray):
+        source = source.to_pylist()
+    many = source if isinstance(source, Iterable) and not isinstance(source, str | bytes | dict) else [source]
+    items: list = sorted(many, key=str) if isinstance(many, set) else list(many)
+    kinds = dict.fromkeys(map(type, items))
+    wrong = [kind.__name__ for kind in kinds if not issubclass(kind, str | os.PathLike)]
+    if wrong or "" in items:
+        got = wrong[0] if wrong else "an empty name"
+        raise Error(
+            f"A source is a path or URL, a list of them, or a table of paths or pictures; got {got}."
+            + _WAYS_TO_A_TABLE.get(got, "")
+        )
+    return items if list(kinds) == [str] else list(map(os.fsdecode, items))

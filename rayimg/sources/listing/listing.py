@@ -1,0 +1,64 @@
+"""What a source holds: a row for each file, with its id and label."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.sources.entries import Entries
+from rayimg.table import columns
+
+
+@dataclass(frozen=True)
+class ListSpec:
+    root: str | None = None
+    recurse: bool = True
+    archives: bool = True
+    path_is_list: bool = False
+    storage_options: Mapping[str, object] | None = None
+    label_levels: int | None = None  # None is the last folder, but for a shared `images`
+    classes: Sequence[str] | None = None
+    max_bytes: int = 2 << 30
+    sidecars: tuple[str, ...] = ()
+    column: str | None = None
+    masks: str | None = None  # which may name a column
+    boxes: str | None = None
+    has_tiles: bool = False
+    saved_masks: bool = False  # whether STEM.mask.png is listed beside its picture
+    is_image: Callable[[bytes], bool] = bool  # by a file's first bytes
+
+
+class BulkyColumn(NamedTuple):
+    """A column, such as masks, that is too large to copy and is read with the pictures instead."""
+
+    field: pa.Field
+    cells: Entries
+
+
+@dataclass(frozen=True)
+class Listing:
+    columns: pa.Table  # id, path, label and label_id
+    files: Entries
+    carried: pa.Table | None = None  # a source table's other columns, row for row
+    classes: tuple[str, ...] = ()
+    source: str = ""  # for messages
+    root: str | None = None  # where relative names in `carried` start from
+    # Under each of these names, `carried` has only the row's place in `cells`.
+    bulky: Mapping[str, BulkyColumn] = field(default_factory=dict)
+    has_own_pixels: bool = False  # whether the pictures are cells of the table that `carried` comes from
+
+    @classmethod
+    def unlabelled(cls, files: Entries, source: str, root: str | None) -> Listing:
+        count = len(files)
+        arrays = [columns.numbers(np.arange(count)), files.paths]
+        arrays += [pa.nulls(count, pa.string()), pa.nulls(count, pa.int64())]
+        return cls(
+            pa.Table.from_arrays(arrays, ["id", "path", "label", "label_id"]), files, None, (), source, root
+        )
+
+    def __len__(self) -> int:
+        return len(self.columns)

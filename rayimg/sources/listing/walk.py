@@ -1,0 +1,182 @@
+"""Walking folders, buckets and archives in code-point order, a folder at a time."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from rayimg.errors import as_bad_file, log
+from rayimg.sources import names
+from rayimg.sources.archives.index import PACKED_MASK, Indexer, are_packed_masks
+from rayimg.sources.entries import Entries, Entry, entry_at
+from rayimg.sources.storage.storage import Storage
+
+_MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
+
+
+class Group(NamedTuple):
+    """Files that follow each other in one folder."""
+
+    folders: tuple[str, ...]  # from below the source down to them
+    entries: Sequence[str | Entry] | Entries
+
+
+class _Folder(NamedTuple):
+    path: str
+    names: tuple[str, ...]  # from below the source down to it
+    real: str
+    links: tuple[str, ...]  # the real folders that hold the links followed to get here
+
+
+@dataclass
+class _Links:
+    """Which links one walk follows. Each route through folders that link to each other would be a row."""
+
+    top: str
+    repeated: list[str]
+    followed: set[str] = field(default_factory=set)
+
+    def follow(self, link: str, place: str, above: _Folder) -> str | None:
+        """Where `link` really leads, or None if it is not entered. `place` is its own real path."""
+        target = os.path.realpath(link)
+        if any(_is_within(folder, target) for folder in (*above.links, above.real)):
+            log.debug("%s links back to %s, so it is not entered", link, target)
+            return None
+        if above.links and (place in self.followed or (self._is_walked(place) and self._is_walked(target))):
+            self.repeated.append(link)
+            return None
+        self.followed.add(place)
+        return target
+
+    def _is_walked(self, real: str) -> bool:
+        return _is_within(real, self.top) and not names.is_hidden(os.path.relpath(real, self.top))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}{os.sep}".startswith(os.path.join(folder, ""))
+
+
+class Walker:
+    def __init__(self, storage: Storage, indexer: Indexer, recurse: bool, archives: bool) -> None:
+        self._storage, self._indexer, self._recurse, self._archives = storage, indexer, recurse, archives
+        self.repeated_links: list[str] = []
+
+    def local(self, path: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
+        top = _Folder(path, folders, os.path.realpath(path), ())
+        links = _Links(top.real, self.repeated_links)
+        stack = [self._contents(top, links)]  # not recursion, since folders may be thousands deep
+        while stack:
+            if (item := next(stack[-1], None)) is None:
+                stack.pop()
+            elif isinstance(item, _Folder):
+                stack.append(self._contents(item, links))
+            else:
+                yield item
+
+    def _contents(self, here: _Folder, links: _Links) -> Iterator[Group | _Folder]:
+        path, folders = here.path, here.names
+        try:
+            files, subfolders = _scan(path)
+        except OSError as error:
+            yield Group(
+                folders, [entry_at(path)._replace(fault=f"the folder cannot be listed: {as_bad_file(error)}")]
+            )
+            return
+        prefix = os.path.join(path, "")
+        inside: dict[str, os.DirEntry[str] | None] = dict(subfolders) if self._recurse else {}
+        if self._archives and _MAY_BE_ARCHIVE.search("/".join(files).lower()):
+            inside |= dict.fromkeys(filter(names.is_archive, files))
+            files = [name for name in files if name not in inside]
+            self._indexer.prefetch([prefix + name for name, folder in inside.items() if folder is None])
+        done = 0
+        for name in sorted(inside, key=lambda name: name + "/"):
+            stop = bisect(files, name + "/")
+            if stop > done:
+                yield Group(folders, [prefix + file for file in files[done:stop]])
+            done = stop
+            if (folder := inside[name]) is None:
+                yield from self.archive(prefix + name, (*folders, names.folder_name(name)))
+                continue
+            place = os.path.join(here.real, name)
+            if not folder.is_symlink():
+                yield _Folder(folder.path, (*folders, name), place, here.links)
+            elif target := links.follow(folder.path, place, here):
+                yield _Folder(folder.path, (*folders, name), target, (*here.links, here.real))
+        if done < len(files):
+            yield Group(folders, [prefix + file for file in files[done:]])
+
+    def archive(self, location: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
+        index = self._indexer.index(location)
+        if not (index.is_flat and isinstance(index.entries, Entries)):
+            entries = (one for one in index.entries if not _is_packed_mask(one.member))
+            return self.tree(((entry.member, entry) for entry in entries), folders)
+        is_mask = are_packed_masks(index.entries)
+        pictures = index.entries.take(np.flatnonzero(~is_mask)) if is_mask.any() else index.entries
+        return iter([Group(folders, pictures)])
+
+    def remote(self, url: str, depth: int | None = None) -> list[tuple[str, Entry]]:
+        """Every file below a URL, with its name from there, in order."""
+        files = self._storage.list(url, depth)
+        return [(name, Entry(names.public(link), link, size)) for name, link, size in files]
+
+    def stored(self, files: Sequence[tuple[str, Entry]], chosen: bool = False) -> Iterator[Group]:
+        """`tree`, with the archives among the files indexed side by side."""
+        if self._archives or chosen:
+            archives = [file for file in files if names.is_archive(file[0]) and not names.is_hidden(file[0])]
+            self._indexer.prefetch([one.location or one.path for _, one in archives if not one.member])
+        return self.tree(files, chosen=chosen)
+
+    def tree(
+        self, files: Iterable[tuple[str, Entry]], folders: tuple[str, ...] = (), chosen: bool = False
+    ) -> Iterator[Group]:
+        """Group a sorted, flat list of files. `chosen` ones were picked by a glob, at whatever depth."""
+        for folder, group in groupby(files, lambda file: file[0].rpartition("/")[0]):
+            if folder and (names.is_hidden(folder) or not (self._recurse or chosen)):
+                continue
+            members, parts = list(group), filter(None, folder.split("/"))
+            here = (*folders, *(map(names.folder_name, parts) if members[0][1].member else parts))
+            entries: list[Entry] = []
+            start = len(folder) + bool(folder)
+            for name, entry in members:
+                if name.startswith(".", start):
+                    continue
+                if entry.member or not (names.is_archive(name) and (self._archives or chosen)):
+                    entries.append(entry)
+                else:
+                    yield Group(here, entries)
+                    entries = []
+                    yield from self.archive(
+                        entry.location or entry.path, (*here, names.folder_name(name[start:]))
+                    )
+            yield Group(here, entries)
+
+
+def _is_packed_mask(member: str) -> bool:
+    return ".mask." in member and re.match(PACKED_MASK, member) is not None
+
+
+def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
+    """The names of the files, in order, and the folders."""
+    files, folders = [], []
+    with os.scandir(path) as entries:
+        for entry in entries:
+            try:
+                if entry.is_file():
+                    files.append(entry.name)
+                elif entry.is_dir():
+                    if not names.is_hidden(entry.name):
+                        folders.append((entry.name, entry))
+                elif not os.path.exists(entry):  # a broken link is reported; a pipe or socket is no file
+                    files.append(entry.name)
+            except OSError:  # a link that leads round in a circle, or where we may not look
+                files.append(entry.name)
+    files.sort()
+    del files[bisect(files, ".") : bisect(files, "/")]  # the hidden ones
+    return files, folders

@@ -1,0 +1,156 @@
+"""fsspec's filesystems, each set up so that our time-outs and tries hold for it."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from types import MethodType
+from typing import Any, TypeVar
+
+import fsspec
+
+from rayimg.errors import BadFile, Error, Unusable, redact, reworded
+from rayimg.sources import names
+from rayimg.sources.storage import rate_limits, retries
+
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+
+_filesystems: dict[tuple[int, str, str], Any] = {}
+_locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
+
+
+def filesystem(url: str, options: Mapping[str, object]) -> Any:
+    """One filesystem for each server and process, so that connections are reused but never across a fork."""
+    origin = names.origin(url)
+    key = os.getpid(), origin, repr(options)
+    with _locks.setdefault(os.getpid(), threading.Lock()):
+        if key not in _filesystems:
+            _filesystems[key] = _make(origin, dict(options))
+    return _filesystems[key]
+
+
+def inner_path(fs: Any, url: str) -> str:
+    """The name that `fs` knows a URL by, past any prefix such as simplecache::."""
+    return fs._strip_protocol(url[names.origin(url).rfind("::") + 1 :].removeprefix(":"))
+
+
+def _make(origin: str, options: dict[str, Any]) -> Any:
+    protocol = origin.partition("://")[0]
+    extra, make = _CLOUDS.get(protocol, (None, _plain))
+    if extra:
+        options.setdefault("use_listings_cache", False)  # a later call must see files added since
+    try:
+        return make(origin, options)
+    except ImportError as error:
+        hint = f"in rayimg's checkout, run pip install '.[{extra}]'" if extra else error
+        raise Error(f"Reading {protocol}:// needs another package: {hint}") from None
+    except Exception as error:
+        cause = retries.blame(error, options)
+        raise Error(f"{redact(origin)}: {cause}. Check the URL and storage_options.") from None
+
+
+def _plain(origin: str, options: dict[str, Any]) -> Any:
+    return fsspec.core.url_to_fs(origin, **options)[0]
+
+
+# Each library's own tries multiply ours, so they are cut to the few that writing needs, which has no others.
+
+
+def _s3(origin: str, options: dict[str, Any]) -> Any:
+    client = {
+        "max_pool_connections": retries.CONNECTIONS,
+        "connect_timeout": _CONNECT_SECONDS,
+        "read_timeout": retries.STALL_SECONDS,
+        "retries": {"total_max_attempts": 3},
+    }
+    options["config_kwargs"] = client | options.get("config_kwargs", {})
+    fs = _plain(origin, {"max_concurrency": 1} | options)  # otherwise a HEAD precedes each GET
+    fs.retries = 1
+    return fs
+
+
+def _gcs(origin: str, options: dict[str, Any]) -> Any:
+    import aiohttp
+    import gcsfs
+
+    stall = options.get("timeout") or retries.STALL_SECONDS
+    if "timeout" not in (options.get("session_kwargs") or {}):
+        options.setdefault("requests_timeout", aiohttp.ClientTimeout(sock_connect=stall, sock_read=stall))
+    fs = _plain(origin, options)
+    if once := getattr(type(fs)._request, "__wrapped__", None):  # gcsfs has no setting for its six tries
+        fs._request = MethodType(gcsfs.retry.retry_request(once, retries=2), fs)
+    return fs
+
+
+def _azure(origin: str, options: dict[str, Any]) -> Any:
+    fs = _plain(origin, options)
+    # adlfs has no setting for tries, and passes its time-outs to only some of its requests.
+    waits = fs.service_client._pipeline._transport.connection_config
+    waits.timeout = options.get("connection_timeout") or _CONNECT_SECONDS
+    waits.read_timeout = options.get("read_timeout") or options.get("timeout") or retries.STALL_SECONDS
+    policy = fs.service_client._config.retry_policy
+    policy.total_retries, policy.initial_backoff, policy.increment_base, policy.random_jitter_range = (
+        1,
+        0,
+        0.2,
+        0,
+    )
+    return fs
+
+
+_CLOUDS: dict[str, tuple[str, Callable[[str, dict[str, Any]], Any]]] = {
+    **dict.fromkeys(("s3", "s3a"), ("s3", _s3)),
+    **dict.fromkeys(("gs", "gcs"), ("gcs", _gcs)),
+    **dict.fromkeys(("az", "abfs", "abfss"), ("azure", _azure)),
+}
+
+
+async def call(fs: Any, method: str, *arguments: str, **keywords: object) -> Any:
+    if fs.async_impl:
+        return await getattr(fs, "_" + method)(*arguments, **keywords)
+    return await asyncio.to_thread(getattr(fs, method), *arguments, **keywords)
+
+
+async def retried(attempt: Callable[[], Awaitable[Result]], options: Mapping[str, object]) -> Result:
+    """Raises FileNotFoundError or BadFile, made anew since the library's own may hold credentials."""
+    pause = waited = 0.0
+    for wait in retries.waits():
+        if wait:
+            await asyncio.sleep(max(wait, pause))
+        try:
+            return await attempt()
+        except FileNotFoundError:
+            raise FileNotFoundError(2, "No such file") from None
+        except BadFile as error:
+            raise reworded(error, str(error)) from None
+        except Exception as error:
+            cause, status = retries.blame(error, options), status_of(error)
+            is_refused = 400 <= status < 500 and status not in retries.TRANSIENT_STATUSES
+            is_refused |= isinstance(error, PermissionError | IsADirectoryError | ValueError)
+            if is_refused or "Credentials" in cause:
+                raise Unusable(f"it cannot be fetched ({cause}); check the URL and storage_options") from None
+            pause = rate_limits.told_wait(status, partial(_header, error))
+            if (waited := waited + pause) > rate_limits.LONGEST_WAIT:
+                raise rate_limits.too_long(f"the server refuses it ({cause})", pause) from None
+    raise retries.gave_up(cause)
+
+
+def _header(error: Exception, name: str) -> str:
+    """Of the reply behind a library's exception. gcsfs keeps none."""
+    if isinstance(reply := getattr(error.__cause__, "response", None), dict):
+        return reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name, "")
+    return (getattr(getattr(error, "response", None), "headers", None) or {}).get(name, "")
+
+
+def status_of(error: Exception) -> int:
+    """The HTTP status behind a library's exception, or 0."""
+    if type(error) is OSError and str(error).startswith("Forbidden"):  # as gcsfs says it
+        return 403
+    if isinstance(reply := getattr(error.__cause__, "response", None), dict):  # botocore's, below s3fs's
+        is_late = reply.get("Error", {}).get("Code") == "RequestTimeout"  # which S3 sends as 400
+        return 408 if is_late else reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    found = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
+    return found if isinstance(found, int) else 0

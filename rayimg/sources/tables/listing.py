@@ -1,0 +1,154 @@
+"""A listing of the rows of Parquet and Arrow files, with any plain files that were named beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayimg.errors import BadFile, Error, Unusable
+from rayimg.sources import names
+from rayimg.sources.entries import Entries, Packing, entry_at
+from rayimg.sources.listing.listing import BulkyColumn, Listing
+from rayimg.sources.tables import cells
+from rayimg.sources.tables import in_memory as tables
+from rayimg.sources.tables import labels as table_labels
+from rayimg.sources.tables.held_cells import Resolve, held_column
+from rayimg.sources.tables.summary import Summary
+from rayimg.table import columns
+
+
+class Part(NamedTuple):
+    """Some rows of a listing, before they are numbered."""
+
+    table: pa.Table  # `path` and their small columns
+    files: Entries
+    places: np.ndarray  # of the names in the source that they were found by
+    bulky: Mapping[str, BulkyColumn] = MappingProxyType({})
+    classes: tuple[str, ...] = ()
+    order: Sequence[str] = ()  # of the columns in their file
+    has_pictures: bool = False  # in that file itself
+
+
+def _shown(location: str) -> str:
+    return names.public(location) if names.is_url(location) else entry_at(location).path
+
+
+def _row_paths(location: str, rows: np.ndarray) -> pa.Array:
+    prefix, mark = columns.strings([_shown(location), "#"])
+    return pc.binary_join_element_wise(prefix, columns.numbers(rows).cast(pa.string()), mark)
+
+
+def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> Part:
+    """A bad row for each of `rows`, or one for the whole file."""
+    paths = columns.strings([_shown(location)]) if rows is None else _row_paths(location, rows)
+    files = Entries.alike(paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
+    return Part(pa.Table.from_arrays([paths], ["path"]), files, places)
+
+
+def file_part(
+    file: Summary, places: np.ndarray, rows: np.ndarray, root: str | None, resolve: Resolve
+) -> Part:
+    paths, starts = _row_paths(file.location, rows), columns.offsets(file.counts)
+    groups = starts.searchsorted(rows, "right") - 1
+
+    def entries(field: pa.Field, sizes: np.ndarray) -> Entries:
+        is_free = file.is_direct and cells.is_decoded(field.type)  # it is not read until it is decoded
+        return Entries.alike(
+            paths,
+            location=file.location,
+            size=(sizes // file.counts.clip(1))[groups] * (not is_free),
+            packing=Packing.MAPPED_ROW if file.is_direct else Packing.ROW,
+            version=file.version,
+            offset=rows - starts[groups],
+            group=groups,
+            column=field.name,
+            root=root,
+        )
+
+    bulky = {name: BulkyColumn(field, entries(field, sizes)) for name, (field, sizes) in file.bulky.items()}
+    own, classes = table_labels.with_class_names(file.table, file.classes)
+    if file.has_pictures:
+        files = bulky.pop(file.column).cells
+    else:
+        given = tables.as_paths(own[file.column], file.column).take(columns.numbers(rows))
+        files, own = resolve(given, root or names.parent(file.location)), own.drop_columns(file.column)
+    table = pa.Table.from_arrays([files.paths], ["path"])
+    if own.num_columns:
+        own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows)
+        if root is None and file.masks in own.column_names and cells.is_text(own[file.masks].type):
+            beside = _beside(own[file.masks].cast(pa.string()), file.location)
+            own = own.set_column(
+                own.column_names.index(file.masks), own.field(file.masks).with_type(beside.type), beside
+            )
+        table, classes = (
+            own.append_column("path", files.paths),
+            classes or table_labels.if_true_of(own, file.noted),
+        )
+    return Part(table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures)
+
+
+def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
+    """Relative names of masks start from their table's folder, as its pictures' names do."""
+    folder, slash = columns.strings([names.parent(_shown(location)), "/"])
+    is_whole = pc.match_substring_regex(given, r"^(?:$|[/~]|file:)|://")
+    relative = pc.replace_substring_regex(given, r"^\./", "")
+    return pc.if_else(is_whole, given, pc.binary_join_element_wise(folder, relative, slash))
+
+
+def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) -> tuple[Listing, np.ndarray]:
+    """One listing of all the parts in the source's order, and each row's place in the source."""
+    places = np.concatenate([part.places for part in parts])
+    order = np.argsort(places, kind="stable")
+    fields = {name: one.field for part in reversed(parts) for name, one in part.bulky.items()}
+    bulky = {
+        name: BulkyColumn(
+            field, Entries.concat([_bulky_cells(part, field.with_name(name)) for part in parts])
+        )
+        for name, field in fields.items()
+    }
+    small = [one.table.drop_columns([*fields.keys() & one.table.column_names]) for one in parts]
+    table, known = _with_agreed_ids(_concat(small, like.source), parts)
+    for name in bulky:
+        table = table.append_column(name, columns.numbers(np.arange(len(table))))
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(n for part in parts for n in part.order))}
+    ranks = {f"source_{name}": rank for name, rank in ranks.items()} | ranks
+    table = table.select(sorted(table.column_names, key=lambda name: ranks.get(name, 0)))
+    files = Entries.concat([part.files for part in parts])
+    if not np.array_equal(order, np.arange(len(order))):
+        table, files = table.take(columns.numbers(order)), files.take(order)
+    listing = Listing.unlabelled(files, like.source, like.root)
+    listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
+    return table_labels.with_columns_of(table, listing, known, classes), places[order]
+
+
+def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, tuple[str, ...]]:
+    """Ids from files that name their classes differently, or beside labels that have none, would clash."""
+    known = max((part.classes for part in parts), key=len)
+    labelled = [part for part in parts if "label" in part.table.column_names]
+    agree = all(part.classes == known[: len(part.classes)] for part in labelled)
+    if agree and len({"label_id" in part.table.column_names for part in labelled}) <= 1:
+        return table, known
+    return table.drop_columns("label_id"), tuple(dict.fromkeys(n for part in parts for n in part.classes))
+
+
+def _bulky_cells(part: Part, field: pa.Field) -> Entries:
+    """A column that is bulky in one file may be small in another, or absent."""
+    if field.name in part.bulky:
+        return part.bulky[field.name].cells
+    count = len(part.files)
+    if field.name in part.table.column_names:
+        return held_column(field, part.table[field.name], np.arange(count)).cells
+    return held_column(field, pa.chunked_array([pa.nulls(1, field.type)]), np.zeros(count, np.int64)).cells
+
+
+def _concat(parts: list[pa.Table], source: str) -> pa.Table:
+    try:
+        return pa.concat_tables(parts, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise Error(f"{source}: its files' columns do not agree ({error}). Read those files apart.") from None

@@ -1,0 +1,224 @@
+"""Getting the cells of many entries in their order: from memory, one by one, or a group at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.errors import BadFile, as_bad_file, reworded
+from rayimg.sources.entries import Entries, Entry, Packing
+from rayimg.sources.storage.request import changed
+from rayimg.sources.storage.storage import Storage
+from rayimg.sources.tables import cells
+from rayimg.sources.tables.cells import Cells
+from rayimg.sources.tables.files import TableFile, open_table
+from rayimg.sources.tables.row_order import LANES, WINDOW_BYTES, RowPlaces
+from rayimg.table import columns
+from rayimg.threads import Pool
+
+Value = TypeVar("Value")
+Unpack = Callable[[Cells, np.ndarray], list[Value]]
+
+_STEP_BYTES, _STEP_ROWS = 4 << 20, 256  # of a window, where the order lets it be so small
+_LOCAL_AHEAD, _REMOTE_AHEAD = 8 << 20, 64 << 20
+_MOST_AHEAD = 32  # windows
+_MOST_BEHIND = 128 << 20  # of one window that is still to be given when the next is begun
+_OPEN_GROUPS = 2 * LANES
+
+
+class _Window(NamedTuple):
+    start: int
+    stop: int
+    tasks: list[tuple[np.ndarray, Future[list]]]  # the places that each fills
+
+
+class RowLoader(Generic[Value]):
+    """`unpack` is `Cells.get` or `Cells.slices`. An entry that is no cell is given as itself."""
+
+    def __init__(self, files: Entries, storage: Storage, unpack: Unpack[Value]) -> None:
+        self._files, self._storage, self._unpack = files, storage, unpack
+        self._is_held, self._is_direct = files.packed_as(Packing.CELL), files.packed_as(Packing.MAPPED_ROW)
+        is_grouped = files.packed_as(Packing.ROW)
+        if storage.relay:
+            is_grouped, self._is_direct = is_grouped | self._is_direct, np.zeros(len(files), bool)
+        self._is_other = ~(self._is_held | self._is_direct | is_grouped)
+        self._where = RowPlaces(files, is_grouped)
+        self._keys, self._numbers = files.numbers("version"), files.numbers("group")
+        self._is_remote = bool(storage.relay) or files.has_urls
+        self._columns: dict[int, Cells | BadFile] = {}
+        self._readers: dict[int, tuple[_GroupReader, Future[list]]] = {}
+        self._tables: dict[str, _Table] = {}
+
+    def windows(self) -> Generator[tuple[int, list[Value | BadFile | Entry]]]:
+        """Runs of values, each with the place of its first."""
+        where, ends = self._where, columns.offsets(self._where.sizes)
+        ahead = (_REMOTE_AHEAD if self._is_remote else _LOCAL_AHEAD) * bool(where.is_grouped.any())
+        last = np.zeros(where.groups.max(initial=0) + 1, np.int64)
+        np.maximum.at(last, where.groups[where.is_grouped], np.flatnonzero(where.is_grouped))
+        waiting: deque[_Window] = deque()
+        ready: deque[tuple[int, list]] = deque()  # in short runs, so that a large window is freed as it goes
+        with Pool(LANES if self._is_remote else 2) as pool:
+            for start, stop in pairwise(self._cuts(ends)):
+                waiting.append(_Window(start, stop, self._begin(start, stop, last, pool)))
+                while ready:
+                    yield ready.popleft()
+                while waiting and (
+                    ends[stop] - ends[waiting[0].stop] >= ahead
+                    or ends[stop] - ends[waiting[0].start] > 2 * _MOST_BEHIND
+                    or len(waiting) > _MOST_AHEAD
+                    or stop == len(ends) - 1
+                ):
+                    ready += self._runs(waiting.popleft())
+                    while ready and (
+                        waiting or not 0 < ends[stop] - ends[ready[0][0]] <= _MOST_BEHIND * bool(ahead)
+                    ):
+                        yield ready.popleft()
+            while ready:
+                yield ready.popleft()
+
+    def _runs(self, window: _Window) -> list[tuple[int, list]]:
+        values = self._finish(window)
+        for _, task in window.tasks:  # a reader that goes on holds its last task
+            task.result().clear()
+        return [(window.start + at, values[at : at + _STEP_ROWS]) for at in range(0, len(values), _STEP_ROWS)]
+
+    def _cuts(self, ends: np.ndarray) -> Iterator[int]:
+        """Windows end where no group will have to be read again, unless that would hold too much."""
+        edges, count = self._where.edges(within_groups=True), len(ends) - 1
+        yield (start := 0)
+        while start < count:
+            least = min(count, start + _STEP_ROWS, ends.searchsorted(ends[start] + _STEP_BYTES))
+            most = ends.searchsorted(ends[start] + WINDOW_BYTES * 9 // 8)
+            yield (start := int(min(edges[edges.searchsorted(least)], most)))
+
+    def _begin(self, start: int, stop: int, last: np.ndarray, pool: Pool) -> list[tuple[np.ndarray, Future]]:
+        where, tasks = self._where, []
+        for places in _split(start + np.flatnonzero(where.is_grouped[start:stop]), where.groups):
+            group, entry = int(where.groups[places[0]]), self._entry(places[0])
+            reader, before = self._readers.pop(group, None) or (_GroupReader(self._table(entry), entry), None)
+            tasks.append((places, pool.submit(reader.read, where.rows[places], self._unpack, before)))
+            if last[group] >= stop:
+                self._readers[group] = reader, tasks[-1][1]
+                _trim(self._readers, _OPEN_GROUPS)
+        return tasks
+
+    def _finish(self, window: _Window) -> list[Value | BadFile | Entry]:
+        start, stop, tasks = window
+        parts = [(places, task.result()) for places, task in tasks]
+        rows = self._where.rows
+        for places in _split(start + np.flatnonzero(self._is_held[start:stop]), self._keys):
+            parts.append((places, self._unpack(self._files.held[self._keys[places[0]]], rows[places])))
+        if len(direct := start + np.flatnonzero(self._is_direct[start:stop])):
+            parts += [
+                (places, self._read_directly(places)) for places in _split(direct, self._where.file_numbers)
+            ]
+        if len(others := start + np.flatnonzero(self._is_other[start:stop])):
+            parts.append((others, list(self._files.take(others))))
+        if len(parts) == 1:
+            return list(parts[0][1])
+        values: list = [None] * (stop - start)
+        for places, found in parts:
+            for place, value in zip((places - start).tolist(), found, strict=True):
+                values[place] = value
+        return values
+
+    def _read_directly(self, places: np.ndarray) -> list:
+        if (code := self._where.file_numbers[places[0]]) not in self._columns:
+            entry = self._entry(places[0])
+            try:
+                self._columns[code] = self._table(entry).open().direct(entry.column) or changed()
+            except Exception as error:
+                self._columns[code] = _fault(error)
+        if isinstance(column := self._columns[code], BadFile):
+            return [column] * len(places)
+        try:
+            return self._unpack(column, column.starts[self._numbers[places]] + self._where.rows[places])
+        except (BadFile, OSError, pa.ArrowException) as error:
+            if len(places) == 1:
+                return [_fault(error)]
+        return [value for one in places[:, None] for value in self._read_directly(one)]
+
+    def _entry(self, place: int) -> Entry:
+        return next(iter(self._files.slice(place, place + 1)))
+
+    def _table(self, entry: Entry) -> _Table:
+        table = self._tables.pop(entry.location, None) or _Table(self._storage, entry)
+        self._tables[entry.location] = table
+        _trim(self._tables, _OPEN_GROUPS)
+        return table
+
+
+def _split(places: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+    """The places of each key, in their order."""
+    places = places[np.argsort(keys[places], kind="stable")]
+    return np.split(places, np.flatnonzero(np.diff(keys[places])) + 1) if len(places) else []
+
+
+def _trim(recent: dict, most: int) -> None:
+    if len(recent) > most:
+        del recent[next(iter(recent))]
+
+
+def _fault(error: Exception) -> BadFile:
+    fault = as_bad_file(error)
+    return reworded(fault, f"its file cannot be read: {fault}")
+
+
+class _Table:
+    """A file that is opened by the first thread to need it."""
+
+    def __init__(self, storage: Storage, entry: Entry) -> None:
+        self._storage, self._entry, self._lock = storage, entry, threading.Lock()
+        self._file: TableFile | None = None
+
+    def open(self) -> TableFile:
+        with self._lock:
+            location, version = self._entry.location, self._storage.expect(self._entry.version)
+            self._file = self._file or open_table(self._storage, location, version)
+            return self._file
+
+
+class _GroupReader:
+    """Reads on through one group. It begins again only if it is asked for a row that it has passed."""
+
+    def __init__(self, table: _Table, entry: Entry) -> None:
+        self._table, self._entry = table, entry
+        self._batches: Iterator[pa.Array] | None = None
+        self._batch, self._start = pa.nulls(0), 0
+
+    def read(self, rows: np.ndarray, unpack: Unpack[Value], before: Future | None) -> list[Value | BadFile]:
+        if before:
+            before.result()
+        wanted, places = np.unique(rows, return_inverse=True)
+        values: list[Value | BadFile] = []
+        while len(values) < len(wanted):
+            try:
+                self._reach(wanted[len(values)])
+                some = wanted[len(values) : wanted.searchsorted(self._start + len(self._batch))] - self._start
+                # A view of a few rows would keep the whole batch in memory.
+                batch = cells.take(self._batch, some) if 2 * len(some) < len(self._batch) else self._batch
+            except Exception as error:
+                self._batches = None
+                values += [_fault(error)] * (len(wanted) - len(values))
+                break
+            values += unpack(
+                Cells(pa.chunked_array([batch])), some if batch is self._batch else some.argsort()
+            )
+        return [values[place] for place in places.tolist()]
+
+    def _reach(self, row: int) -> None:
+        if self._batches is None or row < self._start:
+            self._batches = self._table.open().batches(self._entry.column, self._entry.group)
+            self._batch, self._start = pa.nulls(0), 0
+        while row >= self._start + len(self._batch):
+            self._start += len(self._batch)
+            if (batch := next(self._batches, None)) is None:
+                raise BadFile("it has fewer rows than its footer says")
+            self._batch = batch

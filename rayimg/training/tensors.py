@@ -1,0 +1,160 @@
+"""A batch's pixels as one channels-first array, which the decoding threads write in a single pass."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+
+from rayimg.core.plan import NO_PLAN
+from rayimg.core.products import Output, Product, Transformed
+from rayimg.core.render import Normalize, render_into
+from rayimg.core.samples import Sample
+from rayimg.errors import BadFile, Error, Unusable, redact
+from rayimg.features.annotations.masks import blamed, mask_of
+from rayimg.table.image import Layout
+from rayimg.table.stacking import common_type, way_to_stack
+
+_FLOAT32 = np.dtype(np.float32)
+_SPARE_BUFFERS = 3
+
+
+class Stack(Output):
+    """One batch's array. It is allocated by the first sample to arrive, whose shape the others must have."""
+
+    def __init__(self, product: Tensor, samples: Sequence[Sample]) -> None:
+        self._product, self.samples, self._lock = product, samples, threading.Lock()
+        self._layout: Layout | None = None
+        self._stacked = self._by_sample = np.empty(0)
+        self._channel_axis = 0  # of one sample
+        self._odd: dict[int, np.ndarray] = {}  # the pixels of samples whose type is not the first one's
+
+    def fill(self, place: int, sample: Sample) -> None:
+        self._product.write(self, place, sample)
+
+    def room(self, place: int, layout: Layout, views: int = 0) -> np.ndarray:
+        """Where a sample's pixels go, with the channels last. `views` axes stay in front of the channels."""
+        if layout != self._layout:
+            with self._lock:
+                if self._layout is None:
+                    (*sides, channels), dtype = layout
+                    shape = (len(self.samples), *sides[:views], channels, *sides[views:])
+                    self._stacked = self._product.allocate(shape, dtype)
+                    self._channel_axis = views
+                    self._by_sample, self._layout = np.moveaxis(self._stacked, 1 + views, -1), layout
+            if layout[0] != self._layout[0]:
+                raise unlike(self.samples[place], layout, self._layout)
+            if layout != self._layout:
+                self._odd[place] = np.empty_like(self._by_sample[place], layout[1])
+                return self._odd[place]
+        return self._by_sample[place]
+
+    def stacked(self, places: Sequence[int]) -> np.ndarray:
+        stacked = self._stacked if len(places) == len(self.samples) else self._stacked[list(places)]
+        if not (odd := {row: self._odd[at] for row, at in enumerate(places) if at in self._odd}):
+            return stacked
+        dtypes = {one.dtype for one in odd.values()} | ({stacked.dtype} if len(odd) < len(places) else set())
+        are_measured = self._product.are_measured([self.samples[at] for at in places])
+        if (common := common_type(dtypes, are_measured)) is None:
+            row, pixels = next(iter(odd.items()))
+            other = next(one for one in dtypes if one != pixels.dtype)
+            raise unlike(self.samples[places[row]], (pixels.shape, pixels.dtype), (pixels.shape, other))
+        widened = np.empty(stacked.shape, common)
+        for row in range(len(places)):
+            widened[row] = np.moveaxis(odd[row], -1, self._channel_axis) if row in odd else stacked[row]
+        return widened
+
+    def array(self, places: Sequence[int]) -> pa.Array:
+        raise TypeError("a stack is no column")
+
+
+class Tensor(Product):
+    """The images as (N, C, H, W), or (N, C, D, H, W). With `normalize`, uint8 pixels become float32."""
+
+    def __init__(self, normalize: Normalize | None = None, transformed: Transformed | None = None) -> None:
+        self._normalize, self._transformed = normalize, transformed
+        self.is_unbounded = transformed is not None
+        self._spare: list[np.ndarray] = []
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_spare": []}
+
+    def start(self, samples: Sequence[Sample]) -> Stack:
+        return Stack(self, samples)
+
+    def write(self, stack: Stack, place: int, sample: Sample) -> None:
+        normalize, layout = self._normalize, sample.plan.layout
+        if self._transformed is None:
+            render_into(
+                sample, stack.room(place, self._normalized(layout) if normalize else layout), normalize
+            )
+            return
+        image = np.atleast_3d(self._transformed.value(sample))
+        layout, views = (image.shape, image.dtype), max(0, image.ndim - len(layout[0]))
+        out = stack.room(place, self._normalized(layout) if normalize else layout, views)
+        out[...] = image * normalize[0] + normalize[1] if normalize else image
+
+    def _normalized(self, layout: Layout) -> Layout:
+        assert self._normalize
+        (shape, dtype), count = layout, len(self._normalize[0])
+        if dtype.char != "B":
+            raise Error(
+                f"`normalize` needs uint8 pixels, not {dtype}. Drop it, and scale them in `transform`."
+            )
+        if shape[-1] != count:
+            raise Error(
+                f"`normalize` has {count} values, but a picture has {shape[-1]} channels. "
+                "Give a mean and a std for each channel, and a `mode` if the pictures differ."
+            )
+        return shape, _FLOAT32
+
+    def are_measured(self, samples: Sequence[Sample]) -> bool:
+        """Say whether the values mean the same in any type, as a scanner's units do."""
+        return all(sample.image.header.medical for sample in samples)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """A batch's memory is reused once the caller drops it: a first touch costs as much as a resize."""
+        nbytes = prod(shape) * dtype.itemsize
+        memory = self._spare.pop() if self._spare else None
+        if memory is None or len(memory) < nbytes:
+            memory = np.empty(nbytes, np.uint8)
+        flat = np.frombuffer(memory.data, dtype, prod(shape))  # every view of the batch keeps `flat` alive
+        weakref.finalize(flat, _keep, self._spare, memory).atexit = False
+        return flat.reshape(shape)
+
+
+def unlike(sample: Sample, layout: Layout, others: Layout) -> Error:
+    return Error(
+        f"{redact(sample.image.name) or 'A picture'} gives {layout[0]} {layout[1]}, and another in its batch "
+        f"{others[0]} {others[1]}, so they do not stack. Pass {way_to_stack(layout, others) or 'one type'}."
+    )
+
+
+def _keep(spare: list[np.ndarray], memory: np.ndarray) -> None:
+    if len(spare) < _SPARE_BUFFERS:
+        spare.append(memory)
+
+
+class MaskTensor(Tensor):
+    """The masks as (N, 1, H, W), in a type that holds those of the whole batch."""
+
+    def are_measured(self, samples: Sequence[Sample]) -> bool:
+        return True
+
+    def write(self, stack: Stack, place: int, sample: Sample) -> None:
+        mask = mask_of(sample)
+        if mask.plan is NO_PLAN:
+            raise Unusable("it has no mask; give it one, or leave it out")
+        if (channels := mask.plan.layout[0][-1]) > 1:
+            raise blamed(
+                mask.image, Unusable(f"it has {channels} channels; save it as grey or with a palette")
+            )
+        try:
+            render_into(mask, stack.room(place, mask.plan.layout))
+        except BadFile as fault:
+            raise blamed(mask.image, fault) from fault.__cause__
+        sample.warning = mask.image.header.warning

@@ -1,0 +1,52 @@
+"""Saving after `resample` alone, which adds no geometry columns."""
+
+import nibabel
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import SimpleITK as sitk
+
+import rayimg
+from tests.features.volumes.making import row_of
+from tests.features.volumes.test_volume_masks import CT, SPACING, assert_same, put
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def assert_saved_true(rows, source, out, **options):
+    (path,) = rayimg.save(rows, out, format="nifti")["path"].to_pylist()
+    assert_same(row_of(source, geometry=True, **options), sitk.ReadImage(path))
+
+
+@pytest.mark.parametrize("name", ["ct.nii.gz", "ct.mhd"])
+@pytest.mark.parametrize("more", [{}, {"size": (9, 20), "fit": "pad"}])
+def test_the_geometry_is_true(tmp_path, name, more):
+    source, options = put(CT, tmp_path / name), {"resample": SPACING, **more}
+    table = rayimg.read(source, **options)
+    assert table.schema == rayimg.read(source).schema
+    pq.write_table(table, tmp_path / "kept.parquet")
+    for rows in (table, rayimg.stream(source, **options), pq.read_table(tmp_path / "kept.parquet")):
+        assert_saved_true(rows, source, tmp_path / "out", **options)
+
+
+def test_on_ray(tmp_path, local_ray):
+    source = put(CT, tmp_path / "ct.nrrd")
+    assert_saved_true(rayimg.load(source, resample=SPACING), source, tmp_path / "out", resample=SPACING)
+
+
+def test_an_unknown_geometry_is_never_made_up(tmp_path):
+    def assert_none(rows):
+        with pytest.warns(UserWarning, match="1 row with no geometry .* geometry=True"):
+            path = rayimg.save(rows, tmp_path / "out", format="nifti")["path"][-1].as_py()
+        with nibabel.openers.Opener(path) as file:
+            header = nibabel.Nifti1Header.from_fileobj(file, check=False)
+        assert not np.any([*header["pixdim"][1:4], header["sform_code"], header["qform_code"]])
+
+    source = put(CT, tmp_path / "ct.nrrd")
+    table = rayimg.read(source, resample=SPACING)
+    assert_none(table.to_pandas())
+    assert_none(pa.concat_tables([table, rayimg.read(source, resample=(1, 1, 1))]))
+    assert_none(rayimg.read(source, resample=SPACING, transform=lambda volume: volume[1:]))
+    source.unlink()
+    assert_none(table)
