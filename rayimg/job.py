@@ -86,7 +86,7 @@ def prepare(source: Source, options: Options, engine: Engine | None = None, coun
 def _list_spec(options: Options) -> ListSpec:
     return ListSpec(
         root=options.root,
-        has_tiles=options.tiles is not None,
+        cuts_regions=options.tiles is not None,
         recurse=options.recurse,
         archives=options.archives,
         path_is_list=options.path_is_list,
@@ -95,10 +95,10 @@ def _list_spec(options: Options) -> ListSpec:
         # A folder of masks may look like a class until the masks are paired, so that step numbers the labels.
         classes=None if options.masks not in (None, True) else options.classes,
         max_bytes=options.max_image_bytes,
-        sidecars=options.sidecars,
+        companion_suffixes=options.sidecars,
         column=options.column,
-        masks=options.masks if isinstance(options.masks, str) else None,
-        boxes=options.boxes,
+        paired_column=options.masks if isinstance(options.masks, str) else None,
+        wanted_column=options.boxes,
         is_image=is_image,
     )
 

@@ -132,7 +132,7 @@ def _by_folder(
     """Each picture's mask, and which of `paths` lie among the masks themselves."""
     options, limit = context.lister.storage.options, context.spec.codec.max_bytes
     try:
-        spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, saved_masks=True)
+        spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, keeps_companions=True)
         listing = Lister(spec).list(folder)
     except Error as error:
         raise Error(f"masks: {error}{hint}") from None

@@ -57,11 +57,11 @@ class Lister:
         self.storage = Storage(spec.storage_options, max_bytes=spec.max_bytes)
         self.resolver = Resolver(self.storage, spec.max_bytes, spec.recurse, spec.archives)
         self.resolver.indexer.map = map or self.resolver.indexer.map
-        self.resolver.indexer.suffixes = spec.sidecars
+        self.resolver.indexer.suffixes = spec.companion_suffixes
 
     def list(self, source: object) -> Listing:
         root = names.absolute(self._spec.root, None) if self._spec.root else None
-        if (table := tables.as_table(source, self._spec.boxes)) is not None:
+        if (table := tables.as_table(source, self._spec.wanted_column)) is not None:
             listing = self._from_table(table, root)
         elif self._spec.path_is_list:
             listing = self._from_list_file(source, root)
@@ -147,7 +147,7 @@ class Lister:
         if builder.tables:
             spec = self._spec
             column = None if spec.column == "path" and not all_columns else spec.column
-            wanted = Wanted(column, spec.masks, spec.boxes, spec.has_tiles, all_columns)
+            wanted = Wanted(column, spec.paired_column, spec.wanted_column, spec.cuts_regions, all_columns)
             listing, rows = list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
         else:
             listing, rows = builder.build()
@@ -175,7 +175,7 @@ class Lister:
                     missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)._replace(location=""),
                 )
             found = self.resolver.resolve(name, root, ask_server)
-            if found.kind in ("folder", "glob") and not self._spec.saved_masks:
+            if found.kind in ("folder", "glob") and not self._spec.keeps_companions:
                 found = found._replace(groups=without_saved_masks(found.groups))
             return row, name, found
 

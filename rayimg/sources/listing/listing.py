@@ -23,12 +23,13 @@ class ListSpec:
     label_levels: int | None = None  # None is the last folder, but for a shared `images`
     classes: Sequence[str] | None = None
     max_bytes: int = 2 << 30
-    sidecars: tuple[str, ...] = ()
+    companion_suffixes: tuple[str, ...] = ()
     column: str | None = None
-    masks: str | None = None  # which may name a column
-    boxes: str | None = None
-    has_tiles: bool = False
-    saved_masks: bool = False  # whether STEM.mask.png is listed beside its picture
+    paired_column: str | None = None  # which may name a column
+    wanted_column: str | None = None
+    cuts_regions: bool = False
+    keeps_companions: bool = False  # whether STEM.mask.png is listed beside its picture
+    early_columns: tuple[str, ...] = ()  # of a table file: read while listing, however large
     is_image: Callable[[bytes], bool] = bool  # by a file's first bytes
 
 

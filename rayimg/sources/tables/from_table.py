@@ -21,16 +21,18 @@ ListPaths = Callable[[pa.ChunkedArray, bool], tuple[Listing, np.ndarray]]
 def list_table(
     source: tables.SourceTable, spec: ListSpec, root: str | None, list_paths: ListPaths, resolve: held.Resolve
 ) -> Listing:
-    table = tables.with_our_spelling(source.table, source.shown, (spec.column, spec.masks, spec.boxes))
+    table = tables.with_our_spelling(
+        source.table, source.shown, (spec.column, spec.paired_column, spec.wanted_column)
+    )
     column = tables.picture_column(table, spec.column) or _rows_of_files(table)
     if column is None:
         raise Error(f"{source.shown}: {tables.no_picture_column(table.schema, spec.column)}.")
-    table = table if column == "label" else tables.without_label_masks(table, spec.masks)
+    table = table if column == "label" else tables.without_label_masks(table, spec.paired_column)
     noted = table_labels.noted_classes(source.table.schema)
     table, class_names = table_labels.with_class_names(table, table_labels.class_names(table.schema))
     rows = np.arange(len(table)) if source.order is None else source.order
     is_embedded, pictures = tables.holds_pictures(table.schema, column), table[column]
-    if is_embedded and spec.has_tiles:
+    if is_embedded and spec.cuts_regions:
         table = tables.without_used_regions(table)
     if not is_embedded and column != "path":
         table = tables.set_aside(table, "path")
