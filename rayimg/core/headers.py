@@ -13,11 +13,10 @@ from rayimg.formats.file import CellFile, File
 from rayimg.formats.reading import no_such_scene
 from rayimg.formats.registry import IMAGE_SUFFIXES, Codecs, promises_image
 from rayimg.sources.entries import Entries
+from rayimg.sources.fetch_ahead import FetchAhead, is_web_list
 from rayimg.sources.listing.scenes import MARK, scene_numbers
-from rayimg.sources.opening import CHUNK_FILES, REMOTE_CHUNKS, Opener
-from rayimg.sources.storage.fetch_ahead import FetchAhead, is_web_list
+from rayimg.sources.opening import CHUNK_FILES, REMOTE_CHUNKS, CellOpener, Opener
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.tables.cell_opening import CellOpener
 from rayimg.threads import Pool
 
 Opened = TypeVar("Opened")

@@ -17,7 +17,7 @@ from rayimg.core.plan import Plan, Planner
 from rayimg.errors import BadFile
 from rayimg.formats.codec import CodecSpec
 from rayimg.sources.entries import Entries
-from rayimg.sources.tables.row_order import RowPlaces
+from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table import columns
 
 _NO_OTHERS: Mapping[str, Sample] = MappingProxyType({})

@@ -27,7 +27,7 @@ from rayimg.ray.start import warm_up, warm_up_nodes
 from rayimg.sources.archives.compressed_tar import MemberLoader, between_archives
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.tables.row_order import RowPlaces
+from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import pixel_bytes
 from rayimg.threads import WAITING_THREADS, Pool
 

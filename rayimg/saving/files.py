@@ -16,7 +16,7 @@ from rayimg.saving.encoding import COLUMNS, Encoding, Notes, Picture, Rows, blam
 from rayimg.saving.folder import Folder
 from rayimg.saving.naming import saved_name
 from rayimg.saving.run import Run
-from rayimg.sources.listing.saved_masks import MARK
+from rayimg.sources.listing.companions import MARK
 from rayimg.table import columns
 
 _TEXT = pa.string()

@@ -19,7 +19,7 @@ from rayimg.saving.files import Saved, as_table, listed
 from rayimg.saving.folder import Folder
 from rayimg.saving.naming import Template
 from rayimg.saving.run import Run
-from rayimg.sources.listing.saved_masks import MARK
+from rayimg.sources.listing.companions import MARK
 from rayimg.table.image import has_masks
 from rayimg.threads import Pool
 

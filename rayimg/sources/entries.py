@@ -62,12 +62,15 @@ class Entry(NamedTuple):
     column: str = ""
     root: str = ""  # where a path starts from that a cell has in place of its bytes
 
-    def failed(self, fault: BadFile) -> Entry:
-        return self._replace(fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
+    def failed(self, fault: BadFile | str) -> Entry:
+        return self._replace(fault=str(fault), damaged=int(not isinstance(fault, Unusable | str)))
 
     def error(self) -> BadFile:
         """Its `fault`, as the exception that says whether the file is damaged."""
         return (BadFile if self.damaged else Unusable)(self.fault)
+
+
+FileEntry = Failure = Entry
 
 
 SCHEMA = pa.schema(
@@ -109,6 +112,11 @@ class Entries:
             used = {name: _column(name, values) for name, values in fields if _is_used(name, values)}
             return cls(pa.Table.from_arrays(list(used.values()), list(used)))
         return cls.of_paths(columns.strings(entries))
+
+    @classmethod
+    def failures(cls, faults: Iterable[str | BadFile]) -> Entries:
+        """Make a nameless entry for each fault. A text is a cause that is not damage."""
+        return cls.of([Entry("").failed(Unusable(one) if isinstance(one, str) else one) for one in faults])
 
     @classmethod
     def of_paths(cls, paths: pa.Array, are_urls: bool = False) -> Entries:
@@ -174,6 +182,34 @@ class Entries:
     @property
     def are_cells(self) -> np.ndarray:
         return self.numbers("packing") >= Packing.ROW
+
+    @property
+    def are_files(self) -> np.ndarray:
+        """Mark the entries that are whole files, on a disk or a server."""
+        return self.packed_as(Packing.FILE) & ~self.having("fault")
+
+    @property
+    def are_held_cells(self) -> np.ndarray:
+        """Mark the cells of a table that is in memory."""
+        return self.packed_as(Packing.CELL)
+
+    @property
+    def are_in_memory(self) -> np.ndarray:
+        """Mark the entries that carry their bytes, so that nothing is fetched for them."""
+        return self.having("data") | self.are_held_cells
+
+    @property
+    def are_grouped(self) -> np.ndarray:
+        """Mark the cells that can be reached only by reading their row group from its start."""
+        return self.packed_as(Packing.ROW)
+
+    def by_archive(self) -> Iterator[tuple[str, np.ndarray, pa.Array]]:
+        """Give each archive's location, with the places and names of its members."""
+        if len(rows := np.flatnonzero(self.having("member"))):
+            locations, members = self._locations(), columns.joined(self.column("member"))
+            for places in columns.places_by_key(self.location_numbers()[rows]):
+                group = rows[places]
+                yield os.fsdecode(locations[group[0]].as_py()), group, members.take(columns.numbers(group))
 
     @property
     def has_urls(self) -> bool:

@@ -27,7 +27,7 @@ from rayimg.job import Job, prepare
 from rayimg.options import Keywords, Source, spells_out_options
 from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.lister import no_images
-from rayimg.sources.tables.row_order import mixing
+from rayimg.sources.tables.rows import mixing
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.batches import BatchMaker, Normalization
 from rayimg.training.class_folders import refuse_empty_classes

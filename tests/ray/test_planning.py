@@ -17,7 +17,7 @@ from rayimg.ray.cluster import plan_workers
 from rayimg.ray.load import steady_blocks
 from rayimg.sources.entries import Entries, Packing
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.tables.row_order import RowPlaces
+from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table import columns
 from tests.pictures import encode, picture, write
 

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.sources.storage import fetch_ahead
+from rayimg.sources import fetch_ahead
 from rayimg.sources.storage.http.hosts import Hosts
-from rayimg.sources.storage.prefetch_budget import Room
-from rayimg.sources.storage.request import Request
+from rayimg.sources.storage.request import Request, Room
 from rayimg.sources.storage.storage import Storage, StoredFile
 from tests.pictures import assert_holds, encode
 

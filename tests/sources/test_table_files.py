@@ -8,7 +8,8 @@ from PIL import Image
 
 import rayimg
 from rayimg.sources.tables import files as table_files
-from rayimg.sources.tables import row_order, rows
+from rayimg.sources.tables import rows
+from rayimg.sources.tables import rows as row_order
 from tests.pictures import assert_holds, encode, picture, table_of, write
 from tests.sources.test_cells import pixels
 

@@ -17,7 +17,7 @@ import pytest
 
 from rayimg import Error
 from rayimg.errors import BadFile
-from rayimg.sources.storage import rate_limits
+from rayimg.sources.storage import retries as rate_limits
 from rayimg.sources.storage.http import curl
 from rayimg.sources.storage.storage import Request, Storage
 

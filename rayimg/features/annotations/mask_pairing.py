@@ -24,12 +24,12 @@ from rayimg.options import Masks, Options
 from rayimg.sources import names
 from rayimg.sources.archives import repeats
 from rayimg.sources.entries import Entries, Entry, as_mask
+from rayimg.sources.listing.companions import pictures_stem
+from rayimg.sources.listing.from_table import held_entries
 from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.listing.lister import Lister, ListSpec
-from rayimg.sources.listing.saved_masks import pictures_stem
+from rayimg.sources.listing.table_files import table_names
 from rayimg.sources.tables.cells import is_embedded
-from rayimg.sources.tables.held_cells import held_entries
-from rayimg.sources.tables.search import table_names
 from rayimg.table import columns
 
 _SUFFIX = re.compile("(?:{})\\Z".format("|".join(map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)

@@ -17,7 +17,7 @@ from rayimg.errors import BadFile, Unusable, check_size, describe, redact, rewor
 from rayimg.features.annotations.frames import marked_field
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Header
-from rayimg.sources.tables.cell_opening import NULL_CELL
+from rayimg.sources.opening import NULL_CELL
 from rayimg.table.image import IMAGE
 
 

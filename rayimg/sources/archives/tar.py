@@ -25,9 +25,10 @@ class TarMember(NamedTuple):
     link: str | None = None
     is_hard_link: bool = False  # its target starts from the archive's top, not from its own folder
     pieces: tuple[int, ...] = ()  # of a sparse file: offset and length of each, then the size and 0
+    data: bytes | None = None
 
 
-def members(stream: IO[bytes]) -> Iterator[TarMember]:
+def members(stream: IO[bytes], keep: int = 0) -> Iterator[TarMember]:
     """The files and links. The caller may read each file's data from `stream` as it is yielded."""
     position = 0
     overrides: dict[bytes, bytes] = {}
@@ -63,7 +64,8 @@ def members(stream: IO[bytes]) -> Iterator[TarMember]:
                     size -= 0 if kind == b"S" else stream.tell() - position  # pax counts its map as data
                     position = stream.tell()
                     _check_pieces(pieces, size, position)
-                yield TarMember(name, position, size, zlib.crc32(block), pieces=pieces)
+                data = stream.read(size) if size < keep else None
+                yield TarMember(name, position, size, zlib.crc32(block), pieces=pieces, data=data)
             elif kind in _LINKS:
                 target = _text(overrides.get(b"linkpath") or block[157:257].partition(b"\0")[0])
                 yield TarMember(name, position, 0, 0, target, kind == b"1")

@@ -22,7 +22,7 @@ from rayimg.sources.listing.labels import (
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.listing.path_lists import parent_folders
 from rayimg.sources.listing.resolve import Found
-from rayimg.sources.tables.search import Rows, Whole
+from rayimg.sources.listing.table_files import Rows, Whole
 from rayimg.table import columns
 
 _FLUSH_ROWS = 1 << 15  # entries wait as Python objects until there are this many

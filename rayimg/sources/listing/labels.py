@@ -1,6 +1,11 @@
 """Labels from folder names, and the ids of labels."""
 
+import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 from unicodedata import normalize
 
 import pyarrow as pa
@@ -8,7 +13,9 @@ import pyarrow.compute as pc
 
 from rayimg.errors import Error, warn
 from rayimg.sources import names
+from rayimg.sources.listing.listing import Listing
 from rayimg.sources.listing.resolve import Found
+from rayimg.table import columns
 
 PICTURE_FOLDERS = ("images", "imgs")  # as in cat/images, where the folder above is the class
 _LABELS = ("label", "label_id")
@@ -89,3 +96,132 @@ def require_labels(
         f"`classes` was given, but no picture of {source} has a label. Put the pictures in a folder for "
         "each class, list them in a table with a `label` column, or drop `classes`."
     )
+
+
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# As pandas and NumPy write whole numbers that they hold as floats, and as they and R write a gap.
+_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]{0,8})\.0+|-?[0-9]\.[0-9]+[eE]\+0[0-8]")
+_GAPS = ("NaN", "nan", "NA", "N/A", "n/a", "#N/A")
+_FLAGS = ("false", "true")
+_MOST_NUMBERED_CLASSES = 1 << 20
+_ZERO, _NO_NUMBER = columns.numbers([0, None])
+_NO_TEXT = pa.nulls(1, pa.string())[0]
+
+
+class Labels(NamedTuple):
+    label: pa.ChunkedArray
+    label_id: pa.ChunkedArray
+    classes: tuple[str, ...]
+
+
+def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+    """The names that Hugging Face keeps in the schema, for each column of class numbers."""
+    found = {}
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # no metadata, or none of theirs
+        for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+            if is_class and name in schema.names and pa.types.is_integer(schema.field(name).type):
+                found[name] = composed(map(str, feature["names"]))
+    return found
+
+
+def noted_classes(schema: pa.Schema) -> tuple[str, ...]:
+    """The names that an earlier read left in the schema, those of classes with no rows too."""
+    with suppress(KeyError, TypeError, ValueError):
+        return composed(map(str, json.loads(schema.metadata[columns.CLASSES_KEY])))
+    return ()
+
+
+def if_true_of(table: pa.Table, names: tuple[str, ...]) -> tuple[str, ...]:
+    """`names`, unless the table's labels or ids were changed since they were noted."""
+    if not names or not {"label", "label_id"} <= set(table.column_names):
+        return ()
+    ids = pc.index_in(_respelt(table["label"].cast(pa.string()))[0], columns.strings(names)).cast(pa.int64())
+    is_true = ids.null_count == table["label"].null_count and ids.equals(table["label_id"])
+    return names if is_true else ()
+
+
+def with_class_names(table: pa.Table, known: dict[str, tuple[str, ...]]) -> tuple[pa.Table, tuple[str, ...]]:
+    """The table with `label` and `label_id` from its column of class numbers, and the classes."""
+    present = table.column_names
+    usable = [name for name in ("label", "label_id", *known) if name in known and name in present]
+    if not usable or ("label" in present and usable[0] != "label"):
+        return table, known.get("label_id", ())
+    names, numbers = known[usable[0]], table[usable[0]].cast(pa.int64())
+    numbers = pc.if_else(pc.less(numbers, _ZERO), _NO_NUMBER, numbers)
+    named = pc.if_else(pc.less(numbers, columns.numbers([len(names)])[0]), numbers, _NO_NUMBER)
+    label = pc.coalesce(columns.strings(names).take(named), numbers.cast(pa.string()))
+    table = table.drop_columns(["label"] * ("label" in present)).append_column("label", label)
+    return table if "label_id" in present else table.append_column("label_id", numbers), names
+
+
+def with_columns_of(
+    table: pa.Table,
+    listing: Listing,
+    names: Sequence[str],
+    classes: Sequence[str] | None,
+    is_part: bool = False,
+) -> Listing:
+    """Give the listing a source table's ids and labels, and carry its other columns.
+
+    `is_part` says that there are more rows than these, so only `classes` can number names.
+    """
+    kept = {name: table[name] for name in ("id", "label", "label_id") if name in table.column_names}
+    carried = table.drop_columns([name for name in ("path", *kept) if name in table.column_names])
+    if "label" in kept:
+        kept["label"], kept["label_id"], names = _numbered(table, names, classes, is_part, listing.source)
+        listing = replace(listing, classes=names)
+    elif is_part and classes is None:  # the labels, if any, are those of folders
+        kept.setdefault("label_id", pa.nulls(len(table), pa.int64()))
+    if is_part:
+        kept.setdefault("id", pa.nulls(len(table), pa.int64()))
+    ours = listing.columns
+    ours = pa.Table.from_arrays([kept.get(name, ours[name]) for name in ours.column_names], ours.column_names)
+    carried = carried.replace_schema_metadata() if carried.num_columns else None
+    return replace(listing, columns=ours, carried=carried)
+
+
+def _respelt(label: pa.ChunkedArray, as_numbers: bool = False) -> tuple[pa.ChunkedArray, list[str]]:
+    """Give the labels in NFC, and the distinct ones. With `as_numbers`, 2.0 is 2 if all are whole."""
+    distinct = label.unique().drop_null()
+    present = distinct.to_pylist()
+    numbers = {text: _whole(text) for text in present if text not in _GAPS} if as_numbers else {}
+    spelt = list(map(numbers.get, present) if numbers and all(numbers.values()) else composed(present))
+    if spelt != present:
+        label = pc.take(columns.strings(spelt), pc.index_in(label, distinct))
+    return label, [text for text in dict.fromkeys(spelt) if text is not None]
+
+
+def _whole(text: str) -> str | None:
+    if WHOLE.fullmatch(text):
+        return text
+    return str(int(float(text))) if _FLOAT.fullmatch(text) and float(text).is_integer() else None
+
+
+def _numbered(
+    table: pa.Table, names: Sequence[str], classes: Sequence[str] | None, is_part: bool, shown: str
+) -> Labels:
+    """The labels of a table that has `label` as text. `names` are the classes that came with it."""
+    label, present = _respelt(
+        table["label"], as_numbers=not names and all(map(WHOLE.fullmatch, classes or ()))
+    )
+    are_ids = bool(present) and not names and all(map(WHOLE.fullmatch, present))
+    negative = [text for text in present if text[:1] == "-" and WHOLE.fullmatch(text)]
+    if (are_ids or is_part) and (negative := list(set(negative) - set(classes or ()))):
+        label = pc.if_else(pc.is_in(label, columns.strings(negative)), _NO_TEXT, label)
+        present = list(set(present) - set(negative))
+    if classes is None and "label_id" in table.column_names:
+        return Labels(label, table["label_id"], tuple(names or class_ids(present, None, shown)))
+    if classes is None and not names and set(present) in ({"false"}, {"true"}, {*_FLAGS}):
+        classes = _FLAGS  # so that true is 1 even in a shard with no false
+    if classes is None and are_ids:
+        count = max(map(int, present), default=-1) + 1
+        names = tuple(map(str, range(count))) if count <= _MOST_NUMBERED_CLASSES else ()
+        return Labels(label, label.cast(pa.int64()), tuple(names))
+    if classes is None and is_part:
+        ids = pc.if_else(pc.match_substring_regex(label, f"^(?:{WHOLE.pattern})$"), label, _NO_TEXT)
+        return Labels(label, ids.cast(pa.int64()), ())
+    if classes is None and names:
+        classes = list(dict.fromkeys([*names, *sorted(present)]))
+    ids = class_ids(present, classes, shown)
+    return Labels(label, pc.index_in(label, columns.strings(list(ids))).cast(pa.int64()), tuple(ids))

@@ -16,16 +16,15 @@ from rayimg.sources.archives.index import Map
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.listing import manifests, scenes
 from rayimg.sources.listing.builder import ListingBuilder
+from rayimg.sources.listing.companions import without_saved_masks
+from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.listing.path_lists import plain_files
 from rayimg.sources.listing.resolve import Found, Resolver, missing
-from rayimg.sources.listing.saved_masks import without_saved_masks
+from rayimg.sources.listing.table_files import Wanted, Whole, named_rows, table_names, whole_tables
+from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
-from rayimg.sources.tables.choice import list_with_tables
-from rayimg.sources.tables.from_table import list_table
-from rayimg.sources.tables.search import Whole, named_rows, table_names, whole_tables
-from rayimg.sources.tables.summary import Wanted
 from rayimg.table import columns
 from rayimg.threads import Pool
 

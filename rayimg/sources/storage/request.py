@@ -4,6 +4,7 @@ A file's version is an int64: its size in the high half, and in the low half a h
 A low half of zero means that only the size is known, or that only the size is to be compared.
 """
 
+import threading
 import zlib
 from typing import NamedTuple
 
@@ -78,3 +79,35 @@ def checked(reply: Reply, expected: int | None) -> Reply:
     return (
         reply if size_only(expected) == reply.version or expected == size_only(reply.version) else changed()
     )
+
+
+class Room:
+    """Counts replies and their bytes. One may grow past a file's head only while all fit in `most`."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self.held = 0  # by replies that have ended
+        self.ended = 0
+        self.usual_size = 0  # of the latest replies
+        self._promised = self._sound = 0
+
+    def promise(self, size: int) -> bool:
+        """Whether a reply may grow by `size`."""
+        with self._lock:
+            if fits := self.held + self._promised + size <= self._most:
+                self._promised += size
+        return fits
+
+    def end(self, promised: int, size: int) -> None:
+        """A request has ended and holds `size` bytes, none if it failed."""
+        with self._lock:
+            self._promised -= promised
+            self.held += size
+            self.ended += 1
+            if size:
+                self._sound += 1
+                self.usual_size += (max(size, promised) - self.usual_size) // min(self._sound, 32)
+
+    def release(self, size: int) -> None:
+        with self._lock:
+            self.held -= size

@@ -11,11 +11,11 @@ from rayimg.errors import BadFile, Error, redact
 from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.sources import names
 from rayimg.sources.storage import local
-from rayimg.sources.storage.prefetch_budget import Room
 from rayimg.sources.storage.request import (
     ANY_VERSION,
     Reply,
     Request,
+    Room,
     changed,
     checked,
     is_absent,
@@ -26,8 +26,8 @@ from rayimg.sources.storage.retries import GaveUp
 
 if TYPE_CHECKING:
     from rayimg.sources.storage.http.client import Client
-    from rayimg.sources.storage.stores.encoded import Unpacked
     from rayimg.sources.storage.stores.hub import Hub
+    from rayimg.sources.storage.stores.reading import Unpacked
 
 Replies = list[Reply]
 Fetch = Callable[[Sequence[Request]], Iterable[Reply]]
@@ -86,7 +86,7 @@ class Storage:
 
     @cached_property
     def _unpacked(self) -> Unpacked:
-        from rayimg.sources.storage.stores.encoded import Unpacked
+        from rayimg.sources.storage.stores.reading import Unpacked
 
         return Unpacked(self.max_bytes)
 

@@ -19,8 +19,7 @@ from rayimg.sources.storage.local import LocalFile
 from rayimg.sources.storage.request import Request, size_only, unwrap
 from rayimg.sources.storage.storage import Storage, StoredFile
 from rayimg.sources.tables import cells
-from rayimg.sources.tables.arrow_cells import StoredCells
-from rayimg.sources.tables.arrow_layout import Layout, layout_of
+from rayimg.sources.tables.arrow_file import Layout, StoredCells, layout_of
 from rayimg.sources.tables.cells import Cells
 
 _BATCH_BYTES, _BATCH_ROWS = 2 << 20, 128

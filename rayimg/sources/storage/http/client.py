@@ -5,20 +5,23 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from email.message import Message
 from http import HTTPStatus
+from http.cookiejar import CookieJar
+from io import BytesIO
 from typing import BinaryIO
 from urllib.parse import urljoin
+from urllib.request import Request as CookieRequest
+from urllib.response import addinfourl
 
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.file import HEAD_BYTES
-from rayimg.sources.storage import rate_limits, retries
-from rayimg.sources.storage.http import curl, urls
-from rayimg.sources.storage.http.cookies import Cookies
+from rayimg.sources.storage import retries
+from rayimg.sources.storage.http import curl
 from rayimg.sources.storage.http.exchange import PROXY_REFUSAL, Claim, Exchange, Result, Task
 from rayimg.sources.storage.http.hosts import Hosts
-from rayimg.sources.storage.http.settings import read_settings
-from rayimg.sources.storage.prefetch_budget import Room
-from rayimg.sources.storage.request import Absent, Part, Reply, Request, changed, make_version
+from rayimg.sources.storage.http.settings import read_settings, split_url
+from rayimg.sources.storage.request import Absent, Part, Reply, Request, Room, changed, make_version
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("user-agent", "accept", "accept-encoding", "accept-language", "cache-control", "range")
@@ -115,7 +118,7 @@ class Client:
         claim: Claim | None = None,
     ) -> Task[Exchange]:
         """The reply at the end of any redirects, tried again while it fails in a way that may pass."""
-        origin, path, authorization = urls.split(url)
+        origin, path, authorization = split_url(url)
         if self._settings.query:
             path += ("&" if "?" in path else "?") + self._settings.query
         headers = self._settings.headers | ({"range": f"bytes={start}-{stop - 1}"} if ranged else {})
@@ -150,12 +153,12 @@ class Client:
                 isinstance(reply.failure, TimeoutError),
             )
             reply.host.failed(reply.url, reply.seconds, timed_out)
-            if pause := rate_limits.told_wait(reply.status, reply.header):
+            if pause := retries.told_wait(reply.status, reply.header):
                 # While other files get through, this one only awaits its turn, and uses up no try.
                 is_moving, served = 0 <= served < host.served, host.served
                 waited = pause + (0 if is_moving else waited)
-                if waited > rate_limits.LONGEST_WAIT:
-                    raise rate_limits.too_long(cause, pause)
+                if waited > retries.LONGEST_WAIT:
+                    raise retries.too_long(cause, pause)
                 host.pause(pause)
                 if is_moving:
                     continue
@@ -183,7 +186,7 @@ class Client:
             cookies = cookies or Cookies()
             cookies.take(reply)
             try:
-                origin, path, authorization = urls.split(urljoin(reply.url, reply.field(b"location")))
+                origin, path, authorization = split_url(urljoin(reply.url, reply.field(b"location")))
             except ValueError:
                 raise Unusable("the server redirects it to an invalid URL; check the server") from None
             is_named = origin in (named, named.replace("http:", "https:", 1))  # any header may be a secret
@@ -202,3 +205,21 @@ def refusal(status: int) -> BadFile:
 
 def _answer(status: int) -> str:
     return f"the server answered {status} {_PHRASES.get(status, '')}".rstrip()
+
+
+class Cookies:
+    def __init__(self) -> None:
+        self._jar = CookieJar()
+
+    def take(self, reply: Exchange) -> None:
+        message = Message()
+        for line in reply.lines:
+            if line[:11].lower() == b"set-cookie:":
+                message["Set-Cookie"] = line[11:].strip().decode("latin-1")
+        response = addinfourl(BytesIO(), message, reply.url)
+        self._jar.extract_cookies(response, CookieRequest(reply.url))  # type: ignore[arg-type]
+
+    def give(self, exchange: Exchange) -> None:
+        self._jar.add_cookie_header(request := CookieRequest(exchange.url))
+        if cookies := request.get_header("Cookie"):
+            exchange.headers["cookie"] = "; ".join(filter(None, (exchange.headers.get("cookie"), cookies)))

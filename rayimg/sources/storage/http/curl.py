@@ -24,8 +24,8 @@ import pycurl
 
 from rayimg.errors import MachineError, Unusable, check_machine, redact
 from rayimg.sources.storage.http.exchange import PROXY_REFUSAL, Exchange, Result, Task
+from rayimg.sources.storage.http.hosts import Turns
 from rayimg.sources.storage.http.settings import Settings
-from rayimg.sources.storage.http.turns import Turns
 from rayimg.sources.storage.retries import CONNECTIONS
 
 _LOOPS = 4

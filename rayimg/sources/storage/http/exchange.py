@@ -11,7 +11,7 @@ from rayimg.errors import Unusable
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources.storage.http.hosts import Host
 from rayimg.sources.storage.http.settings import Settings
-from rayimg.sources.storage.prefetch_budget import Room
+from rayimg.sources.storage.request import Room
 
 Result = TypeVar("Result")
 

@@ -9,9 +9,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, unquote, unquote_to_bytes, urlencode
 
-from rayimg.errors import Error
+from rayimg.errors import Error, Unusable
 from rayimg.sources.storage.retries import STALL_SECONDS
 
 _UNDERSTOOD = "headers timeout auth cookies params allow_redirects max_redirects trust_env raise_for_status"
@@ -117,3 +117,30 @@ def _seconds(timeout: Any) -> tuple[float, float]:
     if not hasattr(timeout, "sock_read"):
         raise Error("In storage_options, timeout must be a number of seconds or an aiohttp.ClientTimeout.")
     return timeout.sock_read or timeout.total or STALL_SECONDS, timeout.total or never
+
+
+_URL = re.compile(r"(https?://)(?:([^/?#]*)@)?([^/?#]+)([^#]*)", re.IGNORECASE)
+_NEEDS_ESCAPE = re.compile(r"[^\w%/:=&?~#+!$,;'@()*\[\]|.-]", re.ASCII)
+
+
+def escape(text: str) -> str:
+    """Escape only what a URL cannot hold, such as spaces, so that a signature stays as it was made."""
+    return _NEEDS_ESCAPE.sub(lambda found: quote(found[0], errors="surrogateescape"), text)
+
+
+def split_url(url: str) -> tuple[str, str, str | None]:
+    """The origin in ASCII, the escaped path and query, and an Authorization header for any user in it."""
+    if not (match := _URL.match(url)):
+        raise Unusable("it is not, or redirects to what is not, an HTTP(S) URL; check the URL")
+    scheme, user, host, rest = match.groups()
+    if not host.isascii() or ("%" in host and not host.startswith("[")):
+        import idna
+
+        name, colon, port = unquote(host).partition(":")
+        try:
+            host = idna.encode(name, uts46=True).decode() + colon + port
+        except UnicodeError:
+            raise Unusable("its host name is not valid; check the URL") from None
+    origin = (scheme + host).lower()
+    origin = origin.removesuffix(":443" if origin.startswith("https") else ":80")
+    return origin, escape(rest), user and basic_auth(unquote_to_bytes(user if ":" in user else user + ":"))

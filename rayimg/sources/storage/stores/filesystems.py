@@ -12,7 +12,7 @@ import fsspec
 
 from rayimg.errors import BadFile, Error, Unusable, redact, reworded
 from rayimg.sources import names
-from rayimg.sources.storage import rate_limits, retries
+from rayimg.sources.storage import retries
 
 Result = TypeVar("Result")
 
@@ -132,9 +132,9 @@ async def retried(attempt: Callable[[], Awaitable[Result]], options: Mapping[str
             is_refused |= isinstance(error, PermissionError | IsADirectoryError | ValueError)
             if is_refused or "Credentials" in cause:
                 raise Unusable(f"it cannot be fetched ({cause}); check the URL and storage_options") from None
-            pause = rate_limits.told_wait(status, partial(_header, error))
-            if (waited := waited + pause) > rate_limits.LONGEST_WAIT:
-                raise rate_limits.too_long(f"the server refuses it ({cause})", pause) from None
+            pause = retries.told_wait(status, partial(_header, error))
+            if (waited := waited + pause) > retries.LONGEST_WAIT:
+                raise retries.too_long(f"the server refuses it ({cause})", pause) from None
     raise retries.gave_up(cause)
 
 

@@ -20,8 +20,7 @@ from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.sources import names
 from rayimg.sources.entries import COMPRESSED_TAR, FILE, Entries, Entry
 from rayimg.sources.opening import Opener
-from rayimg.sources.storage.prefetch_budget import Room
-from rayimg.sources.storage.request import Part, Reply, Request
+from rayimg.sources.storage.request import Part, Reply, Request, Room
 from rayimg.sources.storage.storage import Storage, StoredFile
 
 Result = TypeVar("Result")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,15 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.errors import BadFile, Error, Unusable
+from rayimg.errors import BadFile, Error, Unusable, redact, warn
 from rayimg.sources import names
+from rayimg.sources.archives.index import Map
 from rayimg.sources.entries import Entries, Packing, entry_at
+from rayimg.sources.listing import labels
+from rayimg.sources.listing.builder import ListingBuilder
+from rayimg.sources.listing.from_table import Resolve, held_column
 from rayimg.sources.listing.listing import BulkyColumn, Listing
+from rayimg.sources.listing.table_files import NoPictures, Rows, Summary, Wanted, Whole, summarise
+from rayimg.sources.storage.request import is_absent
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
-from rayimg.sources.tables import labels as table_labels
-from rayimg.sources.tables.held_cells import Resolve, held_column
-from rayimg.sources.tables.summary import Summary
 from rayimg.table import columns
 
 
@@ -72,7 +76,7 @@ def file_part(
         )
 
     bulky = {name: BulkyColumn(field, entries(field, sizes)) for name, (field, sizes) in file.bulky.items()}
-    own, classes = table_labels.with_class_names(file.table, file.classes)
+    own, classes = labels.with_class_names(file.table, file.classes)
     if file.has_pictures:
         files = bulky.pop(file.column).cells
     else:
@@ -88,7 +92,7 @@ def file_part(
             )
         table, classes = (
             own.append_column("path", files.paths),
-            classes or table_labels.if_true_of(own, file.noted),
+            classes or labels.if_true_of(own, file.noted),
         )
     return Part(table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures)
 
@@ -124,7 +128,7 @@ def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) 
         table, files = table.take(columns.numbers(order)), files.take(order)
     listing = Listing.unlabelled(files, like.source, like.root)
     listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
-    return table_labels.with_columns_of(table, listing, known, classes), places[order]
+    return labels.with_columns_of(table, listing, known, classes), places[order]
 
 
 def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, tuple[str, ...]]:
@@ -152,3 +156,79 @@ def _concat(parts: list[pa.Table], source: str) -> pa.Table:
         return pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise Error(f"{source}: its files' columns do not agree ({error}). Read those files apart.") from None
+
+
+_Summaries = dict[str, Summary | BadFile]
+_MakePart = Callable[[Summary, np.ndarray, np.ndarray], Part]
+
+
+def list_with_tables(
+    builder: ListingBuilder,
+    wanted: Wanted,
+    map: Map,
+    resolve: Resolve,
+) -> tuple[Listing, np.ndarray]:
+    """The builder's files and the tables' rows, and the place of the name that each was found by."""
+    wholes = [one for one in builder.tables if isinstance(one, Whole)]
+    rows = [one for one in builder.tables if isinstance(one, Rows)]
+    locations = list(
+        dict.fromkeys([*(at for one in wholes for at in one.locations), *(one.location for one in rows)])
+    )
+    summaries: _Summaries = dict(zip(locations, map(partial(summarise, wanted), locations), strict=True))
+    if not builder.is_empty:  # beside image files, an unnamed table with no pictures is just another file
+        met = [one for one in wholes if one.found.kind != "file"]
+        for whole in [one for one in met if not any(_has_pictures(summaries[at]) for at in one.locations)]:
+            builder.add(whole.place, whole.found, alone=False)
+            wholes.remove(whole)
+    make = partial(file_part, root=builder.root, resolve=resolve)
+    parts = list(_whole_parts(wholes, summaries, make, is_all=builder.is_empty and not rows))
+    for one in rows:
+        parts += _row_parts(one, summaries[one.location], make, must_exist=wanted.all_columns)
+    listing, places = builder.build()
+    if not parts:
+        return listing, places
+    if len(listing):
+        parts.append(Part(listing.columns.select(["path", "label"]), listing.files, places))
+    return joined(parts, listing, builder.wanted_classes)
+
+
+def _has_pictures(summary: Summary | BadFile) -> bool:
+    return isinstance(summary, Summary) and summary.has_pictures
+
+
+def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart, is_all: bool) -> Iterator[Part]:
+    """A table that was named gives rows. In a folder, one of paths counts only if none has pictures."""
+    files = [(whole, at, summaries[at]) for whole in wholes for at in whole.locations]
+    if is_all and files and all(isinstance(summary, NoPictures) for _, _, summary in files):
+        raise Error(f"{redact(files[0][1])}: {files[0][2]}.")
+    are_embedded = any(_has_pictures(summary) for _, _, summary in files)
+    passed = []
+    for whole, location, summary in files:
+        place, is_named = whole.place, whole.found.kind == "file"
+        if isinstance(summary, NoPictures) and not is_named:
+            passed.append(f"{redact(location)}: {summary}")
+        elif isinstance(summary, BadFile):
+            yield bad_part(location, summary, np.array([place]), None)
+        elif are_embedded and not (summary.has_pictures or is_named):
+            passed.append(f"{redact(location)}: it has only paths")
+        else:
+            count = int(summary.counts.sum())
+            yield make(summary, np.full(count, place), np.arange(count))
+    if passed:
+        warn(f"Passed over {len(passed):,} of the tables, which hold no pictures, such as {passed[0]}.")
+
+
+def _row_parts(named: Rows, summary: Summary | BadFile, make: _MakePart, must_exist: bool) -> Iterator[Part]:
+    location, places, rows = named
+    if isinstance(summary, BadFile):
+        if isinstance(summary, NoPictures) or (must_exist and is_absent(summary)):
+            raise Error(f"{redact(location)}: {summary}.")
+        yield bad_part(location, summary, places, rows)
+        return
+    count = int(summary.counts.sum())
+    if (is_past := rows >= count).any():
+        fault = f"it has only {count:,} rows, which count from 0"
+        if must_exist:
+            raise Error(f"{redact(location)}#{rows[is_past][0]}: {fault}.")
+        yield bad_part(location, Unusable(fault), places[is_past], rows[is_past])
+    yield make(summary, places[~is_past], rows[~is_past])
