@@ -33,7 +33,7 @@ OPTIONS = {
     "sidecars": (3, st.just(["txt"])),
     "shuffle": (3, st.integers(0, 9)),
     "exclude": (2, st.lists(st.integers(0, 7), min_size=1, max_size=2)),  # places in the listing
-    "classes": (2, st.just(["wild", "unused", "dog", "Émeu vert", "cat"])),
+    "classes": (2, st.just(["wild", "unused", "dog", "Émeu vert", "cat", "odd", "even", "loose"])),
     "hashes": (2, st.just("sha256")),
     "verify": (1, st.just(True)),
     "threads": (5, st.integers(1, 3)),

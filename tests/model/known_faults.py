@@ -7,13 +7,28 @@ def has_scenes(case):
     return any(item.file.kind == "two scenes tif" for item in case.items)
 
 
-# Each takes the name of the test and its case.
+def repeats_a_name(case):
+    return len({item.name for item in case.items}) < len(case.items)
+
+
+# Each takes the name of the test and its case. test_known_faults.py has their smallest cases.
 FAULTS = {
     "Boxes beside a file of scenes stop the job, whatever on_error says": lambda test, case: (
         has_scenes(case) and "boxes" in case.options
     ),
-    "A mask beside a file of scenes gives a bad row for each tile": lambda test, case: (
-        has_scenes(case) and {"masks", "tiles"} <= set(case.options)
+    "With tiles, exclude or a Loader, one mask is laid on each scene of a file": lambda test, case: (
+        has_scenes(case)
+        and "masks" in case.options
+        and ({"tiles", "exclude"} & set(case.options) or "rank" in test or "resumes" in test)
+    ),
+    "A Loader does not split the scenes of a cell": lambda test, case: (
+        has_scenes(case) and "rank" in test and ("bytes" in case.source or case.source == "Parquet")
+    ),
+    "The path of a file does not exclude its scenes": lambda test, case: (
+        has_scenes(case) and "exclude" in case.options
+    ),
+    "A scene of a repeated member reloads with the first one's sidecar": lambda test, case: (
+        has_scenes(case) and "sidecars" in case.options and repeats_a_name(case)
     ),
 }
 

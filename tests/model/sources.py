@@ -123,8 +123,8 @@ def zip_file(items, place, options, compression):
 
 @source("tar", "masks", "sidecars", suffix="tar")
 @source("compressed tar", "masks", "sidecars", suffix="tar.gz")
-def tar_file(items, place, options, suffix):
-    path = place.folder / f"data.{suffix}"
+def tar_file(items, place, options, suffix, stem="data"):
+    path = place.folder / f"{stem}.{suffix}"
     with tarfile.open(path, "w:gz" if suffix.endswith("gz") else "w") as archive:
         for name, data in members(items, options):
             member = tarfile.TarInfo(name)
@@ -164,6 +164,7 @@ def table_of(items, place, options, pictures, paths):
 @source("table of paths", "masks", "boxes", "sidecars")
 @source("frame of paths", "masks", "boxes", "sidecars", form="pandas")
 @source("CSV", "masks", "sidecars", form="csv")
+@source("Parquet of paths", "masks", "boxes", "sidecars", form="parquet")
 @source("table of URLs", "masks", "boxes", "sidecars", served=True)
 def listed_paths(items, place, options, form="arrow", served=False):
     on_disk = {item.name: item for item in items}
@@ -174,11 +175,49 @@ def listed_paths(items, place, options, form="arrow", served=False):
         f"{place.url}/data/{quote(i.name)}" if served else f"{place.folder}/data/{i.name}" for i in items
     ]
     table, entries, needed = table_of(items, place, options, {"path": paths}, paths)
+    if form == "parquet":
+        pq.write_table(table, place.folder / "list.parquet", row_group_size=2)
+        return Stored(str(place.folder / "list.parquet"), entries, needed | {"path_is_list": True})
     if form == "csv":
         with open(place.folder / "list.csv", "w", newline="", encoding="utf-8") as out:
             csv.writer(out).writerows([table.column_names, *(row.values() for row in table.to_pylist())])
         return Stored(str(place.folder / "list.csv"), entries, needed | {"path_is_list": True})
     return Stored(table.to_pandas() if form == "pandas" else table, entries, needed)
+
+
+@source("list of paths", "sidecars")
+@source("text list", "sidecars", in_a_file=True)
+def named_files(items, place, options, in_a_file=False):
+    """Files that are named keep their order and their repeats, and each gives a row."""
+    items = [replace(item, name=f"loose/{item.name}") for item in items]
+    on_disk = {item.name: item for item in items}
+    for name, data in members(on_disk.values(), options):
+        write(place.folder / name, data)
+    paths = [str(place.folder / item.name) for item in items]
+    entries = [
+        entry(on_disk[i.name], path, label=Path(path).parent.name)
+        for i, path in zip(items, paths, strict=True)
+    ]
+    classes = {each.label for each in entries if not each.path.endswith(".md")}
+    entries = [each if each.label in classes else replace(each, label=None) for each in entries]
+    if len(paths) == 1 and not in_a_file:
+        entries[0].label = None
+    if in_a_file:
+        lines = "".join(f"{item.name}\n" for item in items)
+        return Stored(write(place.folder / "list.txt", lines.encode()), entries, {"path_is_list": True})
+    return Stored(paths, entries)
+
+
+@source("two tars", "sidecars")
+def two_tars(items, place, options):
+    """An archive counts as a folder, so it labels the files at its top."""
+    entries = []
+    for name, part in (("even", items[::2]), ("odd", items[1::2])):
+        if part:
+            (place.folder / "shards").mkdir(exist_ok=True)
+            stored = tar_file(part, Place(place.folder / "shards", ""), options, "tar", name)
+            entries += [replace(each, label=each.label or name) for each in stored.entries]
+    return Stored(str(place.folder / "shards"), entries)
 
 
 @source("table of bytes", "masks", "boxes")

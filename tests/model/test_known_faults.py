@@ -1,0 +1,59 @@
+"""The smallest case of each fault that the model has found. One that is not mended yet is marked."""
+
+import io
+import tarfile
+
+import pyarrow as pa
+import pytest
+
+import rayimg
+from tests.model.files import File
+from tests.model.sources import write
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+not_mended = pytest.mark.xfail(reason="see known_faults.py")
+SCENES = File("two scenes tif", 20, 12).data
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    return write(tmp_path / "pictures/a.tif", SCENES)
+
+
+@not_mended
+@pytest.mark.parametrize("options", [{"tiles": rayimg.Tiles((10, 10))}, {"exclude": ["b.png"]}])
+def test_one_mask_is_not_laid_on_several_scenes(tmp_path, scenes, options):
+    write(tmp_path / "masks/a.png", File("gray mask png", 20, 12).data)
+    rows = rayimg.read(tmp_path / "pictures", masks=tmp_path / "masks", on_error="record", **options)
+    assert rows["error"].null_count == 0
+
+
+@not_mended
+def test_boxes_beside_several_scenes_make_bad_rows(scenes):
+    rows = rayimg.read(
+        pa.table({"path": [scenes], "boxes": [[[1, 1, 2, 2]]]}), boxes="boxes", on_error="record"
+    )
+    assert rows["error"].null_count == 0
+
+
+@not_mended
+def test_a_loader_gives_each_scene_of_a_cell():
+    (batch,) = rayimg.Loader(pa.table({"image": [SCENES]}), size=(8, 8), columns=["width"])
+    assert batch["width"].tolist() == [20, 23]
+
+
+@not_mended
+@pytest.mark.parametrize("options", [{}, {"shuffle": 0}, {"tiles": rayimg.Tiles((10, 10))}])
+def test_excluding_a_file_excludes_its_scenes(scenes, options):
+    assert not len(rayimg.read(scenes, exclude=[scenes], **options))
+
+
+@not_mended
+def test_a_scene_of_a_repeated_member_reloads_with_its_own_sidecar(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name, data in [("a.tif", SCENES), ("a.txt", b"first"), ("a.tif", SCENES), ("a.txt", b"second")]:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    rows = rayimg.read(rayimg.scan(tmp_path / "a.tar"), sidecars=["txt"])
+    assert rows["txt"].to_pylist() == ["first", "first", "second", "second"]
