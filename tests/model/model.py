@@ -26,6 +26,7 @@ class Entry:
     data: bytes = field(repr=False)
     label: str | None = None
     is_other: bool = False  # found in a folder, and plainly no picture
+    makes_a_class: bool = True  # a folder that holds only files of other suffixes is no class
     mask: bytes | None = field(default=None, repr=False)
     boxes: tuple = ()
     caption: str | None = None
@@ -94,7 +95,7 @@ def decode(data):
 
 def classes_of(entries, options):
     return options.get("classes") or sorted(
-        {each.label for each in entries if each.label and not each.is_other}
+        {each.label for each in entries if each.label and each.makes_a_class}
     )
 
 
@@ -119,7 +120,7 @@ def samples(entries, options):
         pictures = decode(entry.data)
         for scene, picture in enumerate(pictures, 1):
             path = f"{entry.path}#scene={scene}" if entry.path and len(pictures) > 1 else entry.path
-            label_id = classes.index(entry.label) if entry.label else None
+            label_id = classes.index(entry.label) if entry.label in classes else None
             columns = {
                 "id": number,
                 "path": path,

@@ -87,7 +87,8 @@ def found(items, options, path_of):
         if seen[item.name] > 1:
             item = replace(item, mask=None)  # a folder's one mask of that name belongs to the first
         label = item.name.split("/")[-2] if "/" in item.name else None
-        entries.append(entry(item, path, label=label, is_other=item.file.suffix == "md"))
+        is_other = item.file.suffix == "md"
+        entries.append(entry(item, path, label=label, is_other=is_other, makes_a_class=not is_other))
     if "sidecars" in options:  # they give no rows, but take places in the listing
         entries += [Entry(path_of(f"{item.stem}.txt"), b"", is_other=True) for item in items if item.caption]
         names = sorted(item.name for item in items) + [f"{item.stem}.txt" for item in items if item.caption]
@@ -198,10 +199,7 @@ def named_files(items, place, options, in_a_file=False):
         entry(on_disk[i.name], path, label=Path(path).parent.name)
         for i, path in zip(items, paths, strict=True)
     ]
-    classes = {each.label for each in entries if not each.path.endswith(".md")}
-    entries = [each if each.label in classes else replace(each, label=None) for each in entries]
-    if len(paths) == 1 and not in_a_file:
-        entries[0].label = None
+    entries = [replace(each, makes_a_class=not each.path.endswith(".md")) for each in entries]
     if in_a_file:
         lines = "".join(f"{item.name}\n" for item in items)
         return Stored(write(place.folder / "list.txt", lines.encode()), entries, {"path_is_list": True})
