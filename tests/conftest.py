@@ -1,5 +1,4 @@
 import os
-import sys
 import tomllib
 from pathlib import Path
 
@@ -9,18 +8,25 @@ import tifffile
 
 from tests.pictures import encode, picture, sample_files, write
 from tests.servers import _s3_endpoint, http, s3, scripted  # noqa: F401 - fixtures
+from tests.skips import StrictSkips
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
 
 
 def pytest_addoption(parser):
-    parser.addoption("--without-c", action="store_true", help="run as if no C module had been compiled")
+    parser.addoption("--strict-skips", action="store_true", help="fail on a skip that is not expected")
 
 
 def pytest_configure(config):
-    if config.getoption("--without-c"):
-        assert "rayimg" not in sys.modules
-        sys.modules.update(dict.fromkeys(c_modules()))
+    if config.getoption("--strict-skips"):
+        config.pluginmanager.register(StrictSkips())
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "local_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 def c_modules():
@@ -45,8 +51,9 @@ def _shared_ray():
 
 
 @pytest.fixture
-def local_ray(_shared_ray):
+def local_ray(_shared_ray, request):
     """A 2-CPU Ray, started once. Tests that need another kind of cluster run it in a subprocess."""
+    assert request.node.get_closest_marker("slow"), "mark a test that starts Ray as slow"
     ray = _shared_ray
     if not ray.is_initialized():
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

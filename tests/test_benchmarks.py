@@ -43,6 +43,8 @@ def work(tmp_path_factory):
     return tmp_path_factory.mktemp("benchmarks")
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_quick_run_gives_its_tables(suite, corpus, work, tmp_path):

@@ -18,15 +18,18 @@ from tests.pictures import picture
 
 TOP = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+STARTS_RAY = re.compile(r"\.load\(")
 PAGES = [
-    page for page in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))] if EXAMPLE.search(page.read_text())
+    pytest.param(page, marks=[pytest.mark.slow] if STARTS_RAY.search(code) else [])
+    for page in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
+    if (code := "".join(EXAMPLE.findall(page.read_text())))
 ]
 
 
 def prepare_for(code, request):
     if "torch" in code:
         pytest.importorskip("torch")
-    if re.search(r"\.load\(", code):
+    if STARTS_RAY.search(code):
         return request.getfixturevalue("local_ray")
 
 
@@ -41,6 +44,7 @@ def write_readme_inputs(folder):
         write_slice(folder / f"ct/{z}.dcm", 2 * z)
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, request, tmp_path, monkeypatch):
     examples = EXAMPLE.findall(page.read_text())
@@ -53,6 +57,8 @@ def test_a_page(page, request, tmp_path, monkeypatch):
         exec(compile(example, page.name, "exec"), vars(script))
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("path", sorted(TOP.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook(path, request, monkeypatch):
     notebook = nbformat.read(path, 4)

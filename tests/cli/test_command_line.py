@@ -81,6 +81,7 @@ def test_errors_are_one_line(run, mixed, tmp_path, line, code, advice):
     assert [path.name for path in tmp_path.iterdir()] == ["mixed"]
 
 
+@pytest.mark.slow
 def test_demo_starts_its_own_ray(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "rayimg", "demo"], cwd=tmp_path, capture_output=True, text=True

@@ -48,6 +48,7 @@ def test_encoded_rows_hold_their_files(new_place, case):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.usefixtures("local_ray")
 @examples(25, case=cases(on_error=st.sampled_from(["record", "skip"])))
 def test_load_gives_the_rows_of_read(new_place, case):

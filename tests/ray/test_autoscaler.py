@@ -14,6 +14,7 @@ APART = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 APART += ["sh", "-c", 'ip link set lo up && exec "$@"', "apart"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_job_on_an_empty_cluster_grows_it_and_uses_what_joins(tmp_path):
     if sys.platform != "linux" or subprocess.run([*APART, "true"], capture_output=True).returncode:

@@ -21,7 +21,7 @@ from rayimg.ray.load import _RayEngine
 from tests.features.volumes.making import write_slice
 from tests.pictures import assert_holds, encode, picture, sample_files, table_of, write
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 FILES = sample_files([f"class{n // 100}/{n:03d}.jpg" for n in range(400)])
 
 

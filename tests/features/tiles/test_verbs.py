@@ -121,7 +121,7 @@ def test_show_reads_a_small_level_of_a_slide_too_large_to_decode(corpus, tmp_pat
         rayimg.scan(tmp_path / "a.svs", verify=True)
 
 
-@pytest.mark.parametrize("writer", ["command", "pyarrow", "ray"])
+@pytest.mark.parametrize("writer", ["command", "pyarrow", pytest.param("ray", marks=pytest.mark.slow)])
 def test_parquet_of_tiles_with_a_bad_row_reads_back_and_resumes(tmp_path, request, writer):
     data = encode(picture(64, 96), "PNG")
     folder, out = tmp_path / "scenes", tmp_path / "tiles.parquet"
