@@ -6,9 +6,9 @@ from PIL import Image
 
 from rayimg.errors import BadFile
 from rayimg.formats.codec import Codec
-from tests.features.volumes.samples import SAMPLES as MEDICAL
 from tests.formats import writers
 from tests.formats.loading import assert_shows, opened, pixels_of
+from tests.formats.volumes.samples import SAMPLES as MEDICAL
 
 PICTURE = writers.picture(3, 255, None, 256, 320)
 

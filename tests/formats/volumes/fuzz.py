@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the medical formats, from header to pixels. It needs atheris.
 
-    python -m tests.features.volumes.fuzz -max_total_time=60 [FOLDER OF MORE SEEDS]
+    python -m tests.formats.volumes.fuzz -max_total_time=60 [FOLDER OF MORE SEEDS]
 
 A file must read as its header says, or be refused with `BadFile` or `NotAnImage`, quickly and in little
 memory. An input that does otherwise is saved in the current folder, and is run again by passing its name.
@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.formats.dicom import compressed  # noqa: F401 - otherwise imported later, with no coverage
     from rayimg.formats.file import File
     from rayimg.formats.registry import Codecs
-    from tests.features.volumes.samples import MORE_SAMPLES, SAMPLES
+    from tests.formats.volumes.samples import MORE_SAMPLES, SAMPLES
 
 TAGS = ("PatientName", "StudyDate", "StudyTime", "ImageType", "InstanceNumber", "FrameIncrementPointer")
 TAGS += ("DiffusionBValue", "PixelMeasuresSequence.PixelSpacing", "(0019,100C)", "(0020,9157)", "(0029,1010)")

@@ -12,9 +12,9 @@ import SimpleITK as sitk
 
 import rayimg
 from rayimg.features.annotations.segments import step as identities
+from tests.features.annotations.test_segmentations import organs, rtstruct_of, seg_of, slice_place, square
 from tests.features.volumes.grids import OBLIQUE, image_of, nearest_on
 from tests.features.volumes.making import item, noise, save, write
-from tests.features.volumes.test_segmentations import organs, rtstruct_of, seg_of, slice_place, square
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 MASKS = {"series": True, "masks": True}

@@ -14,9 +14,9 @@ from pydicom import uid
 import rayimg
 from rayimg.features.volumes.orient import CODES
 from rayimg.hdf5 import PatchDataset
+from tests.features.annotations.test_drawn_masks import write_series
 from tests.features.volumes.grids import OBLIQUE, STRAIGHT, image_of, nearest_on, voxels_of
 from tests.features.volumes.making import noise, row_of, voxel_positions, write_slice
-from tests.features.volumes.test_drawn_masks import write_series
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SHAPE = (5, 12, 14)

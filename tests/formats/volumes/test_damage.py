@@ -7,7 +7,7 @@ import pytest
 
 import rayimg
 from tests.features.volumes.making import dicom, noise, pixels_of, save
-from tests.features.volumes.samples import MORE_SAMPLES, PIXELS, SAMPLES
+from tests.formats.volumes.samples import MORE_SAMPLES, PIXELS, SAMPLES
 
 OPTIONS = {
     "on_error": "record",

@@ -8,8 +8,8 @@ import pytest
 import SimpleITK as sitk
 
 import rayimg
+from tests.features.annotations.test_volume_masks import CT, SPACING, assert_same, put
 from tests.features.volumes.making import row_of
-from tests.features.volumes.test_volume_masks import CT, SPACING, assert_same, put
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
