@@ -1,16 +1,9 @@
-"""What this copy of rayimg is: its version, its source, and the C modules that were compiled for it."""
+"""What this copy of rayimg is: its version and its source."""
 
 from functools import cache
 from pathlib import Path
 
 VERSION = "0.1.0"
-C_MODULES = {
-    "rayimg.formats.jpeg_bulk": "small JPEGs",
-    "rayimg.formats.png_rows": "PNG row filters",
-    "rayimg.pixels.resize_kernel": "cropping and resizing",
-    "rayimg.sources.local_heads": "reading many small files",
-    "rayimg.medical.voxel_loops": "resampling volumes",
-}
 
 
 @cache

@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Container, Iterator
-from importlib.util import find_spec
 from itertools import chain
 from typing import Any
 
@@ -63,8 +62,13 @@ def demo(arguments: Namespace) -> None:
 
 def info(arguments: Namespace) -> None:
     print(f"rayimg {build.checkout()}")
-    for name, purpose in build.C_MODULES.items():
-        print(f"C module for {purpose}: {'compiled' if find_spec(name) else 'missing, so this is slower'}")
+    from rayimg._native.jpeg import has_lockstep
+    from rayimg._native.library import SIMD_NAMES, simd
+
+    print(f"Vector instructions: {SIMD_NAMES[simd()]}")
+    print(
+        f"JPEG decoder: {'lockstep, and libjpeg-turbo for rare files' if has_lockstep() else 'libjpeg-turbo'}"
+    )
 
 
 def scan(arguments: Namespace) -> None:

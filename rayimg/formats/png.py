@@ -1,7 +1,7 @@
 """PNG, and the first picture of an APNG.
 
 libpng and libspng spend most of their time in zlib. So libdeflate inflates the rows, at twice the speed,
-and holds them to their Adler-32, which those two let pass. `png_rows` then undoes the row filters of plain
+and holds them to their Adler-32, which those two let pass. Our C then undoes the row filters of plain
 8-bit pictures and of palette indices, and the libraries those of the rest.
 """
 
@@ -14,20 +14,16 @@ import numpy as np
 from imagecodecs import DeflateError, deflate_decode, png_decode
 from typing_extensions import override
 
+from rayimg._native.png import decode_pngs, unfilter, unpack_bits
+from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.bundled import inflating_functions
 from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
-from rayimg.formats.png_filters import MOST_BYTES, StoredPng, chunk
+from rayimg.formats.png_stored import MOST_BYTES, StoredPng, chunk
 from rayimg.formats.reading import DEFLATE_RATIO, check_claim, cut_short, picture_shape, read_exactly, unpack
 from rayimg.formats.together import DecodesTogether
-
-try:
-    from rayimg.formats.png_rows import decode_many, unfilter, unpack_bits
-except ImportError:  # not compiled
-    decode_many = unfilter = unpack_bits = None
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -55,6 +51,7 @@ class _Coding:
     unscaled: bool  # samples of fewer than 8 bits keep their values
     least_bytes: int = 0  # of any file that holds this picture
     stored_png: StoredPng | None = None  # None where the rows are too many
+    described: bytes = NO_PICTURE  # for `decode_chunk`, if that takes it
 
 
 # Pictures of one data set often begin with the very same bytes, and for tiny ones parsing is the main cost.
@@ -91,23 +88,11 @@ class PngCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
             super().decode_into(file, header, out)
 
     @override
-    def decode_together(
-        self, files: Sequence[tuple[File, Detailed[_Coding], int]], out: memoryview
+    def decode_chunk(
+        self, files: Sequence[File], headers: Sequence[Detailed[_Coding]], targets: Targets
     ) -> list[bool]:
-        if not (decode_many and inflating_functions()):
-            return [False] * len(files)
-        # An empty file stands in for one that is not plain or not all at hand, and is left undone.
-        pictures = [
-            (file.head, coding.start, coding.shape[0], coding.plain_channels, offset, header.nbytes)
-            if (coding := header.detail).plain_channels
-            and coding.orientation == 1
-            and not coding.unscaled
-            and len(file.head) == file.size
-            and header.nbytes <= _MOST_TOGETHER
-            else (b"", 0, 1, 1, offset, 1)
-            for file, header, offset in files
-        ]
-        return decode_many(inflating_functions(), tuple(pictures), out)
+        whole = [file.head if len(file.head) == file.size else b"" for file in files]
+        return decode_pngs(whole, [header.detail.described for header in headers], targets)
 
 
 def _parse(file: File, indices: bool) -> Detailed[_Coding]:
@@ -154,6 +139,8 @@ def _parse(file: File, indices: bool) -> Detailed[_Coding]:
         for y, x, down, across in (_ADAM7 if interlaced else ((0, 0, 1, 1),))
     )
     coding.least_bytes = start + size // DEFLATE_RATIO
+    if plain and not unscaled and size <= _MOST_TOGETHER:
+        coding.described = stored_picture(*shape, start, *exif.STEPS[orientation])
     if size <= MOST_BYTES:
         coding.stored_png = StoredPng(_header_chunks(coding, height, width, interlaced), size)
     return Detailed(
@@ -196,10 +183,10 @@ def _header_chunks(coding: _Coding, height: int, width: int, interlaced: bool) -
 def _decode_stored(file: File, header: Detailed[_Coding], out: memoryview) -> None:
     data, coding = file.read(), header.detail
     stored_png = coding.stored_png
-    if stored_png and unfilter and coding.plain_channels:
+    if stored_png and coding.plain_channels:
         rows = _inflate(_deflated(file, data, coding.start), stored_png.size)
         height = coding.shape[0]
-        packed = bytearray(len(rows) - height) if coding.unscaled else out
+        packed = memoryview(bytearray(len(rows) - height)) if coding.unscaled else out
         if not unfilter(rows, packed, height, coding.plain_channels):
             raise BadFile("its pixel data is corrupt: a row has an unknown filter")
         if coding.unscaled:

@@ -2,15 +2,10 @@
 
 import numpy as np
 
+from rayimg._native.resize import resize_slice
 from rayimg.pixels.crop import Box
 from rayimg.pixels.resize_weighted import blend_around_holes, blend_as_floats, blend_by_alpha, find_holes
 
-try:
-    from rayimg.pixels.resize_kernel import resize_slice
-except ImportError:  # not compiled
-    from rayimg.pixels.resize_fallback import resize_slice
-
-_FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2}  # as the kernel numbers them
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _KERNEL_DTYPES = {np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4")}
 
@@ -52,11 +47,10 @@ def resize_into(
     `out`, which is then float32; otherwise it has the dtype of `array`.
     """
     dtype = array.dtype
-    if out.dtype != (dtype if normalize is None else _FLOAT32):
-        raise ValueError(f"`out` has the wrong dtype, {out.dtype}")
     if dtype == _UINT8 and nodata is None and array.ndim == 3:  # photos: the GIL is held until this call
-        scale, offset = (None, None) if normalize is None else normalize
-        resize_slice(array, out, "u", box, _FILTERS[interpolation or "bicubic"], flip, alpha, scale, offset)
+        resize_slice(array, out, box, interpolation or "bicubic", flip, alpha, normalize)
+    elif out.dtype != (dtype if normalize is None else _FLOAT32):
+        raise ValueError(f"`out` has the wrong dtype, {out.dtype}")
     elif array.ndim > 3:
         if array.shape[:-3] != out.shape[:-3]:
             raise ValueError(f"slices of {array.shape} cannot fill {out.shape}")
@@ -85,7 +79,7 @@ def _resize_data(
     def plainly(values: np.ndarray, interpolation: str, into: np.ndarray | None = None) -> np.ndarray:
         if into is None:
             into = np.empty((*out.shape[:2], values.shape[2]), values.dtype)
-        resize_slice(values, into, values.dtype.kind, box, _FILTERS[interpolation], False, False, None, None)
+        resize_slice(values, into, box, interpolation)
         return into
 
     alpha = alpha and array.shape[2] > 1

@@ -53,8 +53,7 @@ def before_each_read(monkeypatch, action):
     for kind in File.__subclasses__():
         if "_fetch" in vars(kind):
             monkeypatch.setattr(kind, "_fetch", hooked(kind._fetch))
-    if local.read_heads:
-        monkeypatch.setattr(local, "read_heads", hooked(local.read_heads))
+    monkeypatch.setattr(local, "read_heads", hooked(local.read_heads))
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -5,6 +5,7 @@ import errno
 import pytest
 
 import rayimg
+from tests.native.simd import limited_to
 from tests.pictures import sample_files, write
 
 
@@ -13,6 +14,12 @@ def raising(error):
         raise error
 
     return fail
+
+
+@pytest.fixture(autouse=True)
+def by_libjpeg_turbo():
+    with limited_to("none"):
+        yield
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from rayimg._native.png import unpack_bits
 from tests.formats import writers
 from tests.formats.loading import assert_shows, decoded
 from tests.formats.samples import BILEVEL, GREY, PALETTED, SAMPLES, flat
@@ -72,14 +73,9 @@ def test_grey_keeps_its_values(name, stored):
     assert_shows(indices_of(SAMPLES[name].data), stored)
 
 
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("depth", [1, 2, 4, 8])
-def test_png_at_every_depth_and_row_filter(monkeypatch, compiled, depth):
-    if compiled:
-        pytest.importorskip("rayimg.formats.png_rows")
-        monkeypatch.setattr("rayimg.formats.png.StoredPng.unfilter", None)  # the slow path
-    else:
-        monkeypatch.setattr("rayimg.formats.png.unfilter", None)
+def test_png_at_every_depth_and_row_filter(monkeypatch, depth):
+    monkeypatch.setattr("rayimg.formats.png.StoredPng.unfilter", None)  # the slow path
     random = np.random.default_rng(depth)
     chunks = writers.png_chunk(b"PLTE", PALETTE[: 1 << depth].tobytes()) + writers.png_chunk(b"tRNS", b"\0")
     for width in (1, 7, 8, 9, 701):
@@ -144,7 +140,6 @@ def test_jpeg_2000():
 
 
 def test_the_compiled_code_refuses_buffers_that_do_not_fit():
-    unpack_bits = pytest.importorskip("rayimg.formats.png_rows").unpack_bits
     for rows, out, height, depth in [(2, 18, 2, 1), (2, 4, 2, 3), (2, 4, 0, 4), (2, 5, 2, 4)]:
         with pytest.raises(ValueError, match="do not fit"):
-            unpack_bits(bytes(rows), bytearray(out), height, depth)
+            unpack_bits(memoryview(bytes(rows)), memoryview(bytearray(out)), height, depth)

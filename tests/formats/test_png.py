@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import rayimg
+from rayimg._native.png import unfilter
 from tests.formats import writers
 from tests.formats.loading import assert_shows, header_of, pixels_of, write
 from tests.formats.samples import PALETTED, RGB, SAMPLES
@@ -74,13 +75,8 @@ def test_rows_too_many_for_one_chunk_go_straight_to_libpng(tmp_path, monkeypatch
     assert_shows(pixels_of(tmp_path, "a.png", data), np.asarray(Image.open(io.BytesIO(data))))
 
 
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
-def test_every_row_filter_agrees_with_pillow(tmp_path, monkeypatch, compiled, colour, channels):
-    if compiled:
-        pytest.importorskip("rayimg.formats.png_rows")
-    else:
-        monkeypatch.setattr("rayimg.formats.png.unfilter", None)
+def test_every_row_filter_agrees_with_pillow(tmp_path, colour, channels):
     random = np.random.default_rng(colour)
     for first, (width, spread) in enumerate([(1, 256), (2, 256), (300, 256), (300, 3), (31, 2)]):
         rows = random.integers(
@@ -92,7 +88,6 @@ def test_every_row_filter_agrees_with_pillow(tmp_path, monkeypatch, compiled, co
 
 
 def test_the_compiled_code_refuses_buffers_that_do_not_fit():
-    unfilter = pytest.importorskip("rayimg.formats.png_rows").unfilter
     for rows, out, height, channels in [(7, 6, 2, 3), (8, 6, 2, 2), (6, 6, 0, 3), (9, 7, 2, 3), (6, 5, 1, 5)]:
         with pytest.raises(ValueError, match="do not fit"):
-            unfilter(bytes(rows), bytearray(out), height, channels)
+            unfilter(bytes(rows), memoryview(bytearray(out)), height, channels)

@@ -7,8 +7,6 @@ from rayimg.pixels.resize import Box, resize, resize_into
 from tests.pictures import picture, psnr
 from tests.pixels.cases import by_pillow, cases, resized, scattered
 
-pytestmark = pytest.mark.usefixtures("either_kernel")
-
 SMOOTH = ["bilinear", "bicubic"]
 DEEP = ["int8", "uint16", "int16", ">u2", "uint32", "int32", "int64", "uint64", "float32", "float64"]
 SCALE, OFFSET = np.float32([0.017, 0.018, -2, 1, 3]), np.float32([-2.1, -2, 0.5, 0, 9])

@@ -1,23 +1,15 @@
-"""Filling a volume from another, one axis independently of the next, in slabs that threads can share.
-
-`voxel_loops` does the work outside the GIL. NumPy gives the same values where that is not compiled.
-"""
+"""Filling a volume from another, one axis independently of the next, in slabs that threads can share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 
 import numpy as np
 
+from rayimg._native.voxels import BLENDED_TYPES, PICKED_SIZES, blend_voxels, pick_voxels
 from rayimg.features.volumes.grid import TIE
-
-try:
-    from rayimg.medical.voxel_loops import blend_voxels, pick_voxels
-except ImportError:  # not compiled
-    blend_voxels = pick_voxels = None
 
 Slab = tuple[tuple[int, ...], slice]  # a time point, and slices of the result
 Share = Callable[[Callable[[Slab], None], Sequence[Slab]], object]
@@ -86,12 +78,11 @@ def pick(source: np.ndarray, out: np.ndarray, indices: Sequence[np.ndarray], sha
 
 
 def _pick(volume: np.ndarray, out: np.ndarray, z: np.ndarray, y: np.ndarray, x: np.ndarray) -> None:
-    if pick_voxels and volume.itemsize in (1, 2, 4, 8):
-        pick_voxels(volume, out, *(np.ascontiguousarray(index, np.intp) for index in (z, y, x)))
-        return
-    for target, index in zip(out, z.tolist(), strict=True):
-        target[...] = volume[index].take(y, 0).take(x, 1) if index >= 0 else 0
-        target[y < 0] = target[:, x < 0] = 0
+    if volume.itemsize in PICKED_SIZES:
+        pick_voxels(volume, out, (z, y, x))
+    else:  # each byte of a wider sample is picked as a channel
+        used = np.ascontiguousarray(volume[z]).view(np.uint8)
+        pick_voxels(used, out.view(np.uint8), (np.where(z < 0, -1, np.arange(len(z))), y, x))
 
 
 def interpolate(
@@ -99,18 +90,15 @@ def interpolate(
 ) -> None:
     """Blend linearly along y, x and z. Beside a `nodata` sample, the nearer of the two is taken whole."""
     z, y, x = blends
-    compiled = blend_voxels and source.dtype.isnative and source.dtype.char in "bBhHiIfd"
 
     def fill(volume: np.ndarray, target: np.ndarray, slices: slice) -> None:
         part = Blend(z.below[slices], z.above[slices], z.weight[slices])
-        (_blend_compiled if compiled else _blend_numpy)(volume, target, part, y, x, nodata)
+        (_blend if source.dtype in BLENDED_TYPES else _blend_as_floats)(volume, target, part, y, x, nodata)
 
     fill_slabs(source, out, fill, share)
 
 
-def _blend_compiled(
-    volume: np.ndarray, out: np.ndarray, z: Blend, y: Blend, x: Blend, nodata: float | None
-) -> None:
+def _blend(volume: np.ndarray, out: np.ndarray, z: Blend, y: Blend, x: Blend, nodata: float | None) -> None:
     _, height, width, channels = volume.shape
     if volume.strides[2] < 0:  # cheaper to mirror the indices than the rows
         volume, x = volume[:, :, ::-1], Blend(width - 1 - x.below, width - 1 - x.above, x.weight)
@@ -120,38 +108,21 @@ def _blend_compiled(
         _pick(volume, copy, used, np.arange(height), np.arange(width))
         volume, z = copy, Blend(places[0], places[1], z.weight)
     below, above = (np.add.outer(index * channels, np.arange(channels)) for index in (x.below, x.above))
-    samples = Blend(below, above, x.weight.repeat(channels))
-    tables = [
-        (axis.below.astype(np.intp), axis.above.astype(np.intp), np.ascontiguousarray(axis.weight, float))
-        for axis in (z, y, samples)
+    axes = [
+        (z.below, z.above, z.weight),
+        (y.below, y.above, y.weight),
+        (below, above, x.weight.repeat(channels)),
     ]
-    blend_voxels(volume, out, volume.dtype.char, *tables, nodata is not None, float(nodata or 0), _HALF)
+    blend_voxels(volume, out, axes, nodata, _HALF)
 
 
-def _blend_numpy(
+def _blend_as_floats(
     volume: np.ndarray, out: np.ndarray, z: Blend, y: Blend, x: Blend, nodata: float | None
 ) -> None:
-    exact = np.float32 if np.can_cast(volume.dtype, np.float32) else np.float64
-
-    def mix(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        mixed: np.ndarray = first + (second - first) * weight
-        if nodata is None:
-            return mixed
-        missing = (first == exact(nodata)) | (second == exact(nodata)) | np.isnan(mixed)
-        return np.where(missing, np.where(weight < _HALF, first, second), mixed)
-
-    def along(values: np.ndarray, axis: int, blend: Blend) -> np.ndarray:
-        first = values.take(blend.below, axis).astype(exact, copy=False)
-        if not blend.weight.any():
-            return first
-        return mix(
-            first, values.take(blend.above, axis), blend.weight.astype(exact).reshape(-1, *[1] * (2 - axis))
-        )
-
-    @lru_cache(maxsize=2)
-    def plane(index: int) -> np.ndarray:
-        return along(along(volume[index], 0, y), 1, x)
-
-    for target, below, above, weight in zip(out, z.below, z.above, z.weight.astype(exact), strict=True):
-        values = mix(plane(below), plane(above), weight) if weight else plane(below)
-        target[...] = values if out.dtype.kind == "f" else np.rint(values)
+    """Blend the rarer types. The two parts of a complex number are blended as channels."""
+    exact = np.dtype(np.float32 if np.can_cast(volume.dtype, np.float32) else np.float64)
+    whole = np.dtype(np.complex128) if volume.dtype.kind == "c" else exact
+    used, places = np.unique(np.stack([z.below, z.above]), return_inverse=True)
+    source, values = np.ascontiguousarray(volume[used], whole), np.empty(out.shape, whole)
+    _blend(source.view(exact), values.view(exact), Blend(places[0], places[1], z.weight), y, x, nodata)
+    out[...] = values if out.dtype.kind in "fc" else np.rint(values)

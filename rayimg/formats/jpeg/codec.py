@@ -1,4 +1,7 @@
-"""JPEG and MPO, by libjpeg-turbo. Decoding is strict, so a cut file is never filled with grey."""
+"""JPEG and MPO: the usual files by our lockstep decoder, and the rest by libjpeg-turbo, with the same pixels.
+
+Decoding is strict, so a cut file is never filled with grey.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -9,25 +12,28 @@ import numpy as np
 from simplejpeg import decode_jpeg
 from typing_extensions import override
 
+from rayimg._native.jpeg import decode_jpegs, exif_start, frame_fields, has_lockstep
+from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.bundled import libjpeg_functions
 from rayimg.formats.codec import Codec, Reduced
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.jpeg.lenient import decode_whole
 from rayimg.formats.jpeg.repair import repairs
-from rayimg.formats.jpeg.segments import APP1, ARITHMETIC, CUT_SHORT, FRAMES, LOSSLESS, SCAN, segments
+from rayimg.formats.jpeg.segments import (
+    APP1,
+    ARITHMETIC,
+    CUT_SHORT,
+    FRAMES,
+    LOSSLESS,
+    SCAN,
+    SEQUENTIAL,
+    segments,
+)
 from rayimg.formats.reading import check_claim
 from rayimg.formats.together import DecodesTogether
 
-try:
-    from rayimg.formats.jpeg_bulk import decode_many, plain_header
-except ImportError:  # not compiled
-    decode_many = plain_header = None
-
-_LEAST_TOGETHER = 16  # files; fewer do not repay loading another decoder
-_MOST_TOGETHER = 4 << 20  # bytes of one picture
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 
 
@@ -37,6 +43,7 @@ class _Coding(NamedTuple):
     height: int  # as stored
     width: int
     least_bytes: int  # of any file that holds this picture
+    described: bytes  # for the lockstep decoder; NO_PICTURE if that would decline it
 
 
 class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
@@ -58,7 +65,7 @@ class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
 
     @override
     def decode_into(self, file: File, header: Detailed[_Coding], out: memoryview) -> None:
-        colorspace, orientation, _, _, _ = header.detail
+        colorspace, orientation = header.detail[:2]
         if colorspace in ("RGB", "GRAY") and orientation == 1:
             try:
                 decode_jpeg(file.read(), colorspace, buffer=out)
@@ -68,21 +75,15 @@ class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
         super().decode_into(file, header, out)
 
     @override
-    def decode_together(
-        self, files: Sequence[tuple[File, Detailed[_Coding], int]], out: memoryview
+    def is_worth_loading(self, header: Detailed[_Coding]) -> bool:
+        return header.detail.described is not NO_PICTURE and has_lockstep()
+
+    @override
+    def decode_chunk(
+        self, files: Sequence[File], headers: Sequence[Detailed[_Coding]], targets: Targets
     ) -> list[bool]:
-        if not (decode_many and len(files) >= _LEAST_TOGETHER and libjpeg_functions()):
-            return [False] * len(files)
-        # An empty file stands in for one that is not plain or not all at hand, and is left undone.
-        pictures = [
-            (file.head, header.shape, offset)
-            if header.detail[:2] in (("RGB", 1), ("GRAY", 1))
-            and len(file.head) == file.size
-            and header.nbytes <= _MOST_TOGETHER
-            else (b"", (1, 1, 1), offset)
-            for file, header, offset in files
-        ]
-        return decode_many(libjpeg_functions(), tuple(pictures), out)
+        whole = [file.head if len(file.head) == file.size else b"" for file in files]
+        return decode_jpegs(whole, [header.detail.described for header in headers], targets)
 
     @override
     def decode_reduced(self, file: File, header: Detailed[_Coding], most: float) -> Reduced:
@@ -102,10 +103,17 @@ class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
 
 def _parse_plain(data: bytes) -> Detailed[_Coding] | None:
     """`_parse`, many times faster, for a header whose segments follow each other with nothing between."""
-    if not (found := plain_header and plain_header(data)):
-        return None
-    frame, start, stop = found
-    return _header(*(*frame, exif.orientation(data[start:stop]) or 1 if start else 1))
+    fields = frame_fields(data, len(data))
+    if fields >= 0:
+        return _plain_header(fields, 1) if fields else None
+    start = exif_start(data, len(data))
+    stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+    return _plain_header(-fields, exif.orientation(data[start + 10 : stop]))
+
+
+@lru_cache(4096)
+def _plain_header(fields: int, orientation: int) -> Detailed[_Coding]:
+    return _header(*struct.unpack(">BBHHB", fields.to_bytes(7)), orientation)
 
 
 def _parse(data: bytes) -> Detailed[_Coding] | None:
@@ -140,11 +148,15 @@ def _header(
     colorspace = _COLORSPACES[components] if usual else None
     # Huffman coding spends a bit or more on each block, and subsampling leaves at least half of them.
     least = 0 if frame in ARITHMETIC else height * width // (16 if frame in LOSSLESS else 16 * 64)
+    is_plain = frame in SEQUENTIAL and colorspace in ("RGB", "GRAY")
+    described = (
+        stored_picture(height, width, components, 0, *exif.STEPS[orientation]) if is_plain else NO_PICTURE
+    )
     return Detailed(
         "jpeg",
         exif.oriented_shape((height, width, min(components, 3)), orientation),
         np.dtype(np.uint8 if bits <= 8 else np.uint16),
-        _Coding(colorspace, orientation, height, width, least),
+        _Coding(colorspace, orientation, height, width, least, described),
         bits=None if bits in (8, 16) else bits,
     )
 

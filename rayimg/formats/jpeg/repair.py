@@ -8,8 +8,8 @@ from os.path import commonprefix
 
 from simplejpeg import decode_jpeg
 
+from rayimg._native.jpeg import walk
 from rayimg.errors import BadFile
-from rayimg.formats.jpeg.huffman import block_tables, walk
 from rayimg.formats.jpeg.segments import (
     APP0,
     APP14,
@@ -20,6 +20,7 @@ from rayimg.formats.jpeg.segments import (
     SCAN,
     SEQUENTIAL,
     Scan,
+    block_tables,
     intervals,
     scans,
     segments,

@@ -17,7 +17,7 @@ CUT_SHORT = "the JPEG is cut short"
 
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # one with a length, or the end; never a restart
-_RESTART_INTERVAL = 0xDD
+_HUFFMAN_TABLES, _RESTART_INTERVAL = 0xC4, 0xDD
 
 
 def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -74,6 +74,17 @@ def scans(data: bytes) -> Iterator[Scan]:
             yield Scan(
                 stop, end, frame, components, (down // own[0], across // own[1]), units, blocks, interval
             )
+
+
+def block_tables(data: bytes, scan: Scan) -> list[bytes]:
+    """The DC and the AC table of each block of a unit, as stored. One that the file lacks is empty."""
+    tables: dict[int, bytes] = {}
+    for marker, start, stop in segments(data[: scan.start]):
+        position = start + 4
+        while marker == _HUFFMAN_TABLES and position + 17 <= stop:
+            end = position + 17 + sum(data[position + 1 : position + 17])
+            tables[data[position]], position = data[position + 1 : end], end
+    return [tables.get(name, b"") for names in scan.blocks for name in (names >> 4, 16 | names & 15)]
 
 
 def intervals(data: bytes, scan: Scan) -> list[bytes]:

@@ -11,14 +11,10 @@ from io import FileIO
 from itertools import groupby
 from typing import BinaryIO
 
+from rayimg._native.files import read_heads, read_part
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_machine
 from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.sources.storage.request import Part, Reply, Request, changed, checked, make_version, unwrap
-
-try:
-    from rayimg.sources.local_heads import read_heads, read_part
-except ImportError:  # not compiled
-    read_heads = read_part = None
 
 _NOT_A_FILE = "it is a pipe or device; save it as a file"
 
@@ -27,7 +23,7 @@ class LocalFile(File):
     __slots__ = ()
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        if read_part and (data := read_part(self.name, start, stop - start, self.version)) is not None:
+        if (data := read_part(self.name, start, stop - start, self.version)) is not None:
             return data
         return unwrap(checked(_read(self.name, [(start, stop - start)])[0], self.version)).data
 
@@ -37,9 +33,11 @@ class LocalFile(File):
 
 
 def open_all(paths: list[str]) -> list[File | Exception]:
-    heads = read_heads(paths, HEAD_BYTES) if read_heads else [None] * len(paths)
-    # The C reader gives None for any failure, so such a file is read again to learn the cause.
-    return [LocalFile(path, *head) if head else _open(path) for path, head in zip(paths, heads, strict=True)]
+    # The C reader does not say why it failed, so such a file is read again to learn the cause.
+    return [
+        LocalFile(path, head, size, version) if size >= 0 else _open(path)
+        for path, head, size, version in zip(paths, *read_heads(paths, HEAD_BYTES), strict=True)
+    ]
 
 
 def _open(path: str) -> File | Exception:

@@ -33,15 +33,6 @@ HALF = 0.5**0.5
 DIAGONAL = np.array([[HALF, -HALF, 0], [HALF, HALF, 0], [0, 0, 1]])
 
 
-@pytest.fixture(params=["compiled", "numpy"])
-def loops(request, monkeypatch):
-    if request.param == "numpy":
-        monkeypatch.setattr(interpolate, "pick_voxels", None)
-        monkeypatch.setattr(interpolate, "blend_voxels", None)
-    elif not interpolate.pick_voxels:
-        pytest.skip("the C module is not built")
-
-
 def mask_on(layout, image):
     header = header_of(image)
     return plan_mask(header.shape, header.geometry, layout).apply(voxels_of(image))
@@ -63,7 +54,7 @@ def test_orient_agrees_with_simpleitk(direction):
         assert layout.geometry.direction == pytest.approx(expected.GetDirection())
 
 
-def test_uneven_slices_keep_their_places_and_can_be_resampled_along_any_axis(loops):
+def test_uneven_slices_keep_their_places_and_can_be_resampled_along_any_axis():
     header = uneven_header([0, 1, 2, 5, 6])
     voxels = noise(header.shape).astype("float32")
     flipped = plan_volume(header, "RPI", None).geometry
@@ -89,7 +80,7 @@ def test_orient_leaves_pictures_alone_and_refuses_what_it_cannot_place():
 @pytest.mark.parametrize(
     "dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "f4", "f8"]
 )
-def test_resampling_agrees_with_simpleitk(loops, dtype):
+def test_resampling_agrees_with_simpleitk(dtype):
     low, high = (-1e4, 1e4) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     image = image_of(noise((7, 9, 11), dtype, max(low, -(2**40)), min(high, 2**40)), direction=OBLIQUE)
     layout = plan_volume(header_of(image), "SAL", (0.83, 0.41, 1.27))
@@ -102,15 +93,12 @@ def test_resampling_agrees_with_simpleitk(loops, dtype):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
-def test_strides_slabs_and_the_compiler_change_no_value(monkeypatch, interpolation):
+def test_strides_and_slabs_change_no_value(monkeypatch, interpolation):
     voxels = noise((2, 37, 70, 19, 3), "int16", -3, 9)
     header = replace(header_of(image_of(voxels[0, ..., 0])), shape=voxels.shape)
     layout = plan_volume(header, None, (0.7, 0.6, 1.5))
     for nodata in (None, -3):
-        with monkeypatch.context() as patch:
-            patch.setattr(interpolate, "pick_voxels", None)
-            patch.setattr(interpolate, "blend_voxels", None)
-            expected = layout.apply(voxels, interpolation=interpolation, nodata=nodata)
+        expected = layout.apply(voxels, interpolation=interpolation, nodata=nodata)
         with monkeypatch.context() as patch, Pool(2) as pool:
             patch.setattr(interpolate, "_SLAB_VOXELS", 1)
             for turn, order in enumerate(permutations(range(1, 5))):
@@ -122,7 +110,7 @@ def test_strides_slabs_and_the_compiler_change_no_value(monkeypatch, interpolati
 
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("int16", -2000), ("float32", np.nan), ("float32", -3.4e38)])
-def test_nodata_is_never_blended(loops, dtype, nodata):
+def test_nodata_is_never_blended(dtype, nodata):
     voxels = noise((6, 9, 8), dtype, 100, 200)
     missing = noise(voxels.shape, seed=1) < 1000
     voxels[missing] = nodata
@@ -136,7 +124,7 @@ def test_nodata_is_never_blended(loops, dtype, nodata):
 
 @pytest.mark.parametrize("direction", [STRAIGHT, STRAIGHT[[2, 0, 1]] * -1, OBLIQUE, TILTED])
 @pytest.mark.parametrize("spacing", [None, (0.613, 0.577, 1.31)])
-def test_a_mask_on_another_grid_agrees_with_simpleitk(loops, direction, spacing):
+def test_a_mask_on_another_grid_agrees_with_simpleitk(direction, spacing):
     layout = plan_volume(header_of(image_of(noise((8, 12, 14)))), "PIR", spacing)
     mask = image_of(noise((7, 9, 8), "uint8", 1, 99), (0.431, 0.919, 1.117), direction, (12.31, -16.13, 35.7))
     result = mask_on(layout, mask)
@@ -217,3 +205,14 @@ def test_a_volume_read_a_few_slices_at_a_time(monkeypatch, code, spacing):
     layout.apply_to_slices(read, out := np.empty(layout.shape, voxels.dtype))
     np.testing.assert_array_equal(out, layout.apply(voxels))
     assert max(counts) < 20
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
+@pytest.mark.parametrize("dtype", ["int64", "float16", ">i2", "complex128"])
+def test_the_rarer_types_are_resampled_as_floats_are(dtype, interpolation):
+    voxels = noise((5, 6, 7, 1), "int16", 0, 50)
+    layout = plan_volume(header_of(image_of(voxels[..., 0])), "RAS", (0.7, 0.6, 1.5))
+    expected = layout.apply(voxels.astype(float), interpolation=interpolation)
+    turn = 1 + 2j if dtype == "complex128" else 1
+    result = layout.apply(voxels.astype(dtype) * turn, interpolation=interpolation)
+    np.testing.assert_allclose(result, expected * turn, atol=0.51 if "i" in dtype else 0.02)
