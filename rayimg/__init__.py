@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from rayimg.api import load, read, scan, stream
 from rayimg.build import VERSION
-from rayimg.crops import CenterCrop, RandomCrop, Tiles
 from rayimg.errors import Error
+from rayimg.features.tiles.grid import Tiles
+from rayimg.pixels.crop import CenterCrop, RandomCrop
 from rayimg.table.image import arrays, to_numpy
 
 if TYPE_CHECKING:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import pyarrow as pa
 
+from rayimg.checks import one_of, whole_number
+from rayimg.core.reading import batch_bytes
 from rayimg.errors import Error
-from rayimg.job import batch_bytes, prepare
-from rayimg.options import Keywords, ReadOn, Source, one_of, parse, spells_out_options, whole_number
+from rayimg.features.registry import Keywords
+from rayimg.job import Source, parse, prepare, spells_out_options
 from rayimg.results.memory import within_memory
 from rayimg.results.streaming import stream_of
 from rayimg.sources.tables.in_memory import is_ray_dataset
@@ -24,7 +26,7 @@ def load(
     source: Source,
     *,
     actors: int | None = None,
-    read_on: ReadOn | None = None,
+    read_on: Literal["workers", "driver"] | None = None,
     **options: Unpack[Keywords],
 ) -> ray.data.Dataset:
     """The images of `source` as a lazy Ray Dataset, in the listing's order.

@@ -92,3 +92,9 @@ def names(name: str, value: object) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in found):
         raise refuse(name, value, "a list of names")
     return tuple(dict.fromkeys(map(str, found)))
+
+
+def set_fields(instance: object, **values: object) -> None:
+    """Store checked values in a frozen dataclass."""
+    for name, value in values.items():
+        object.__setattr__(instance, name, value)

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 import rayimg
 from rayimg.demo import write_samples
-from rayimg.options import DEFAULTS
+from rayimg.job import known_options
 from tests.features.tiles.making import tiff
 from tests.features.volumes.making import write_slice
 from tests.pictures import picture
@@ -78,8 +78,8 @@ def test_a_notebook(path, request, monkeypatch):
 
 def test_help_and_the_reference_have_every_option():
     reference = (TOP / "docs/reference.md").read_text()
-    assert re.findall(r"^ +(\w+): ", rayimg.read.__doc__, re.MULTILINE) == list(DEFAULTS)
-    assert [name for name in DEFAULTS if f"| `{name}` |" not in reference] == []
+    assert re.findall(r"^ +(\w+): ", rayimg.read.__doc__, re.MULTILINE) == list(known_options())
+    assert [name for name in known_options() if f"| `{name}` |" not in reference] == []
 
 
 def test_links_lead_somewhere():

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from rayimg.cli.arguments import FLAGS, parse_arguments
+from rayimg.cli.arguments import parse_arguments
 from rayimg.cli.commands import COMMANDS
 from rayimg.errors import Error, describe
+from rayimg.job import known_options
 from rayimg.results.cells import printable
 
 _KEYWORD = re.compile(r"""(?<=[ (])(\w+)=(?:"(\w+)"(?: or "(\w+)")?|(True))|`(\w+)`""")
@@ -50,7 +51,8 @@ def _say(message: str) -> None:
 def _as_flag(match: re.Match[str]) -> str:
     """The library's advice names keywords, which are flags here."""
     name = match[1] or match[5]
-    if name not in FLAGS and name not in ("format", "append", "overwrite"):
+    option = known_options().get(name)
+    if not (option and option.flag) and name not in ("actors", "read_on", "format", "append", "overwrite"):
         return match[0]
     return f"--{name.replace('_', '-')} {' or '.join(filter(None, match.group(2, 3)))}".rstrip()
 

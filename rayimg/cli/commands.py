@@ -12,7 +12,7 @@ import pyarrow as pa
 import rayimg
 from rayimg import build
 from rayimg.cli import inputs
-from rayimg.cli.arguments import FLAGS, OUTPUT_FLAGS
+from rayimg.cli.arguments import OUTPUT_FLAGS, keywords
 from rayimg.cli.printing import print_json, print_rows, to_json
 from rayimg.errors import Error, redact, warn
 from rayimg.results import rows as results
@@ -30,14 +30,7 @@ def _given(arguments: Namespace, flags: Container[str]) -> dict[str, Any]:
 
 
 def _images(arguments: Namespace, batch_size: int = 256, **fixed: Any) -> Any:
-    options = _given(arguments, FLAGS) | fixed
-    tiling = {
-        name.removeprefix("tile_"): options.pop(name) for name in list(options) if name.startswith("tile_")
-    }
-    if tiling or "tiles" in options:
-        options["tiles"] = rayimg.Tiles(options.get("tiles", rayimg.Tiles.size), **tiling)
-    if crop := {"center": rayimg.CenterCrop, "random": rayimg.RandomCrop}.get(options.get("fit", "")):
-        options["fit"] = crop()
+    options = keywords(arguments) | fixed
     source = arguments.source[0] if len(arguments.source) == 1 else arguments.source
     if options.pop("ray", False) or "actors" in options or "read_on" in options:
         return rayimg.load(source, **options)

@@ -105,16 +105,6 @@ def errors(rows: Rows, field: pa.Field) -> pa.Array:
     return columns.strings(reasons) if any(reasons) else pa.nulls(len(reasons), field.type)
 
 
-def geometry(rows: Rows, field: pa.Field) -> pa.Array:
-    found = [sample.plan.result_geometry() for sample in rows.samples]
-    return pa.array([known and getattr(known, field.name) for known in found], field.type)
-
-
-def tag(rows: Rows, field: pa.Field) -> pa.Array:
-    found = [sample.image.header.tags for sample in rows.samples]
-    return pa.array([tags.get(field.name) if tags else None for tags in found], field.type)
-
-
 @columns.shared_when_alike
 def _meanings(found: Sequence[Meaning | None]) -> dict[str, pa.Array]:
     values = np.array([np.nan if not one or one.nodata is None else one.nodata for one in found], np.float64)

@@ -2,23 +2,23 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.core import assemble
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import Picture, StandIn, Unreadable
-from rayimg.core.plan import NO_PLAN, Plan, Planner
-from rayimg.core.samples import Files, Pairing, Sample, SampleTable
+from rayimg.core.pictures import FilePicture, Picture
+from rayimg.core.plan import Planner
+from rayimg.core.samples import Files, Input, InputType, Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.credentials import column_without_passwords
-from rayimg.errors import BadFile, reworded, warn
+from rayimg.errors import BadFile, reworded
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.tables.cells import Cells, is_embedded, without_views
+from rayimg.sources.tables.cells import Cells, without_views
 from rayimg.sources.tables.rows import RowLoader
 from rayimg.table import columns
 from rayimg.table.pandas_note import marked_if_large
@@ -30,35 +30,24 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
     own, ours = table.carried, spec.schema
     if own is None:
         return table, spec
-    added, pairings, inputs, small = [], list(spec.pairings), dict(table.inputs), {}
+    inputs, small = dict(table.inputs), {}
     for field, column in zip(own.schema, own.columns, strict=True):
         bulky = listing.bulky.get(field.name)
         field = bulky.field.with_name(field.name) if bulky else field
         if (name := own_name(field, column.null_count == len(column), ours, own.column_names)) is None:
             continue
-        if name == "mask" and is_embedded(field.type) and _moves_pixels(spec):
-            warn(
-                "The column `mask` is carried as it is, not resized or cropped. "
-                'To move it with its picture, pass masks="mask".'
-            )
         if bulky:
-            pairings.append(pairing := _ValuePairing(name))
-            inputs[pairing.name] = _Values(bulky_cells(own, field.name, listing))
+            cell = _Cell(name)
+            inputs[cell.name] = _Cells(bulky_cells(own, field.name, listing))
             field = field.with_name(name).with_type(without_views(field.type)).with_nullable(True)
-            added.append(assemble.Column(field, partial(_column, pairing.name)))
+            spec = spec.adding(assemble.Column(field, cell.column), input_type=cell)
         else:
             small[name] = column_without_passwords(column)
-            added.append(assemble.Column(marked_if_large(field.with_name(name), column), assemble.listed))
+            spec = spec.adding(
+                assemble.Column(marked_if_large(field.with_name(name), column), assemble.listed)
+            )
     carried = pa.Table.from_arrays(list(small.values()), list(small)) if small else None
-    spec = replace(spec, columns=(*spec.columns, *added), pairings=tuple(pairings))
     return replace(table, inputs=inputs, carried=carried), spec
-
-
-def _moves_pixels(spec: Spec) -> bool:
-    plan = spec.plan
-    return plan.has_pixels and bool(
-        plan.size or plan.orient or plan.resample or "region" in spec.schema.names
-    )
 
 
 def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
@@ -66,36 +55,78 @@ def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
     return listing.bulky[name].cells.take(places)
 
 
-class _Value(StandIn):
-    """The input that is one cell."""
-
-    __slots__ = ("cell",)
-
-    def __init__(self, cell: pa.Array) -> None:
-        super().__init__(cell.nbytes)
-        self.cell = cell
-
-
-class _Values(Files):
-    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+class _Cells(Input[pa.Array | BadFile]):
+    def open(self, reader: HeaderReader) -> Generator[list[pa.Array | BadFile]]:
         with closing(RowLoader(self.files, reader.storage, Cells.slices).windows()) as windows:
-            for _, cells in windows:
-                yield [Unreadable(cell) if isinstance(cell, BadFile) else _Value(cell) for cell in cells]
+            yield from (cells for _, cells in windows)
 
 
-class _ValuePairing(Pairing):
+class _Cell(InputType[pa.Array | BadFile]):
+    """One value of a bulky column."""
+
     def __init__(self, column: str) -> None:
         self.name, self.only_for = f"column {column}", column
 
-    def plan(self, sample: Sample, picture: Picture, planner: Planner) -> Plan:
-        if picture.fault:
-            raise reworded(picture.fault, f"its column {self.only_for!r} is lost, since {picture.fault}")
-        sample.image.held_bytes += picture.held_bytes  # so that it counts towards the batch's size
-        return NO_PLAN
+    def join(self, sample: Sample, cell: pa.Array | BadFile, planner: Planner) -> pa.Array:
+        if isinstance(cell, BadFile):
+            raise reworded(cell, f"its column {self.only_for!r} is lost, since {cell}")
+        sample.image.held_bytes += cell.nbytes  # so that it counts towards the batch's size
+        return cell
+
+    def kept_if_bad(self, cell: pa.Array | BadFile) -> pa.Array | None:
+        return None if isinstance(cell, BadFile) else cell
+
+    def column(self, rows: assemble.Rows, field: pa.Field) -> pa.Array:
+        cells = [sample.others[self.name] or pa.nulls(1, field.type) for sample in rows.samples]
+        cells = [cell if cell.type == field.type else cell.cast(field.type) for cell in cells]
+        return column_without_passwords(pa.concat_arrays(cells))
 
 
-def _column(name: str, rows: assemble.Rows, field: pa.Field) -> pa.Array:
-    values, null = [sample.others[name].image for sample in rows.samples], pa.nulls(1, field.type)
-    cells = [value.cell if isinstance(value, _Value) else null for value in values]
-    cells = [cell if cell.type == field.type else cell.cast(field.type) for cell in cells]
-    return column_without_passwords(pa.concat_arrays(cells))
+# The meanings that an array's shape does not show, each with the channels that it has.
+_UNUSUAL = {"inverted": 1, "inverted+alpha": 2, "indexed": 1, "bands": 0, "bands+alpha": 0}
+
+
+def image_input(listing: Listing) -> Files:
+    """A table's own pixels mean what its columns `photometric` and `nodata` say."""
+    own = listing.carried
+    if not listing.has_own_pixels or own is None or not {"photometric", "nodata"} <= set(own.column_names):
+        return Files(listing.files)
+    try:
+        stated = own.select(["photometric", "nodata"]).cast(_STATED)
+    except pa.ArrowException:  # the user's own columns of those names
+        return Files(listing.files)
+    if stated["nodata"].null_count == len(own) and _UNUSUAL.keys().isdisjoint(
+        stated["photometric"].unique().to_pylist()
+    ):
+        return Files(listing.files)
+    return _Described(listing.files, stated)
+
+
+_STATED = pa.schema({"photometric": pa.string(), "nodata": pa.float64()})
+
+
+@dataclass(frozen=True)
+class _Described(Files):
+    stated: pa.Table
+
+    def take(self, indices: np.ndarray) -> Self:
+        return replace(self, files=self.files.take(indices), stated=columns.take(self.stated, indices))
+
+    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+        stated = zip(*self.stated.to_pydict().values(), strict=True)
+        with closing(reader.pictures(self.files)) as chunks:
+            for chunk in chunks:
+                for picture, (meaning, nodata) in zip(chunk, stated, strict=False):
+                    _describe(picture, meaning, nodata)
+                yield chunk
+
+
+def _describe(picture: Picture, meaning: str, nodata: float | None) -> None:
+    header = picture.header
+    if isinstance(picture, FilePicture) and not header.medical:
+        fits = _UNUSUAL.get(meaning) in (0, header.shape[-1])
+        picture.header = replace(
+            header,
+            photometric=meaning if fits else header.photometric,
+            nodata=header.nodata if nodata is None else nodata,
+        )

@@ -1,35 +1,42 @@
 """The crops of `fit`: drawing each sample's random one, and the columns that say what a row shows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.core.assemble import Column, Rows
 from rayimg.core.samples import Sample, SampleTable
-from rayimg.crops import Fit, RandomCrop
-from rayimg.pixels.crop import Box, Placement, draw_crops
+from rayimg.core.spec import Spec
+from rayimg.core.steps import Context, Step
+from rayimg.pixels.crop import Box, CenterCrop, Placement, RandomCrop, draw_crops
 from rayimg.sources.entries import as_mask
 from rayimg.table import columns
 from rayimg.table.regions import region_column
-from rayimg.table.schema import REGION
+from rayimg.table.schema import CROP_KEY, REGION
 
 _KEY = "rayimg.crop_key"  # a listed column, which is there only where ids repeat
 _REPEAT_STEP = 0x2545F4914F6CDD1D  # so large that a repeat's key is no other row's id
 
 
-def with_crop_keys(table: SampleTable, fit: Fit) -> SampleTable:
-    """Give each repeat of an id a crop of its own. This must come before rows are shuffled or dealt out."""
-    if not isinstance(fit, RandomCrop):
-        return table
-    keys = _keys(table)
-    if (keys[1:] > keys[:-1]).all():
-        return table
-    order = keys.argsort(kind="stable")
-    repeats = np.empty_like(keys)
-    repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
-    return with_other_crops(table, repeats)
+@dataclass
+class Crop(Step):
+    fit: RandomCrop | CenterCrop
+
+    def extend(self, spec: Spec) -> Spec:
+        spec = spec.adding(Column(pa.field("region", REGION, metadata={CROP_KEY: "1"}), _regions))
+        is_random = isinstance(self.fit, RandomCrop)
+        return spec.adding(Column(pa.field("flipped", pa.bool_()), _flips)) if is_random else spec
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        """Give each repeat of an id a crop of its own, before the rows are shuffled or dealt out."""
+        if not isinstance(self.fit, RandomCrop) or ((keys := _keys(table))[1:] > keys[:-1]).all():
+            return table
+        order = keys.argsort(kind="stable")
+        repeats = np.empty_like(keys)
+        repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+        return with_other_crops(table, repeats)
 
 
 def with_other_crops(table: SampleTable, draws: np.ndarray) -> SampleTable:
@@ -68,14 +75,6 @@ class RandomCropper:
         boxes, flips = draw_crops(self._crop, self._seed, self._keys[indices], heights, widths)
         for (sample, whole), box, flip in zip(planned, boxes.tolist(), flips.tolist(), strict=True):
             sample.plan = sample.plan.placed(Placement(Box._make(box), whole.size, whole.size, flip))
-
-
-def crop_columns(fit: Fit) -> list[Column]:
-    region, flipped = (
-        Column(pa.field("region", REGION), _regions),
-        Column(pa.field("flipped", pa.bool_()), _flips),
-    )
-    return [] if isinstance(fit, str) else [region, flipped] if isinstance(fit, RandomCrop) else [region]
 
 
 def _placements(rows: Rows) -> tuple[list[Placement], pa.Buffer | None]:

@@ -33,18 +33,21 @@ class HeaderReader:
     prefetches: ClassVar[bool] = True  # so a remote file that is wanted whole is fetched in one go
 
     def pictures(self, files: Entries) -> Generator[list[Picture]]:
-        chunks, numbers = self.map(files, partial(self._picture, Codecs(self.spec))), scene_numbers(files)
+        chunks = self.map(
+            files, partial(self._picture, Codecs(self.spec)), lambda fault, name: Unreadable(fault, name=name)
+        )
+        numbers = scene_numbers(files)
         return _chosen_scenes(chunks, numbers.tolist()) if numbers.any() else chunks
 
-    def map(self, files: Entries, function: Callable[[File], Opened]) -> Generator[list[Opened | Unreadable]]:
-        """`function` of each file, in order and in chunks, a little ahead of the caller."""
+    def map(
+        self, files: Entries, function: Callable[[File], Opened], failed: Callable[[BadFile, str], Opened]
+    ) -> Generator[list[Opened]]:
+        """Call `function` on each file, a little ahead of the caller, or `failed` if it cannot be opened."""
         pool, settings = self.pool, (files, self.storage, self.spec.max_bytes, self.whole and self.prefetches)
 
-        def read(chunk: Entries, opened: list[File | BadFile] | None = None) -> list[Opened | Unreadable]:
+        def read(chunk: Entries, opened: list[File | BadFile] | None = None) -> list[Opened]:
             return [
-                Unreadable(file, name=chunk.paths[at].as_py() or "")
-                if isinstance(file, BadFile)
-                else function(file)
+                failed(file, chunk.paths[at].as_py() or "") if isinstance(file, BadFile) else function(file)
                 for at, file in enumerate(opened or opener.open(chunk))
                 if not pool.stopped
             ]

@@ -1,9 +1,13 @@
-"""What each sample will cost, judged before a job is cut into shards."""
+"""A partition is a part of a job that one worker reads alone.
+
+Listed samples are cut into some of even cost.
+"""
 
 import os
-from collections.abc import Generator
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -15,12 +19,13 @@ from rayimg.core.plan import NO_PLAN, Plan, Planner
 from rayimg.core.products import Encoded
 from rayimg.core.samples import Input, SampleTable
 from rayimg.core.spec import Spec
-from rayimg.errors import BadFile, NotAnImage
+from rayimg.errors import BadFile, NotAnImage, redact
 from rayimg.sources import names
-from rayimg.sources.archives.compressed_tar import unread_members
-from rayimg.sources.entries import Entries, Packing
+from rayimg.sources.archives.compressed_tar import MemberLoader, between_archives, unread_members
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.storage.storage import Storage
+from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import IMAGE
 from rayimg.threads import Pool
 
@@ -31,6 +36,62 @@ _MOST_STATS = 1 << 15
 _USUAL_COMPRESSION = 10
 _PROBES = 16
 _PROBED_FILES = 256  # about, where a sample has many
+
+
+class Partition(ABC):
+    """The driver and Ray hold partitions. Only the worker that reads one holds its samples."""
+
+    name: str  # for messages
+    rows: int  # about
+    nbytes: int  # about, of its result
+
+    @abstractmethod
+    def files(self) -> Entries:
+        """Say what must be fetched, so that a worker can tell whether it sees the same."""
+
+    @abstractmethod
+    def tables(self, storage: Storage) -> Iterator[SampleTable]: ...
+
+
+class Listed(Partition):
+    def __init__(self, table: SampleTable, nbytes: int = 0) -> None:
+        self._table, self.rows, self.nbytes = table, len(table), nbytes
+        first, last = (redact(table.name_of(index)) for index in (0, len(table) - 1))
+        self.name = first if len(table) == 1 else f"The {len(table):,} files from {first} to {last}"
+
+    def files(self) -> Entries:
+        return self._table.files()
+
+    def tables(self, storage: Storage) -> Iterator[SampleTable]:
+        yield self._table
+
+
+class Workers(NamedTuple):
+    """What partitions are cut for."""
+
+    slots: int  # how many are read at once
+    future_slots: int  # how many may be, once more nodes have joined
+    block_bytes: int
+
+
+def listed_partitions(
+    table: SampleTable, costs: "Costs", workers: Workers, storage: Storage, is_uncertain: bool = False
+) -> Iterator[Listed]:
+    if not len(table):
+        return
+    files = table.files()
+    cuts = even_cuts(
+        costs, workers.slots, workers.block_bytes, is_uncertain, files.has_urls, workers.future_slots
+    )
+    if len(images := table.inputs["image"].files) == len(table) and images.has_cells:
+        cuts = RowPlaces(images).aligned(cuts)
+    whole_archives = between_archives(files, cuts, 2 * workers.slots) if len(files) == len(table) else None
+    members = MemberLoader(files, storage, storage.max_bytes)
+    for start, stop in pairwise(whole_archives or cuts):
+        part = table.take(np.arange(start, stop))
+        if not whole_archives:  # or every worker would inflate a compressed tar from its start
+            part = part.map_files(members.loaded)
+        yield Listed(part, int(costs.nbytes[start:stop].sum()))
 
 
 class Costs(NamedTuple):
@@ -49,7 +110,7 @@ def estimate(table: SampleTable, spec: Spec, storage: Storage) -> Costs:
         return header_costs(0)
     image = table.inputs["image"]
     sizes = _by_sample(image, _file_sizes(image.files), len(table))
-    if image.files.packed_as(Packing.ROW).any():  # a probe would have to read a row group
+    if image.files.are_grouped.any():  # a probe would have to read a row group
         return _guess(np.nan_to_num(sizes), spec)
     with Pool(spec.threads) as pool:
         probes = _probe(table, sizes, HeaderReader(spec.codec, storage, pool, whole=False))
@@ -146,13 +207,13 @@ def _pictures(image: Input, indices: np.ndarray, reader: HeaderReader) -> Genera
                 yield int(index), picture
 
 
-_SHARD_WORK = (4 << 20, 768 << 20)  # enough to repay a task, and little enough to do again
-_SHARDS_A_SLOT = 8
-_SHARD_BLOCKS = 4  # rows leave in order, so a shard of many blocks would hold up those behind it
-_REMOTE_ROWS = 4096  # a shard of fewer spends much of its time with few requests in flight
+_PARTITION_WORK = (4 << 20, 768 << 20)  # enough to repay a task, and little enough to do again
+_PARTITIONS_A_SLOT = 8
+_PARTITION_BLOCKS = 4  # rows leave in order, so a partition of many blocks would hold up those behind it
+_REMOTE_ROWS = 4096  # a partition of fewer spends much of its time with few requests in flight
 _FIRST_ROWS = 32
-_SHARDS_A_FUTURE_SLOT = 4
-_FUTURE_SHARD_WORK = 128 << 20
+_PARTITIONS_A_FUTURE_SLOT = 4
+_FUTURE_PARTITION_WORK = 128 << 20
 
 
 def even_cuts(
@@ -163,22 +224,25 @@ def even_cuts(
     is_remote: bool = False,
     future_slots: int = 0,
 ) -> list[int]:
-    """Where shards begin, and the last one ends. `is_uncertain` says that the work may be far more.
+    """Where partitions begin, and the last one ends. `is_uncertain` says that the work may be far more.
 
-    The cuts cannot change later, and the autoscaler adds nodes only for shards that wait. So there are also
+    The cuts cannot change later, and the autoscaler adds nodes only for partitions that wait. So there are
+    also
     enough for `future_slots`, as far as the work repays them.
     """
-    least, most = _SHARD_WORK
+    least, most = _PARTITION_WORK
     total = costs.work.sum()
     worth = min(total // least, len(costs.work) // _REMOTE_ROWS) if is_remote else total // least
-    rounds = _SHARDS_A_SLOT if is_uncertain else np.clip(worth // slots, 1, _SHARDS_A_SLOT)
-    repaid = len(costs.work) if is_uncertain else total // _FUTURE_SHARD_WORK
-    wanted = max(rounds * slots, min(repaid, _SHARDS_A_FUTURE_SLOT * future_slots))
-    # A row's share of a shard, by whichever limit it uses up faster.
-    shares = np.maximum(costs.work / min(most, total / wanted), costs.nbytes / (_SHARD_BLOCKS * block_bytes))
+    rounds = _PARTITIONS_A_SLOT if is_uncertain else np.clip(worth // slots, 1, _PARTITIONS_A_SLOT)
+    repaid = len(costs.work) if is_uncertain else total // _FUTURE_PARTITION_WORK
+    wanted = max(rounds * slots, min(repaid, _PARTITIONS_A_FUTURE_SLOT * future_slots))
+    # A row's share of a partition, by whichever limit it uses up faster.
+    shares = np.maximum(
+        costs.work / min(most, total / wanted), costs.nbytes / (_PARTITION_BLOCKS * block_bytes)
+    )
     done = np.cumsum(np.minimum(shares, 1))
     count = slots * max(1, int(np.ceil(done[-1] / slots - 1e-6)))
-    # Cutting by the rows' middles gives a row that fills a shard a shard of its own.
+    # Cutting by the rows' middles gives a row that fills a partition a partition of its own.
     ends = np.searchsorted(done - np.minimum(shares, 1) / 2, np.arange(1, count) * (done[-1] / count))
     cuts = sorted({0, *ends.tolist(), len(done)})
     # `take` waits for the whole first block, and `iter_batches` for the second too, so those are small.

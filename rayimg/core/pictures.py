@@ -94,21 +94,6 @@ class Unreadable(Picture):
         raise BadFile(str(self.fault))
 
 
-class StandIn(Picture):
-    """Takes a picture's place in an input that has no pixels. A subclass holds what it has instead."""
-
-    __slots__ = ()
-
-    def __init__(self, held_bytes: int = 0) -> None:
-        self.header, self.file_bytes, self.held_bytes = NO_HEADER, None, held_bytes
-
-    def decode(self) -> np.ndarray:
-        raise BadFile("it has no pixels")
-
-
-ABSENT = StandIn()  # an input that a sample may do without, and whose column is then null
-
-
 class FilePicture(Picture):
     """The usual picture: one file and its codec. Here a decoder's own exceptions become `BadFile`."""
 

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rayimg.crops import Fit, RandomCrop
+from rayimg.core.options import Interpolation, Mode
+from rayimg.core.pictures import Picture
 from rayimg.errors import Unusable, check_size
-from rayimg.features.volumes.regrid import VolumeRegrid
 from rayimg.formats.header import Geometry, Header
-from rayimg.options import Background, Interpolation, Mode
-from rayimg.pixels.crop import Placement, place
-from rayimg.pixels.mode import CHANNELS, is_in_mode
+from rayimg.pixels.crop import Fit, Placement, RandomCrop, place
+from rayimg.pixels.mode import CHANNELS, Background, is_in_mode
 from rayimg.table.image import Layout
 
-if TYPE_CHECKING:
-    from rayimg.features.volumes.interpolate import Share
+Share = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]  # spreads work over a job's threads
+# Gives a picture's pixels on another grid. It takes them as decoded if they are, and where to put them if
+# known.
+Regrid = Callable[[Picture, np.ndarray | None, np.ndarray | None], np.ndarray]
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -28,17 +29,24 @@ _UINT8 = np.dtype(np.uint8)
 @dataclass(frozen=True, slots=True)
 class PlanSpec:
     max_bytes: int
-    orient: str | None = None
-    resample: tuple[float, float, float] | None = None
     mode: Mode | None = None  # never "P", which is the codec's business
     window: tuple[float, float] | None = None
     background: Background = None
     size: tuple[int, int] | None = None
     fit: Fit = "stretch"
     interpolation: Interpolation | None = None
-    epoch: int = 0
     has_pixels: bool = True  # else the result is only described
-    is_annotated: bool = False  # masks or boxes lie on the result's grid
+    epoch: int = 0
+    regrid: Callable[[Header, Share], Regridded] | None = (
+        None  # plans a move to another grid, if a step has one
+    )
+    measured: tuple[str, ...] = ()  # the columns that are measured in the result's pixels
+
+
+class Regridded(NamedTuple):
+    shape: tuple[int, ...]
+    geometry: Geometry | None
+    fill: Regrid | None  # None if no voxel moves
 
 
 class Meaning(NamedTuple):
@@ -49,12 +57,6 @@ class Meaning(NamedTuple):
 
 
 _IN_MODE = {"L": Meaning("gray"), "RGB": Meaning("rgb"), "RGBA": Meaning("rgb+alpha")}
-
-
-class Regrid(Protocol):
-    """Moves a volume's voxels to another grid: into `out`, if that is given."""
-
-    def __call__(self, array: np.ndarray, out: np.ndarray | None = None, /) -> np.ndarray: ...
 
 
 @dataclass(slots=True)
@@ -87,23 +89,15 @@ class Plan:
             self.meaning,
         )
 
-    def result_geometry(self) -> Geometry | None:
-        geometry, placement = self.geometry, self.placement
-        if not (geometry and placement):
-            return geometry
-        from rayimg.features.volumes.geometry import mirrored, resized
-
-        scale, margin = placement.scale, placement.margin
-        offset = placement.box.top - margin[0] * scale[0], placement.box.left - margin[1] * scale[1]
-        geometry = resized(geometry, scale, offset)
-        return mirrored(geometry, placement.canvas[1]) if placement.flip else geometry
-
 
 NO_PLAN = Plan(PlanSpec(0), ((), _UINT8))
 
 
 class Planner:
-    """Plans once for all the pictures that are alike. `share` spreads a volume's work over the threads."""
+    """Plans once for all the pictures that are alike.
+
+    `share` spreads a large picture's work over the threads.
+    """
 
     def __init__(self, spec: PlanSpec, share: Share) -> None:
         self.spec, self.share = spec, share
@@ -133,14 +127,9 @@ def _plan(spec: PlanSpec, share: Share, header: Header) -> Plan:
         check_size(header.nbytes, spec.max_bytes, "the decoded image")
     shape, dtype, geometry = header.shape, header.dtype, header.geometry
     regrid, converts, placement = None, False, None
-    if spec.orient or spec.resample:
-        from rayimg.features.volumes.plan import plan_volume
-
-        volume = plan_volume(header, spec.orient, spec.resample)
-        shape, geometry = volume.shape, volume.geometry
-        if volume.changes:
-            regrid = VolumeRegrid(volume, spec.interpolation or "bilinear", header.nodata, share)
-        check_size(prod(shape) * dtype.itemsize, spec.max_bytes, "the resampled volume")
+    if spec.regrid:
+        shape, geometry, regrid = spec.regrid(header, share)
+        check_size(prod(shape) * dtype.itemsize, spec.max_bytes, "the resampled picture")
     if spec.mode:
         is_plain = dtype == _UINT8 and not (header.medical or header.bits or spec.window)
         converts = not is_plain or header.nodata is not None or not is_in_mode(header, spec.mode)

@@ -1,15 +1,14 @@
 """What becomes of bad files and other files: an error, a record, or a count in one warning."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
+from rayimg.core.options import OnError
 from rayimg.core.products import TransformFault
 from rayimg.core.samples import Sample, SampleTable
 from rayimg.errors import BadFile, Error, NotAnImage, Unusable, WebPage, describe, log, redact
 from rayimg.notices import Notice
-from rayimg.options import OnError
 from rayimg.sources import names
 from rayimg.sources.listing.scenes import scene_path
 
@@ -34,38 +33,37 @@ _NOTICES = {
 
 
 class ErrorPolicy:
-    def __init__(self, table: SampleTable, on_error: OnError) -> None:
-        self._table, self._on_error = table, on_error
+    def __init__(self, on_error: OnError) -> None:
+        self._on_error = on_error
+        self._named: tuple[SampleTable, np.ndarray] | None = None
         self._counts = dict.fromkeys(_NOTICES, 0)
         self._examples: dict[str, str] = {}
         self._has_cls = False
 
-    def pass_over(self, index: int, other: NotAnImage) -> BadFile | None:
+    def pass_over(self, table: SampleTable, index: int, other: NotAnImage) -> BadFile | None:
         """Count a file that gives no row. One that the user named must give a row, so give its fault."""
-        path = self._table.name_of(index)
-        if self._is_named[index]:
+        path = table.name_of(index)
+        if self._named is None or self._named[0] is not table:
+            image = table.inputs["image"]
+            self._named = table, image.by_sample(image.files.named().astype(float)) > 0
+        if self._named[1][index]:
             if isinstance(other, WebPage) and names.is_http(path):
                 return Unusable("the server sent a web page, not a picture; check the URL")
-            is_list = len(self._table) == 1 and names.plain_name(path).lower().endswith(_LIST_SUFFIXES)
+            is_list = len(table) == 1 and names.plain_name(path).lower().endswith(_LIST_SUFFIXES)
             way_out = "a list of paths needs path_is_list=True" if is_list else "leave it out of the source"
             return Unusable(f"{other}; {way_out}")
         self._has_cls = self._has_cls or path.endswith(".cls") or ".cls::" in path
         self._note("other", redact(path), str(other))
         return None
 
-    @cached_property
-    def _is_named(self) -> np.ndarray:
-        image = self._table.inputs["image"]
-        return image.by_sample(image.files.named().astype(float)) > 0
-
-    def apply(self, samples: list[Sample]) -> Sequence[int]:
+    def apply(self, table: SampleTable, samples: list[Sample]) -> Sequence[int]:
         """The places of the finished samples that `on_error` keeps."""
         for sample in [
             sample for sample in samples if sample.fault or sample.warning or sample.image.header.warning
         ]:
             fault, picture = sample.fault, sample.image
             path = redact(
-                scene_path(self._table.name_of(sample.index), picture.scene * picture.is_unnamed_scene) or ""
+                scene_path(table.name_of(sample.index), picture.scene * picture.is_unnamed_scene) or ""
             )
             if fault is None:
                 self._note("noted", path, sample.warning or picture.header.warning or "")
@@ -80,8 +78,8 @@ class ErrorPolicy:
         return range(len(samples))
 
     @property
-    def saw_only_other_files(self) -> bool:
-        return 0 < self._counts["other"] == len(self._table)
+    def other_files(self) -> int:
+        return self._counts["other"]
 
     def notices(self) -> list[Notice]:
         found = []

@@ -46,6 +46,7 @@ class Output(ABC):
 
 class Product(ABC):
     decodes = True
+    is_last = False  # it gives the image, and so runs after the products that share the image's bytes
     is_unbounded = False  # it runs the user's code, whose cost may dwarf the rest
 
     def sizes(self, samples: Sequence[Sample]) -> list[int]:
@@ -133,6 +134,8 @@ class _Values(Output, Generic[Value]):
 
 
 class Pixels(BufferProduct):
+    is_last = True
+
     def start(self, samples: Sequence[Sample]) -> Output:
         return _PixelBuffer(self, samples)
 
@@ -153,7 +156,7 @@ class Pixels(BufferProduct):
 
 
 class Encoded(BufferProduct):
-    decodes = False
+    decodes, is_last = False, True
 
     def sizes(self, samples: Sequence[Sample]) -> list[int]:
         return [0 if sample.fault else sample.image.file_bytes or 0 for sample in samples]
@@ -169,7 +172,7 @@ class Encoded(BufferProduct):
 @dataclass(eq=False)
 class Transformed(ValueProduct[np.ndarray]):
     function: Callable[[np.ndarray], np.ndarray]
-    is_unbounded = True
+    is_unbounded = is_last = True
     _usual_bytes: int | None = None  # of the larger among its recent results
 
     def sizes(self, samples: Sequence[Sample]) -> list[int]:
@@ -201,10 +204,11 @@ def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
     (*sides, channels), dtype = plan.layout
     grid = tuple(sides)
     is_on_grid = keeps_grid(image.shape, grid)
-    if plan.spec.is_annotated and not is_on_grid:
+    if plan.spec.measured and not is_on_grid:
         raise Error(
-            f"`transform` turned a picture of {plan.layout[0]} into {image.shape}, which its mask or boxes "
-            "cannot follow. Resize and crop with `size` and `fit`, and keep `transform` to colours."
+            f"`transform` turned a picture of {plan.layout[0]} into {image.shape}, which its column "
+            f"{plan.spec.measured[0]!r} cannot follow. Resize and crop with `size` and `fit`, and keep "
+            "`transform` to colours."
         )
     assert plan.meaning
     photometric, nodata = plan.meaning
@@ -218,27 +222,6 @@ def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
         photometric = "inverted" if photometric == "inverted" and now in (1, 3) else usual.get(now, "bands")
     meaning = Meaning(photometric, nodata if image.dtype == dtype else None)
     return replace(plan, geometry=plan.geometry if is_on_grid else None, meaning=meaning)
-
-
-class Sha256(ValueProduct[str]):
-    decodes = False
-
-    def value(self, sample: Sample) -> str:
-        return sample.image.sha256()
-
-    def column(self, values: list[str | None]) -> pa.Array:
-        return columns.strings(values)
-
-
-class Phash(ValueProduct[int]):
-    def value(self, sample: Sample) -> int:
-        from rayimg.pixels.hashes import phash
-
-        sample.stored = sample.image.decode()
-        return phash(sample.stored, sample.image.header.bits, sample.image.header.nodata)
-
-    def column(self, values: list[int | None]) -> pa.Array:
-        return columns.numbers(values, np.uint64)
 
 
 class Verified(ValueProduct[None]):

@@ -1,11 +1,15 @@
-"""Takes samples through every stage, from headers to rows. Both engines call this."""
+"""Take samples through every stage, from headers to rows. Threads here and on Ray both run this."""
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from operator import add
+from typing import Any
+
+import pyarrow as pa
 
 from rayimg.core.assemble import Rows
 from rayimg.core.batch import Batch
@@ -15,29 +19,63 @@ from rayimg.core.pictures import ManyScenes, Picture
 from rayimg.core.plan import NO_PLAN, Planner
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.products import Product
-from rayimg.core.samples import Pairing, Sample, SampleTable
+from rayimg.core.samples import InputType, Sample, SampleTable
 from rayimg.core.spec import Scenes, Spec
-from rayimg.crops import RandomCrop
 from rayimg.errors import BadFile, Error, NotAnImage, check_machine
 from rayimg.formats.codec import CodecSpec
+from rayimg.pixels.crop import RandomCrop
 from rayimg.sources.storage.storage import Storage
 from rayimg.threads import LEAST_THREADS, Pool
 
+_BATCH_BYTES = 96 << 20
+_ROW_BYTES = 384 << 10  # so that a larger batch_size may also hold more
 
-def read_shard(
-    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, most_rows: int, most_bytes: int
+
+def batch_bytes(rows: int) -> int:
+    return max(_BATCH_BYTES, rows * _ROW_BYTES)
+
+
+def record_batches(
+    tables: Iterable[SampleTable],
+    spec: Spec,
+    storage: Storage,
+    policy: ErrorPolicy,
+    most_rows: int,
+    advance: Callable[[int], object] = lambda count: None,
+    most_bytes: int | None = None,
+) -> Iterator[pa.RecordBatch]:
+    for rows in read_rows(tables, spec, storage, policy, most_rows, most_bytes or batch_bytes(most_rows)):
+        advance(rows.samples[-1].index + 1 - rows.samples[0].index)
+        yield rows.record_batch(spec.columns, spec.schema)
+        del rows
+
+
+def read_rows(
+    tables: Iterable[SampleTable],
+    spec: Spec,
+    storage: Storage,
+    policy: ErrorPolicy,
+    most_rows: int,
+    most_bytes: int,
 ) -> Generator[Rows]:
-    """Batches of at most `most_rows` rows, and at most `most_bytes` unless one row is larger."""
+    """Give batches of at most `most_rows` rows, and `most_bytes` unless one row is larger.
+
+    None spans two tables.
+    """
     process = os.getpid()
+
+    def batches(pool: Pool) -> Generator[tuple[SampleTable, Batch]]:
+        for table in tables:
+            with closing(_samples(table, spec, storage, policy, pool)) as chunks:
+                for group in _groups(chunks, spec.products, most_rows, most_bytes):
+                    yield table, Batch(group, spec.products, pool)
+
     try:
-        with Pool(spec.threads) as pool, ExitStack() as stack:
+        with Pool(spec.threads) as pool, closing(batches(pool)) as started:
             pool.aim_for(LEAST_THREADS)  # headers are parsed under the GIL; each batch then sets its own aim
-            groups = _groups(
-                _samples(table, spec, storage, policy, pool, stack), spec.products, most_rows, most_bytes
-            )
-            for batch in _in_flight((Batch(group, spec.products, pool) for group in groups), pool):
+            for table, batch in _in_flight(started, pool):
                 batch.wait()
-                if places := policy.apply(batch.samples):
+                if places := policy.apply(table, batch.samples):
                     yield Rows(table, batch.samples, places, batch.outputs)
                 del batch  # or its buffer would be held while the next is allocated
                 if os.getpid() != process:
@@ -50,57 +88,63 @@ def read_shard(
 
 
 def _samples(
-    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, pool: Pool, stack: ExitStack
-) -> Iterator[list[Sample]]:
-    """Chunks of samples, with the headers of all their inputs read and their plans made."""
-
-    def opened(name: str, codec: CodecSpec) -> Iterator[list[Picture]]:
-        reader = HeaderReader(codec, storage, pool, whole=bool(spec.products))
-        return stack.enter_context(closing(table.inputs[name].open(reader)))
-
+    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, pool: Pool
+) -> Generator[list[Sample]]:
+    """Give chunks of samples, with the headers of all their inputs read and their plans made."""
     planner, fit = Planner(spec.plan, pool.share), spec.plan.fit
     cropper = RandomCropper(fit, spec.plan.epoch, table) if isinstance(fit, RandomCrop) else None
-    others = [
-        (one.for_pass(table), enumerate(chain.from_iterable(opened(one.name, one.codec(spec.codec)))))
-        for one in spec.pairings
-    ]
-    for samples in _planned(opened("image", spec.codec), planner, policy, spec.scenes):
-        if cropper:
-            cropper.apply(samples)
-        for pairing, pictures in others:
-            _pair(samples, pairing, pictures, planner)
-        yield samples
+    with ExitStack() as stack:
+
+        def opened(name: str, codec: CodecSpec) -> Iterator[list[Any]]:
+            reader = HeaderReader(codec, storage, pool, whole=bool(spec.products))
+            return stack.enter_context(closing(table.inputs[name].open(reader)))
+
+        others = [
+            (kind.for_pass(table), enumerate(chain.from_iterable(opened(kind.name, kind.codec(spec.codec)))))
+            for kind in spec.input_types
+        ]
+        for samples in _planned(
+            opened("image", spec.codec), planner, partial(policy.pass_over, table), spec.scenes
+        ):
+            if cropper:
+                cropper.apply(samples)
+            for kind, values in others:
+                _join(samples, kind, values, planner)
+            yield samples
 
 
-def _pair(
-    samples: list[Sample], pairing: Pairing, pictures: Iterator[tuple[int, Picture]], planner: Planner
+def _join(
+    samples: list[Sample], kind: InputType, values: Iterator[tuple[int, Any]], planner: Planner
 ) -> None:
     index = -1
     for sample in samples:
         while index < sample.index:  # a file may have given no sample, or one for each scene
-            index, picture = next(pictures)
+            index, value = next(values)
         try:
-            plan = NO_PLAN if sample.fault else pairing.plan(sample, picture, planner)
+            joined = kind.kept_if_bad(value) if sample.fault else kind.join(sample, value, planner)
         except BadFile as fault:
-            plan, sample.fault = NO_PLAN, fault
-        sample.others = {**sample.others, pairing.role or pairing.name: Sample(index, picture, plan)}
+            joined, sample.fault = kind.kept_if_bad(value), fault
+        sample.others = {**sample.others, kind.name: joined}
 
 
 def _planned(
-    chunks: Iterable[list[Picture]], planner: Planner, policy: ErrorPolicy, scenes: Scenes
+    chunks: Iterable[list[Picture]],
+    planner: Planner,
+    pass_over: Callable[[int, NotAnImage], BadFile | None],
+    scenes: Scenes,
 ) -> Iterator[list[Sample]]:
-    """A sample for each picture. Files that are something else end here."""
+    """Make a sample of each picture. Files that are something else end here."""
     start, header, plan = 0, None, NO_PLAN
     for pictures in chunks:
         samples = []
         for index, picture in enumerate(pictures, start):
             if picture.header is header and picture.fault is None:  # files that are alike share a header
                 samples.append(Sample(index, picture, plan))
-            elif isinstance(picture, ManyScenes) and scenes != "first":
+            elif isinstance(picture, ManyScenes):
                 parts = picture.split() if scenes == "split" else [picture.refused()]
                 samples += [_sample(index, part, planner) for part in parts]
             elif isinstance(picture.fault, NotAnImage):
-                if refusal := policy.pass_over(index, picture.fault):
+                if refusal := pass_over(index, picture.fault):
                     samples.append(Sample(index, picture, NO_PLAN, refusal))
             else:
                 samples.append(sample := _sample(index, picture, planner))
@@ -144,18 +188,21 @@ def _groups(
         yield group
 
 
-def _in_flight(batches: Iterator[Batch], pool: Pool) -> Iterator[Batch]:
-    """Each batch, once those behind it hold enough work to keep every thread busy meanwhile."""
-    waiting: deque[Batch] = deque()
+def _in_flight(
+    batches: Iterator[tuple[SampleTable, Batch]], pool: Pool
+) -> Iterator[tuple[SampleTable, Batch]]:
+    """Hold each batch back until those behind it have enough work to keep every thread busy meanwhile."""
+    waiting: deque[tuple[SampleTable, Batch]] = deque()
     tasks = 0
-    for batch in batches:
-        waiting.append(batch)
+    for table, batch in batches:
+        waiting.append((table, batch))
         tasks += len(batch.tasks)
         del batch
-        while waiting and (
-            not waiting[0].tasks or (len(waiting) > 1 and tasks - len(waiting[0].tasks) >= pool.width)
-        ):
-            tasks -= len(waiting[0].tasks)
+        while waiting:
+            own = len(waiting[0][1].tasks)
+            if own and (len(waiting) == 1 or tasks - own < pool.width):
+                break
+            tasks -= own
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()

@@ -1,10 +1,8 @@
-"""Carrying out a plan: from a picture to its pixels after `orient`, `resample`, `mode` and `size`."""
+"""Carrying out a plan: from a picture to its pixels in the result."""
 
 import numpy as np
 
-from rayimg.core.plan import Regrid
 from rayimg.core.samples import Sample
-from rayimg.features.volumes.regrid import VolumeRegrid
 from rayimg.pixels.crop import Box, Placement
 from rayimg.pixels.mode import convert, to_mode
 from rayimg.pixels.resize import resize_into
@@ -29,7 +27,7 @@ def render_into(sample: Sample, out: np.ndarray, normalize: Normalize | None = N
     plan, header = sample.plan, sample.image.header
     spec, placement, nodata = plan.spec, plan.placement, header.nodata
     if plan.regrid and not (plan.converts or placement or normalize):
-        _regridded(sample, plan.regrid, out)
+        plan.regrid(sample.image, sample.stored, out)
         return
     array, box = _decoded(sample)
     if plan.converts:
@@ -60,7 +58,7 @@ def _decoded(sample: Sample) -> tuple[np.ndarray, Box | None]:
     picture, plan, placement = sample.image, sample.plan, sample.plan.placement
     box = placement and placement.box
     if plan.regrid:
-        return _regridded(sample, plan.regrid), box or None
+        return plan.regrid(picture, sample.stored, None), box or None
     if placement and picture.header.by_region and sample.stored is None:
         return _from_level(sample, placement)
     if placement and box and plan.spec.interpolation != "nearest":
@@ -79,12 +77,6 @@ def _from_level(sample: Sample, placement: Placement) -> tuple[np.ndarray, Box]:
     pixels, height, width = sample.image.decode_level(max(1, min(placement.scale)), nearest)
     down, across = height / shape[-3], width / shape[-2]
     return pixels, Box(box.top * down, box.left * across, box.height * down, box.width * across)
-
-
-def _regridded(sample: Sample, regrid: Regrid, out: np.ndarray | None = None) -> np.ndarray:
-    if isinstance(regrid, VolumeRegrid) and sample.stored is None:
-        return regrid.decode(sample.image, out)
-    return regrid(sample.image.decode() if sample.stored is None else sample.stored, out)
 
 
 def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | None]:

@@ -3,42 +3,46 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rayimg.core.headers import HeaderReader
 from rayimg.core.pictures import Picture
 from rayimg.core.plan import Plan, Planner
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, describe, redact, reworded
 from rayimg.formats.codec import CodecSpec
 from rayimg.sources.entries import Entries
+from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table import columns
 
-_NO_OTHERS: Mapping[str, Sample] = MappingProxyType({})
+Value = TypeVar("Value")
+_NO_OTHERS: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
-class Input(ABC):
-    """One named input of many samples: references to bytes, and how those make each sample's picture.
+class Input(ABC, Generic[Value]):
+    """One named input of many samples: references to bytes, and how those make a value for each sample.
 
-    A step that gives a sample several files, or a window into one, keeps that mapping in a subclass.
+    A subclass may give a sample several files, or a window into one. It then overrides `take` and
+    `by_sample`.
     """
 
     files: Entries
 
     @abstractmethod
-    def take(self, indices: np.ndarray) -> Self:
-        """A compact copy with the samples at `indices`."""
+    def open(self, reader: HeaderReader) -> Generator[list[Value]]:
+        """Give a value for each sample, in order and in chunks."""
 
-    @abstractmethod
-    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
-        """A picture for each sample, in order and in chunks."""
+    def take(self, indices: np.ndarray) -> Self:
+        """Copy the samples at `indices`."""
+        return replace(self, files=self.files.take(indices))
 
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         """Each sample's share of an amount, such as bytes, that is known for each file."""
@@ -49,11 +53,8 @@ class Input(ABC):
         return random.permutation(count)
 
 
-class Files(Input):
-    """A whole file for each sample."""
-
-    def take(self, indices: np.ndarray) -> Self:
-        return replace(self, files=self.files.take(indices))
+class Files(Input[Picture]):
+    """Each sample's picture is a whole file."""
 
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
         return reader.pictures(self.files)
@@ -72,6 +73,12 @@ class SampleTable:
     carried: pa.Table | None = None  # a source table's own columns
     source: str = ""  # for messages
     classes: tuple[str, ...] = ()  # the labels, in the order of their ids
+
+    @classmethod
+    def of_files(cls, image: Input) -> SampleTable:
+        """Make a sample of each file, with no label."""
+        listed = [columns.numbers(np.arange(len(image.files))), image.files.paths]
+        return cls(pa.Table.from_arrays(listed, ["id", "path"]), {"image": image})
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -94,6 +101,17 @@ class SampleTable:
         carried = None if self.carried is None else columns.take(self.carried, indices)
         return replace(self, columns=columns.take(self.columns, indices), inputs=inputs, carried=carried)
 
+    def relabelled(self, before: SampleTable, classes: Sequence[str] | None) -> SampleTable:
+        """Number the labels again, without those that only the samples dropped since `before` had."""
+        labels = self.columns["label"]
+        gone = set(before.columns["label"].unique().to_pylist()) - {None, *labels.unique().to_pylist()}
+        if not gone and classes is None:
+            return self
+        ids = class_ids((name for name in self.classes if name not in gone), classes, self.source)
+        numbers = pc.index_in(labels, columns.strings(list(ids))).cast(pa.int64())
+        numbered = self.columns.drop_columns("label_id").append_column("label_id", numbers)
+        return replace(self, columns=numbered, classes=tuple(ids))
+
     def permutation(self, seed: int, epoch: int = 0) -> np.ndarray:
         # RandomState, unlike Generator, promises the same numbers in every NumPy release.
         seeds = np.random.SeedSequence(seed, spawn_key=(epoch,) if epoch else ())
@@ -108,7 +126,7 @@ class Sample:
     def __init__(self, index: int, image: Picture, plan: Plan, fault: BadFile | None = None) -> None:
         self.index = index  # in its SampleTable
         self.image, self.plan, self.fault = image, plan, fault
-        self.others: Mapping[str, Sample] = _NO_OTHERS  # its other inputs, each with a plan of its own
+        self.others: Mapping[str, Any] = _NO_OTHERS  # for each other input, what its type made of it
         self.stored: np.ndarray | None = None  # the image as decoded, kept where two products need it
         self.warning: str | None = None  # from decoding
 
@@ -117,24 +135,33 @@ class Sample:
         self.image.release()
         if self.others:
             for other in self.others.values():
-                other.release()
+                if isinstance(other, Sample):
+                    other.release()
 
 
-class Pairing(ABC):
-    """How an input other than the image joins its sample."""
+class InputType(ABC, Generic[Value]):
+    """Each input beside the image has a type, such as text or cell, which joins it to its sample."""
 
-    name: str
-    role = ""  # its key in `Sample.others`, if that is not its name
+    name: str  # of the input
     only_for: str | None = None  # the one column that needs it, if it changes no other
-
-    def for_pass(self, table: SampleTable) -> Self:
-        """The pairing that plans the samples of this table."""
-        return self
+    covers_image = False  # its values are pictures of the same scene, so a window of the image is one of them
 
     def codec(self, spec: CodecSpec) -> CodecSpec:
-        """How its files are read, given how the image's are."""
+        """Say how its files are read, given how the image's are."""
         return spec
 
+    def for_pass(self, table: SampleTable) -> Self:
+        """Prepare to join the samples of this table."""
+        return self
+
     @abstractmethod
-    def plan(self, sample: Sample, picture: Picture, planner: Planner) -> Plan:
-        """A `BadFile` from here makes the sample bad."""
+    def join(self, sample: Sample, value: Value, planner: Planner) -> object:
+        """Make the record that the sample keeps in `others`. A `BadFile` from here makes the sample bad."""
+
+    def kept_if_bad(self, value: Value) -> object:
+        return None
+
+    def blame(self, name: str, fault: Exception) -> BadFile:
+        """Word the fault of one of its files as the sample's."""
+        shown = f" {redact(name)}" if name else ""
+        return reworded(fault, f"its {self.name}{shown} cannot be used: {describe(fault)}")

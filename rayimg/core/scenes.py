@@ -6,10 +6,9 @@ Other jobs split a file when they meet it, so that nothing is opened before thei
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.core.assemble import Column, Rows
+from rayimg.core.pictures import Picture
 from rayimg.core.samples import SampleTable
 from rayimg.core.steps import Context, Step
 from rayimg.sources.entries import as_mask
@@ -19,8 +18,8 @@ from rayimg.table import columns
 _TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff|exr)(?:$|::|\?[^#]*$)"
 
 
-def _counts(rows: Rows, field: pa.Field) -> pa.Array:
-    return columns.numbers([1 if one.image.scene else one.image.header.scenes for one in rows.samples])
+def _count(picture: Picture) -> int:
+    return 1 if picture.scene else picture.header.scenes
 
 
 class SplitScenes(Step):
@@ -29,15 +28,13 @@ class SplitScenes(Step):
         if pc.all(pc.ends_with(paths, "g")).as_py():  # .jpg and .png, which are much quicker to rule out
             return table
         tiffs = np.flatnonzero(as_mask(pc.match_substring_regex(paths, _TIFF)))
-        lists_tiles = table.carried is not None and "region" in table.carried.column_names
-        if lists_tiles or not len(tiffs):  # the paths of tiles name their scenes already
+        lists_regions = table.carried is not None and "region" in table.carried.column_names
+        if lists_regions or not len(tiffs):  # the paths of such rows name their scenes already
             return table
         codes = np.from_dlpack(columns.joined(paths).take(columns.numbers(tiffs)).dictionary_encode().indices)
         firsts = tiffs[np.unique(codes, return_index=True)[1]]
-        found = context.survey(table.take(firsts), [Column(pa.field("scenes", pa.int64()), _counts)])
-        counts, by_file = np.ones(len(table), np.int64), np.ones(len(firsts), np.int64)
-        by_file[found["index"].to_pylist()] = found["scenes"].to_pylist()
-        counts[tiffs] = by_file[codes.astype(np.intp)]
+        counts = np.ones(len(table), np.int64)
+        counts[tiffs] = np.take(context.survey(table.take(firsts), _count), codes.astype(np.intp))
         if (counts == 1).all():
             return table
         owners = np.repeat(np.arange(len(table)), counts)

@@ -1,65 +1,110 @@
-"""A reshaping step maps samples to samples before they are read: it may group, split, pair or drop them."""
+"""How a feature joins a job. It declares options, and gives steps that add to the spec and map samples."""
 
-import sys
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
-from rayimg.core import assemble
-from rayimg.core.assemble import Column
-from rayimg.core.plan import PlanSpec
-from rayimg.core.samples import Pairing, SampleTable
+from rayimg.core.headers import HeaderReader
+from rayimg.core.options import Refusal
+from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
-from rayimg.options import Source
+from rayimg.formats.codec import CodecSpec
+from rayimg.options import Options
 from rayimg.sources.listing.lister import Lister
-from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.storage.storage import Storage
-from rayimg.table import columns
+from rayimg.threads import LEAST_THREADS, Pool
 
 Result = TypeVar("Result")
 
 
+class Feature:
+    """A feature is asked only if one of its options is given, or if the source has columns of its own."""
+
+    keywords: type  # a TypedDict that declares its options
+    early_columns: tuple[str, ...] = ()  # of a source table, which it looks at before any picture is read
+
+    def refusals(self, options: Options) -> Iterable[Refusal]:
+        return ()
+
+    def implied(self, options: Options) -> Options:
+        """Add the options that follow from those given."""
+        return options
+
+    def listing(self, spec: ListSpec, options: Options) -> ListSpec:
+        """Ask the listing for what the steps will need."""
+        return spec
+
+    def implied_by(self, listing: Listing, options: Options) -> Options:
+        """Add the options that follow from a source table's columns."""
+        return options
+
+    def steps(self, options: Options, listing: Listing) -> Iterable[Step]:
+        return ()
+
+
+class Step:
+    """A step may add columns and inputs, and may group, split, pair or drop samples before they are read."""
+
+    counts_rows = False  # it needs a sample for each row, so files of several pictures are split beforehand
+    drops_rows = False  # it comes last, since the others may need to see all the rows
+
+    def extend(self, spec: Spec) -> Spec:
+        return spec
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        return table
+
+
+@dataclass(frozen=True)
+class Survey(Generic[Result]):
+    """A pass that calls `function` on each sample's image before the job. It and its results must pickle."""
+
+    function: Callable[[Any], Result]
+    codec: CodecSpec
+    decodes: bool = False  # else it looks only at the header
+
+    def run(self, table: SampleTable, storage: Storage, threads: int | None) -> Iterator[Result]:
+        with Pool(threads) as pool:
+            pool.aim_for(pool.threads if self.decodes else LEAST_THREADS)
+            reader = HeaderReader(self.codec, storage, pool, whole=self.decodes)
+            with closing(table.inputs["image"].open(reader)) as chunks:
+                opened = chain.from_iterable(chunks)
+                yield from pool.map(self.function, opened) if self.decodes else map(self.function, opened)
+
+
 class Engine(ABC):
-    """Where the reading that precedes a job is done: in this process, or on the cluster."""
+    """An engine does the reading that precedes a job, in this process or on the cluster."""
 
     @abstractmethod
-    def read(self, table: SampleTable, spec: Spec) -> pa.Table:
-        """The spec's columns, with no warnings."""
+    def survey(self, table: SampleTable, survey: Survey[Result]) -> list[Result]: ...
 
     @abstractmethod
     def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
-        """`function` of each file, such as a shard to index, in order. It and its results must pickle."""
+        """Call `function` on each file, such as a tar to index. It and its results must pickle."""
 
 
 @dataclass(frozen=True)
 class Context:
     """What a step may use."""
 
-    source: Source
+    source: object
     spec: Spec
     lister: Lister
     listing: Listing
     engine: Engine
+    is_part: bool = False  # the samples are only some of the job's, as a block of a Ray Dataset is
 
-    def survey(self, table: SampleTable, wanted: Sequence[Column]) -> pa.Table:
-        """A header pass: each image's `index` in `table`, then `wanted`. Other files give no row."""
-        index = Column(pa.field("index", pa.int64()), assemble.listed)
-        products = tuple(filter(None, dict.fromkeys(column.needs for column in wanted)))
-        codec, plan = replace(self.spec.codec, tags=()), PlanSpec(sys.maxsize)
-        numbered = table.columns.append_column("index", columns.numbers(np.arange(len(table))))
-        spec = Spec(codec, plan, (index, *wanted), products, threads=self.spec.threads)
-        return self.engine.read(
-            SampleTable(numbered, {"image": table.inputs["image"]}, None, table.source), spec
+    def survey(
+        self, table: SampleTable, function: Callable[[Any], Result], decodes: bool = False
+    ) -> list[Result]:
+        """Call `function` on what the input "image" gives for each sample."""
+        images = SampleTable(
+            table.columns.select(["id", "path"]), {"image": table.inputs["image"]}, None, table.source
         )
-
-
-class Step(ABC):
-    columns: Sequence[Column] = ()  # that it adds to the result
-    pairings: Sequence[Pairing] = ()  # for the inputs that it adds
-
-    @abstractmethod
-    def apply(self, table: SampleTable, context: Context) -> SampleTable: ...
+        return self.engine.survey(images, Survey(function, replace(self.spec.codec, tags=()), decodes))

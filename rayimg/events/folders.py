@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rayimg.errors import Error, as_bad_file, redact, warn
 from rayimg.events.recording_file import RecordingFile
-from rayimg.options import parse
+from rayimg.job import parse
 from rayimg.sources import names
 from rayimg.sources.archives.index import Indexer
 from rayimg.sources.entries import Entry, entry_at

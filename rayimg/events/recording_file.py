@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from rayimg.checks import whole_number
 from rayimg.errors import BadFile, Error, as_bad_file, redact
 from rayimg.events.readers import Chunks, aedat, bag, prophesee, text
 from rayimg.events.streams import STREAMS, WIDEST_SENSOR
-from rayimg.options import whole_number
 from rayimg.sources import names
 from rayimg.sources.storage.local import Location
 from rayimg.sources.storage.retries import blame

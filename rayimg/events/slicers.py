@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error
 from rayimg.events.streams import (
     MemoryTrack,
@@ -21,7 +22,6 @@ from rayimg.events.streams import (
     replace,
     with_window,
 )
-from rayimg.options import whole_number
 
 MOST_SLICES = 20_000_000  # of one recording; more than this is a mistake in units
 BY_TIME = -1  # in a plan, in place of the rows of events

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error
 from rayimg.events import slicers
 from rayimg.events.codec import is_tensor
 from rayimg.events.recording_file import SensorSize
 from rayimg.events.sliced import Planned, SlicedDataset, as_paths, labelled
 from rayimg.events.streams import STREAMS
-from rayimg.options import whole_number
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -84,7 +84,7 @@ def load(
             part = Planned(planned.holder, slicer, planned.plan[first : first + step])
             name = f"{planned.holder.name}, slices {first} to {first + len(part) - 1}"
             run = _Rows(part, first, transform, schema, labels)
-            shards.append(engine.Shard(run, rows=len(part), nbytes=len(part) * row_bytes, name=name))
+            shards.append(engine.Task(run, rows=len(part), nbytes=len(part) * row_bytes, name=name))
     engine.connect()
     dataset = engine.dataset(shards, schema, name="Events", actors=actors)
     if found:

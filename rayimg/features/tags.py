@@ -1,13 +1,22 @@
-"""The columns that `tags` adds."""
+"""`tags` adds a typed column for each DICOM keyword."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import pyarrow as pa
 
+from rayimg import checks
+from rayimg.core.assemble import Column, Rows
+from rayimg.core.spec import Spec
+from rayimg.core.steps import Feature, Step
 from rayimg.errors import Error, redact
-from rayimg.formats.dicom.tags import numbered_tag
-from rayimg.formats.dicom.values import Entry, dictionary_entry
+from rayimg.options import Options, names
+from rayimg.sources.listing.listing import Listing
+
+if TYPE_CHECKING:
+    from rayimg.formats.dicom.values import Entry
 
 _TYPES = {
     "float": pa.float64(),
@@ -18,12 +27,43 @@ _TYPES = {
 }
 
 
-def tag_fields(keywords: Iterable[str]) -> list[pa.Field]:
-    """A field for each name. The dictionary types a keyword, and a tag given by number is text."""
-    return [_field(keyword) for keyword in keywords]
+def _tags(name: str, given: object) -> tuple[str, ...]:
+    return tuple(_field(one).name for one in checks.names(name, given))
+
+
+class TagKeywords(TypedDict, total=False):
+    """Medical images"""
+
+    tags: Annotated[str | Sequence[str] | None, names("DICOM keywords, a column each", _tags)]
+
+
+class Tags(Feature):
+    keywords = TagKeywords
+
+    def steps(self, options: Options, listing: Listing) -> Iterator[Step]:
+        if options.tags:
+            yield _AddTags(options.tags)
+
+
+@dataclass
+class _AddTags(Step):
+    names: tuple[str, ...]
+
+    def extend(self, spec: Spec) -> Spec:
+        return spec.with_codec(tags=self.names).adding(
+            *(Column(_field(name), _values) for name in self.names)
+        )
+
+
+def _values(rows: Rows, field: pa.Field) -> pa.Array:
+    found = [sample.image.header.tags for sample in rows.samples]
+    return pa.array([tags.get(field.name) if tags else None for tags in found], field.type)
 
 
 def _field(name: str) -> pa.Field:
+    """The dictionary types a keyword, and a tag that is given by number is text."""
+    from rayimg.formats.dicom.tags import numbered_tag
+
     *sequences, keyword = redact(name).split(".")
     for sequence in sequences:
         if numbered_tag(sequence) is None and _entry(sequence).vr != "SQ":
@@ -45,7 +85,9 @@ def _field(name: str) -> pa.Field:
     return pa.field(name, pa.list_(_TYPES[entry.kind]) if entry.several else _TYPES[entry.kind])
 
 
-def _entry(keyword: str) -> Entry:
+def _entry(keyword: str) -> "Entry":
+    from rayimg.formats.dicom.values import dictionary_entry
+
     if entry := dictionary_entry(keyword):
         return entry
     raise Error(f"tags: {keyword!r} is not a DICOM keyword. {_suggestion(keyword)}")

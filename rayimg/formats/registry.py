@@ -82,6 +82,10 @@ def promises_image(name: str) -> bool:
     return name.endswith(IMAGE_SUFFIXES) and not name.endswith((".dcm", ".dicom", ".ima", ".hdr"))
 
 
+def image_suffix() -> re.Pattern[str]:
+    return re.compile("(?:{})\\Z".format("|".join(map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)
+
+
 def is_image(head: bytes) -> bool:
     return _SIGNATURES.match(head) is not None
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error, warn
 from rayimg.hdf5.cutting import Cutter, Result
 from rayimg.hdf5.encode import TASK_BYTES
@@ -19,7 +20,6 @@ from rayimg.hdf5.labels import LABEL_DTYPE
 from rayimg.hdf5.pieces import Piece
 from rayimg.hdf5.store import Store
 from rayimg.hdf5.values import check_names
-from rayimg.options import whole_number
 from rayimg.progress import progress_bar
 from rayimg.threads import Pool
 

@@ -13,6 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error, MachineError, check_machine
 from rayimg.hdf5 import journal
 from rayimg.hdf5.annotations import AnnotationNodes, Annotations
@@ -31,7 +32,6 @@ from rayimg.hdf5.filters import DEFLATE, SHUFFLE
 from rayimg.hdf5.labels import Classes
 from rayimg.hdf5.nodes import Nodes, check_appendable, create_patches
 from rayimg.hdf5.signals import signals_deferred
-from rayimg.options import whole_number
 
 
 class Store:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error, warn
 from rayimg.hdf5.annotations import Annotations
 from rayimg.hdf5.encode import TASK_BYTES
 from rayimg.hdf5.store import Store
-from rayimg.options import whole_number
 from rayimg.threads import Pool, usable_cpus
 
 _WHAT = "this append"

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error, warn
 from rayimg.inspect.hamming import Pairs, near_pairs, ranges
-from rayimg.options import whole_number
 from rayimg.results import rows as results
 
 MOST_PAIRS = 10_000_000

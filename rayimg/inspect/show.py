@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.api import stream
-from rayimg.crops import Tiles
+from rayimg.checks import whole_number
 from rayimg.errors import Error, redact
-from rayimg.features.annotations.frames import KIND_KEY
+from rayimg.features.tiles.grid import Tiles
 from rayimg.inspect.overlay import annotated_thumbnail
 from rayimg.inspect.sheet import ContactSheet, Tile
 from rayimg.inspect.slide_sizes import dicom_slide_regions
-from rayimg.options import whole_number
 from rayimg.results import rows as results
 from rayimg.results.cells import PIXEL_COLUMNS, file_name, pixels, printable, public, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings
 from rayimg.sources.tables.cells import takeable
 from rayimg.table.image import arrays, image_column, masks_of
+from rayimg.table.schema import KIND_KEY
 
 _Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
 MOST_TILES = 2000

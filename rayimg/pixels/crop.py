@@ -1,41 +1,56 @@
-"""Drawing many random crops at once, each from its own key, so that threads and nodes make no difference."""
+"""Which part of a picture each `fit` shows, and where it goes in the result."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rayimg.crops import CenterCrop, RandomCrop
-
-_TRIES = 10  # as in torchvision, before the crop falls back to the middle
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_STEPS = np.arange(1, 2 * _TRIES + 4, dtype=np.uint64) * _GOLDEN
+from rayimg import checks
 
 
-def draw_crops(
-    crop: RandomCrop, seed: np.uint64, keys: np.ndarray, heights: np.ndarray, widths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each key, a row of top, left, height and width in whole pixels, and whether it is flipped."""
-    streams = _mix(seed + _mix(keys.astype(np.uint64) * _GOLDEN))
-    uniform = (_mix(streams[:, None] + _STEPS) >> np.uint64(11)) * 2.0**-53
-    (least, most), (narrowest, widest) = crop.scale, crop.ratio
-    areas = (heights * widths)[:, None] * (least + (most - least) * uniform[:, :_TRIES])
-    ratios = narrowest * (widest / narrowest) ** uniform[:, _TRIES : 2 * _TRIES]
-    tried = np.rint(np.sqrt([areas / ratios, areas * ratios]))  # heights, then widths
-    whole = np.array([heights, widths], float)
-    fits: np.ndarray = np.asarray(((tried > 0) & (tried <= whole[..., None])).all(axis=0))
-    sides = tried[:, np.arange(len(keys)), fits.argmax(axis=1)]
-    corners = np.floor((whole - sides + 1) * uniform[:, -3:-1].T)
-    if (failed := ~fits.any(axis=1)).any():
-        middle = np.clip(np.rint([widths / narrowest, heights * widest]), 1, whole)
-        sides, corners = np.where(failed, middle, sides), np.where(failed, (whole - middle) // 2, corners)
-    return np.concatenate([corners, sides]).T, uniform[:, -1] < crop.flip
+@dataclass(frozen=True)
+class RandomCrop:
+    """A crop drawn as by torchvision's `RandomResizedCrop`, then mirrored left to right with chance `flip`.
+
+    `scale` bounds its share of the picture's area, and `ratio` its width over its height. With a `seed`, a
+    row's crop follows from the seed, the epoch and the row's `id`. Without one, every pass draws anew.
+    """
+
+    __module__ = "rayimg"
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: float = 0.5
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        shares = checks.numbers(
+            2, float, "(least, most), above 0 and at most 1", lambda a, b: 0 < a <= b <= 1
+        )
+        ratios = checks.numbers(2, float, "(least, most), two positive numbers", lambda a, b: 0 < a <= b)
+        checks.set_fields(
+            self,
+            scale=shares("RandomCrop's scale", self.scale),
+            ratio=ratios("RandomCrop's ratio", self.ratio),
+            flip=checks.number("RandomCrop's flip", self.flip, "a chance from 0 to 1", lambda p: 0 <= p <= 1),
+            seed=None if self.seed is None else checks.whole_number("RandomCrop's seed", self.seed, 0),
+        )
 
 
-def _mix(state: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function. NumPy's generators cannot be seeded for many rows at once."""
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+@dataclass(frozen=True)
+class CenterCrop:
+    """Shows `fraction` of each side of what `fit="crop"` shows. 0.875 is the usual 224 of 256."""
+
+    __module__ = "rayimg"
+    fraction: float = 0.875
+
+    def __post_init__(self) -> None:
+        name, wanted = "CenterCrop's fraction", "above 0 and at most 1"
+        checks.set_fields(
+            self, fraction=checks.number(name, self.fraction, wanted, lambda share: 0 < share <= 1)
+        )
+
+
+Fit = Literal["stretch", "crop", "pad", "inside"] | RandomCrop | CenterCrop
 
 
 class Box(NamedTuple):
@@ -76,3 +91,35 @@ def place(height: int, width: int, size: tuple[int, int], fit: str | CenterCrop)
         zoom = min(zoom, 1)
     inner = max(1, round(height * zoom)), max(1, round(width * zoom))
     return Placement(whole, inner, size if fit == "pad" else inner)
+
+
+_TRIES = 10  # as in torchvision, before the crop falls back to the middle
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_STEPS = np.arange(1, 2 * _TRIES + 4, dtype=np.uint64) * _GOLDEN
+
+
+def draw_crops(
+    crop: RandomCrop, seed: np.uint64, keys: np.ndarray, heights: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each key, a row of top, left, height and width in whole pixels, and whether it is flipped."""
+    streams = _mix(seed + _mix(keys.astype(np.uint64) * _GOLDEN))
+    uniform = (_mix(streams[:, None] + _STEPS) >> np.uint64(11)) * 2.0**-53
+    (least, most), (narrowest, widest) = crop.scale, crop.ratio
+    areas = (heights * widths)[:, None] * (least + (most - least) * uniform[:, :_TRIES])
+    ratios = narrowest * (widest / narrowest) ** uniform[:, _TRIES : 2 * _TRIES]
+    tried = np.rint(np.sqrt([areas / ratios, areas * ratios]))  # heights, then widths
+    whole = np.array([heights, widths], float)
+    fits: np.ndarray = np.asarray(((tried > 0) & (tried <= whole[..., None])).all(axis=0))
+    sides = tried[:, np.arange(len(keys)), fits.argmax(axis=1)]
+    corners = np.floor((whole - sides + 1) * uniform[:, -3:-1].T)
+    if (failed := ~fits.any(axis=1)).any():
+        middle = np.clip(np.rint([widths / narrowest, heights * widest]), 1, whole)
+        sides, corners = np.where(failed, middle, sides), np.where(failed, (whole - middle) // 2, corners)
+    return np.concatenate([corners, sides]).T, uniform[:, -1] < crop.flip
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function. NumPy's generators cannot be seeded for many rows at once."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

@@ -1,22 +1,24 @@
-"""How a worker gets at a shard's files: by itself, or relayed by the driver's node."""
+"""How a worker gets at a task's files: by itself, or relayed by the driver's node."""
 
 import os
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from rayimg.errors import log, redact
 from rayimg.formats.registry import DETACHED_HEADER_SUFFIXES
-from rayimg.options import Options, ReadOn
+from rayimg.options import Options
 from rayimg.ray.cluster import may_grow
 from rayimg.ray.driver import DriverNode, driver_node
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, Packing
+from rayimg.sources.entries import Entries
 from rayimg.sources.storage.storage import Reply, Request, Storage
 
-_COMPARED_PATHS = 32  # files of a shard that both nodes look at
+ReadOn = Literal["workers", "driver"]
+_COMPARED_PATHS = 32  # files of a task that both nodes look at
 
 _reachable: dict[tuple[str, str], bool] = {}  # by job and server, since finding out may take a time-out
 _warned_jobs: set[str] = set()
@@ -83,7 +85,7 @@ def _fetch(options: Mapping[str, object] | None, max_bytes: int, requests: Seque
 
 def _to_fetch(files: Entries) -> Entries:
     """Without those that carry their bytes."""
-    is_held = files.having("data") | files.packed_as(Packing.CELL)
+    is_held = files.are_in_memory
     return files.take(np.flatnonzero(~is_held)) if is_held.any() else files
 
 

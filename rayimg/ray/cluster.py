@@ -33,14 +33,14 @@ _GROWN_CPUS_IF_EMPTY = 64
 
 @dataclass(frozen=True)
 class WorkerPlan:
-    """Who runs the shards: a pool of actors, or plain tasks if `actors` is None."""
+    """Who runs the tasks: a pool of actors, or plain tasks if `actors` is None."""
 
     actors: int | None
-    slots: int  # how many shards run at once
+    slots: int  # how many tasks run at once
     threads: int
     cpus: float = 1  # that each reserves
     grows: bool = False  # whether Ray may resize the pool
-    future_slots: int = 0  # how many shards may run at once, when more nodes have joined
+    future_slots: int = 0  # how many tasks may run at once, when more nodes have joined
 
 
 def connect(**settings: Any) -> None:
@@ -139,7 +139,7 @@ def plan_workers(
         count = sum(node // cpus for node in nodes)
         threads = threads or min(math.ceil(total / count), MOST_THREADS)
         return WorkerPlan(count, count, threads, cpus, grows=True, future_slots=future_cpus // cpus)
-    # A second thread takes up the CPU that a neighbour leaves idle between its shards.
+    # A second thread takes up the CPU that a neighbour leaves idle between its tasks.
     threads = threads or min(2, *nodes)
     if repays_actors and nodes == [2] and not may_grow:
         return WorkerPlan(2, 2, threads, 0.5)

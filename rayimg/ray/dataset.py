@@ -1,4 +1,4 @@
-"""Runs shards as a lazy Ray Dataset. Ray keeps the scheduling, retries, back-pressure and spilling."""
+"""Runs tasks as a lazy Ray Dataset. Ray keeps the scheduling, retries, back-pressure and spilling."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rayimg.ray.worker import entry_point
 __all__ = [
     "Dataset",
     "ObjectRef",
-    "Shard",
+    "Task",
     "block_bytes",
     "blocks",
     "connect",
@@ -33,15 +33,17 @@ __all__ = [
     "known_schema",
     "map_blocks",
     "map_items",
+    "packed",
     "post",
     "put",
+    "results",
 ]
 
 _RESULTS = pa.schema({"result": pa.large_binary()})
 
 
 @dataclass(frozen=True)
-class Shard:
+class Task:
     """`run` is called on a worker. Ray resumes it after a fault, so it must yield the same blocks again."""
 
     run: Callable[..., Iterable[pa.RecordBatch | pa.Table]]
@@ -53,7 +55,7 @@ class Shard:
     replays: bool = False  # `run` also takes the `Outcomes` of earlier tries, and adds to them
 
 
-Shards = Sequence[Shard] | Callable[[pa.Schema], Sequence[Shard]]
+Tasks = Sequence[Task] | Callable[[pa.Schema], Sequence[Task]]
 
 
 def put(value: object) -> ObjectRef:
@@ -68,17 +70,17 @@ def put(value: object) -> ObjectRef:
 
 
 def dataset(
-    shards: Shards,
+    tasks: Tasks,
     schema: pa.Schema,
     name: str,
     actors: int | None = None,
     workers: WorkerPlan | None = None,
     progress: bool | None = None,
 ) -> Dataset:
-    """The shards' rows, in order. Given as a function, `shards` learns which columns are wanted."""
-    source = _Shards(shards, schema, name)
+    """The tasks' rows, in order. Given as a function, `tasks` learns which columns are wanted."""
+    source = _Tasks(tasks, schema, name)
     workers = workers or plan_workers(node_cpus(), actors, 1, repays_actors=False)
-    count = len(source.packed)
+    count = len(source.sent)
     compute: Any = TaskPoolStrategy()
     if workers.actors and workers.grows:
         compute = ActorPoolStrategy(min_size=1, max_size=count, initial_size=min(workers.actors, count))
@@ -112,7 +114,7 @@ def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -
     """Whatever `function` yields for each block, worked out on the cluster and brought here in order."""
 
     def pack(block: pa.Table) -> Iterator[pa.Table]:
-        yield from map(_packed, function(block))
+        yield from map(packed, function(block))
 
     return _unpacked(images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True))
 
@@ -163,44 +165,48 @@ def map_items(
     """`function` of each item, as a task of its own, brought here in order."""
 
     def run(item: Any) -> list[pa.Table]:
-        return [_packed(function(item))]
+        return [packed(function(item))]
 
-    shards = [Shard(run, rows=1, inputs=(put(item),)) for item in items]
-    return _unpacked(dataset(shards, _RESULTS, name, workers=workers, progress=progress))
+    return results([Task(run, rows=1, inputs=(put(item),)) for item in items], name, workers, progress)
 
 
-def _packed(result: object) -> pa.Table:
+def results(tasks: Sequence[Task], name: str, workers: WorkerPlan, progress: bool | None) -> Iterator[Any]:
+    """Bring here, in order, what tasks have `packed`."""
+    return _unpacked(dataset(tasks, _RESULTS, name, workers=workers, progress=progress))
+
+
+def packed(result: object) -> pa.Table:
     return pa.table([[ray.cloudpickle.dumps(result)]], schema=_RESULTS)
 
 
 def _unpacked(results: Dataset) -> Iterator[Any]:
     for block in blocks(results):
         for result in block["result"]:
-            yield ray.cloudpickle.loads(result.as_buffer())  # made by `_packed`, never read from a file
+            yield ray.cloudpickle.loads(result.as_buffer())  # made by `packed`, never read from a file
 
 
-class _Shards(Datasource):
-    def __init__(self, shards: Shards, schema: pa.Schema, name: str) -> None:
+class _Tasks(Datasource):
+    def __init__(self, tasks: Tasks, schema: pa.Schema, name: str) -> None:
         super().__init__()
-        self._shards, self._schema, self._name = shards, schema, name
+        self._tasks, self._schema, self._name = tasks, schema, name
         self._is_projected = False
         self.runs = Runs()
 
     @cached_property
-    def packed(self) -> list[tuple[Shard, list[ObjectRef]]]:
-        """Each shard with its object references. A function that shards share is put once."""
-        shards = self._shards(self._schema) if callable(self._shards) else self._shards
-        shards = shards or [Shard(tuple, rows=0)]  # Ray learns the schema from a task
+    def sent(self) -> list[tuple[Task, list[ObjectRef]]]:
+        """Each task with its object references. A function that tasks share is put once."""
+        tasks = self._tasks(self._schema) if callable(self._tasks) else self._tasks
+        tasks = tasks or [Task(tuple, rows=0)]  # Ray learns the schema from a task
         common = put(self._schema)
-        functions = {id(shard.run): (shard.run, shard.one_by_one, shard.replays) for shard in shards}
+        functions = {id(task.run): (task.run, task.one_by_one, task.replays) for task in tasks}
         shared = {key: put(pair) for key, pair in functions.items()}
-        return [(shard, [common, shared[id(shard.run)], *shard.inputs]) for shard in shards]
+        return [(task, [common, shared[id(task.run)], *task.inputs]) for task in tasks]
 
     def get_name(self) -> str:
         return self._name
 
     def estimate_inmemory_data_size(self) -> int | None:
-        return sum(shard.nbytes or 0 for shard, _ in self.packed) or None
+        return sum(task.nbytes or 0 for task, _ in self.sent) or None
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
@@ -212,35 +218,33 @@ class _Shards(Datasource):
                 data_context.execution_options.preserve_order = True
         run = self.runs.new()
         return [
-            _Task(
+            _ReadTask(
                 entry_point(
                     f"{run}/{index}",
                     self.runs.failure_key,
-                    shard.name or f"Shard {index} of {self._name}",
+                    task.name or f"Task {index} of {self._name}",
                     refs,
                 ),
-                BlockMetadata(
-                    num_rows=shard.rows, size_bytes=shard.nbytes, input_files=None, exec_stats=None
-                ),
+                BlockMetadata(num_rows=task.rows, size_bytes=task.nbytes, input_files=None, exec_stats=None),
                 self._schema,
                 per_task_row_limit,
             )
-            for index, (shard, refs) in enumerate(self.packed)
+            for index, (task, refs) in enumerate(self.sent)
         ]
 
     def supports_projection_pushdown(self) -> bool:
-        return callable(self._shards)
+        return callable(self._tasks)
 
     def get_projection_map(self) -> dict[str, str] | None:
         return {name: name for name in self._schema.names} if self._is_projected else None
 
-    def apply_projection(self, projection_map: dict[str, str] | None) -> _Shards:
+    def apply_projection(self, projection_map: dict[str, str] | None) -> _Tasks:
         if projection_map is None:
             return self
         if unknown := [name for name in projection_map if name not in self._schema.names]:
             raise Error(f"There is no column {unknown[0]!r}, only {', '.join(self._schema.names)}.")
         clone = copy.copy(self)
-        vars(clone).pop("packed", None)
+        vars(clone).pop("sent", None)
         # A block of no columns has no rows either, which would make count() 0.
         clone._schema = pa.schema(
             [self._schema.field(name) for name in projection_map or self._schema.names[:1]]
@@ -249,7 +253,7 @@ class _Shards(Datasource):
         return clone
 
 
-class _Task(ReadTask):
+class _ReadTask(ReadTask):
     def __reduce__(self) -> tuple:
         """Travel without the schema, whose types a worker that lacks rayimg could not unpickle."""
         return ReadTask, (self.read_fn, self.metadata, None, self.per_task_row_limit)

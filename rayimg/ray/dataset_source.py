@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rayimg.core.policy import ErrorPolicy
-from rayimg.crops import RandomCrop
+from rayimg.core.reading import record_batches
 from rayimg.errors import Error
 from rayimg.features.exclude.repeats import is_comparable
 from rayimg.features.exclude.step import excluded_rows
-from rayimg.job import prepare, record_batches
+from rayimg.job import prepare
 from rayimg.notices import Notice
-from rayimg.options import Options, ReadOn
+from rayimg.options import Options
+from rayimg.pixels.crop import RandomCrop
 from rayimg.ray import dataset as engine
-from rayimg.ray.access import Access
+from rayimg.ray.access import Access, ReadOn
 from rayimg.sources import names
 from rayimg.sources.entries import Entries
 from rayimg.sources.tables import in_memory as tables
@@ -37,12 +38,12 @@ def load_dataset(
         _check(schema.empty_table(), options)
     if options.exclude is not None:
         own = [field.name for field in schema or () if is_comparable(field.type)]
-        options = replace(options, exclude=excluded_rows(options, ["id", *own]))
+        options = options.changed(exclude=excluded_rows(options, ["id", *own]))
     # Workers may have started in another folder. Other label_levels would count folders from `root`.
     if options.root or options.label_levels in (None, -1, 0):
-        options = replace(options, root=names.absolute(options.root or ".", None))
+        options = options.changed(root=names.absolute(options.root or ".", None))
     # Ray gives a task one CPU.
-    options = replace(options, threads=options.threads or 1, progress=False)
+    options = options.changed(threads=options.threads or 1, progress=False)
     reader = _BlockReader(options, Access(Entries.of([]), options, read_on), engine.block_bytes())
     return engine.each_block(source, reader, "ReadImages", actors, options.threads or 1)
 
@@ -70,8 +71,10 @@ class _BlockReader:
             warnings.simplefilter("always", UserWarning)
             job = prepare(tables.SourceTable(block, is_part=True, shown=_SHOWN), self.options)
         samples, spec = job.samples, replace(job.spec, classes=self.options.classes or ())
-        storage, policy = self.access.storage(samples.files()), ErrorPolicy(samples, spec.on_error)
-        for batch in record_batches(samples, spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes):
+        storage, policy = self.access.storage(samples.files()), ErrorPolicy(spec.on_error)
+        for batch in record_batches(
+            [samples], spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes
+        ):
             yield pa.Table.from_batches([batch])
         said = [Notice.plain(str(one.message)) for one in caught if one.category is UserWarning]
         engine.post(f"{time.time_ns()}/{uuid.uuid4().hex}", [*said, *policy.notices()])

@@ -1,33 +1,33 @@
-"""Running a job on Ray: the driver lists and cuts shards, and each worker reads its shards."""
+"""Running a job on Ray: the driver lists and cuts partitions, and each worker reads its partitions."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rayimg.core.partitioning import ROW_BYTES, Costs, estimate, even_cuts, header_costs
+from rayimg.core.partitioning import ROW_BYTES, Partition, Workers, estimate, header_costs, listed_partitions
 from rayimg.core.policy import ErrorPolicy
+from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
-from rayimg.core.steps import Result
+from rayimg.core.steps import Result, Survey
 from rayimg.errors import Error, redact
-from rayimg.job import LocalEngine, local_storage, prepare, record_batches
-from rayimg.options import Options, ReadOn, Source
+from rayimg.job import LocalEngine, Source, local_storage, prepare
+from rayimg.options import Options
 from rayimg.ray import dataset as engine
-from rayimg.ray.access import Access
+from rayimg.ray.access import Access, ReadOn
 from rayimg.ray.cluster import WorkerPlan, may_grow, node_cpus, plan_workers
-from rayimg.ray.replay import ReplayPolicy, failing_again
+from rayimg.ray.replay import ReplayPolicy
 from rayimg.ray.retries import Outcomes
 from rayimg.ray.start import warm_up, warm_up_nodes
-from rayimg.sources.archives.compressed_tar import MemberLoader, between_archives
-from rayimg.sources.entries import Entries, Entry
+from rayimg.sources.archives.compressed_tar import MemberLoader
+from rayimg.sources.entries import Entries, FileEntry
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import pixel_bytes
 from rayimg.threads import WAITING_THREADS, Pool
 
@@ -43,7 +43,7 @@ def load_on_ray(
 ) -> engine.Dataset:
     warm_up(__name__)
     job = prepare(source, options, _RayEngine(options, read_on))
-    costs = estimate(job.samples, job.spec, local_storage(options))
+    costs = estimate(job.samples, job.spec, job.storage())
     engine.connect()
     warm_up(__name__)
     access, nodes = Access(job.samples.files(), options, read_on, costs.large_file), node_cpus()
@@ -51,15 +51,29 @@ def load_on_ray(
     repays_actors = bool(job.spec.products) and costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes)
     threads = options.threads or (None if job.spec.products else 1)
     workers = plan_workers(nodes, actors, threads, repays_actors, may_grow())
-    parts = _parts(job.samples, job.spec, costs, workers, options)
-    # Fewer shards than CPUs, such as one large volume, may use those that would idle.
+    is_uncertain = any(product.is_unbounded for product in job.spec.products)
+    parts = _put(listed_partitions(job.samples, costs, _sized(workers), job.storage(), is_uncertain))
+    # Fewer partitions than CPUs, such as one large volume, may use those that would idle.
     spare = min(sum(nodes) // max(1, len(parts)), *nodes, 8)
     spec = replace(job.spec, threads=options.threads or max(workers.threads, spare))
 
-    def shards(schema: pa.Schema) -> list[engine.Shard]:
-        return _shards(parts, _ShardReader(spec.only(schema.names), access, _block_bytes()))
+    def tasks(schema: pa.Schema) -> list[engine.Task]:
+        reader = _Reader(spec.only(schema.names), access, _sized(workers).block_bytes)
+        has_pixels = any(column.needs for column in reader.spec.columns)
+        return [
+            engine.Task(
+                reader,
+                None,
+                nbytes if has_pixels else ROW_BYTES * rows,
+                name,
+                (part, number),
+                reader.one_by_one,
+                True,
+            )
+            for number, (part, name, rows, nbytes) in enumerate(parts)
+        ]
 
-    return engine.dataset(shards, spec.schema, "Images", workers=workers, progress=options.progress)
+    return engine.dataset(tasks, spec.schema, "Images", workers=workers, progress=options.progress)
 
 
 class _RayEngine(LocalEngine):
@@ -67,20 +81,23 @@ class _RayEngine(LocalEngine):
         super().__init__(options)
         self._read_on = read_on
 
-    def read(self, table: SampleTable, spec: Spec) -> pa.Table:
-        options, read_on = self.options, self._read_on
+    def survey(self, table: SampleTable, survey: Survey[Result]) -> list[Result]:
+        options = self.options
         engine.connect()
         nodes = node_cpus()
         if len(nodes) <= 1 and len(table) < _WORTH_THE_CLUSTER:
-            return super().read(table, spec)
+            return super().survey(table, survey)
         workers = plan_workers(nodes, None, options.threads or 1, repays_actors=False, may_grow=may_grow())
-        access = Access(table.files(), options, read_on)
-        reader = _ShardReader(replace(spec, threads=workers.threads), access, _block_bytes(), warns=False)
-        shards = _shards(_parts(table, spec, header_costs(len(table)), workers, options), reader)
-        if len(shards) < len(nodes):
+        surveyor = _Surveyor(survey, Access(table.files(), options, self._read_on), workers.threads)
+        parts = _put(
+            listed_partitions(table, header_costs(len(table)), _sized(workers), local_storage(options))
+        )
+        if len(parts) < len(nodes):
             warm_up_nodes(__name__)
-        rows = engine.dataset(shards, spec.schema, "Headers", workers=workers, progress=options.progress)
-        return pa.concat_tables([spec.schema.empty_table(), *engine.blocks(rows)])
+        tasks = [
+            engine.Task(surveyor, 1, None, name, (part,), surveyor.one_by_one) for part, name, *_ in parts
+        ]
+        return list(chain.from_iterable(engine.results(tasks, "Headers", workers, options.progress)))
 
     def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
         if len(locations) >= _WORTH_THE_NODES:
@@ -112,7 +129,7 @@ class _Refusal(NamedTuple):
 
 
 def _entries(locations: Sequence[str]) -> Entries:
-    return Entries.of([Entry(location, location) for location in locations])
+    return Entries.of([FileEntry(location, location) for location in locations])
 
 
 def _map_locations(
@@ -131,85 +148,68 @@ def _map_locations(
         return list(pool.map(attempt, locations))
 
 
-def _block_bytes() -> int:
-    return int(engine.block_bytes() * _BLOCK_MARGIN)
+def _sized(workers: WorkerPlan) -> Workers:
+    return Workers(workers.slots, workers.future_slots, int(engine.block_bytes() * _BLOCK_MARGIN))
 
 
-class _Part(NamedTuple):
-    samples: engine.ObjectRef
-    name: str
-    rows: int
-    nbytes: int  # an estimate
+def _put(partitions: Iterable[Partition]) -> list[tuple[engine.ObjectRef, str, int, int]]:
+    """Move each partition to the object store, and keep only its name and size here."""
+    return [(engine.put(one), one.name, one.rows, one.nbytes) for one in partitions]
 
 
-def _parts(
-    table: SampleTable, spec: Spec, costs: Costs, workers: WorkerPlan, options: Options
-) -> list[_Part]:
-    if not len(table):
-        return []
-    files, is_uncertain = table.files(), any(product.is_unbounded for product in spec.products)
-    cuts = even_cuts(costs, workers.slots, _block_bytes(), is_uncertain, files.has_urls, workers.future_slots)
-    if len(images := table.inputs["image"].files) == len(table) and images.has_cells:
-        cuts = RowPlaces(images).aligned(cuts)
-    whole_archives = between_archives(files, cuts, 2 * workers.slots) if len(files) == len(table) else None
-    members = MemberLoader(files, local_storage(options), options.max_image_bytes)
-    parts = []
-    for start, stop in pairwise(whole_archives or cuts):
-        part = table.take(np.arange(start, stop))
-        if not whole_archives:  # or every worker would inflate a compressed tar from its start
-            part = part.map_files(members.loaded)
-        parts.append(_Part(engine.put(part), _name(part), len(part), int(costs.nbytes[start:stop].sum())))
-    return parts
-
-
-def _name(part: SampleTable) -> str:
-    first, last = (redact(part.name_of(index)) for index in (0, len(part) - 1))
-    return first if len(part) == 1 else f"The {len(part):,} files from {first} to {last}"
+def _singly(partition: Partition, storage: Storage) -> Iterator[SampleTable]:
+    for table in partition.tables(storage):
+        members = MemberLoader(table.files(), storage, storage.max_bytes)
+        yield from (table.take(np.array([index])).map_files(members.loaded) for index in range(len(table)))
 
 
 @dataclass(frozen=True)
-class _ShardReader:
-    """What a worker does with its samples."""
+class _Surveyor:
+    survey: Survey
+    access: Access
+    threads: int
+
+    def __call__(self, partition: Partition) -> list[pa.Table]:
+        storage = self.access.storage(partition.files())
+        found = [
+            one
+            for table in partition.tables(storage)
+            for one in self.survey.run(table, storage, self.threads)
+        ]
+        return [engine.packed(found)]
+
+    def one_by_one(self, partition: Partition) -> Iterator[str]:
+        storage = self.access.storage(partition.files())
+        for single in _singly(partition, storage):
+            yield redact(single.name_of(0))
+            list(self.survey.run(single, storage, 1))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What a worker does with a partition."""
 
     spec: Spec
     access: Access
     block_bytes: int
-    warns: bool = True
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __call__(self, part: SampleTable, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
-        policy = ReplayPolicy(part, self.spec.on_error, earlier)
-        batches = self._batches(failing_again(part, earlier), self.access.storage(part.files()), policy)
+    def __call__(self, partition: Partition, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
+        policy, storage = ReplayPolicy(self.spec.on_error, earlier), self.access.storage(partition.files())
+        batches = self._batches(policy.as_before(partition.tables(storage)), storage, policy)
         yield from steady_blocks(batches, pixel_bytes, self.block_bytes)
-        if self.warns:
-            engine.post(f"{self.job}/{number:09}", policy.notices())
+        engine.post(f"{self.job}/{number:09}", policy.notices())
 
-    def one_by_one(self, part: SampleTable, number: int) -> Iterator[str]:
-        storage = self.access.storage(part.files())
-        members = MemberLoader(part.files(), storage, self.spec.codec.max_bytes)
-        for index in range(len(part)):
-            single = part.take(np.array([index])).map_files(members.loaded)
-            yield _name(single)
-            list(self._batches(single, storage, ErrorPolicy(single, "record")))
+    def one_by_one(self, partition: Partition, number: int) -> Iterator[str]:
+        storage = self.access.storage(partition.files())
+        for single in _singly(partition, storage):
+            yield redact(single.name_of(0))
+            list(self._batches([single], storage, ErrorPolicy("record")))
 
-    def _batches(self, part: SampleTable, storage: Storage, policy: ErrorPolicy) -> Iterator[pa.RecordBatch]:
-        return record_batches(part, self.spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes)
-
-
-def _shards(parts: list[_Part], reader: _ShardReader) -> list[engine.Shard]:
-    has_pixels = any(column.needs for column in reader.spec.columns)
-    return [
-        engine.Shard(
-            reader,
-            None,
-            nbytes if has_pixels else ROW_BYTES * rows,
-            name,
-            (part, number),
-            reader.one_by_one,
-            replays=True,
-        )
-        for number, (part, name, rows, nbytes) in enumerate(parts)
-    ]
+    def _batches(
+        self, tables: Iterable[SampleTable], storage: Storage, policy: ErrorPolicy
+    ) -> Iterator[pa.RecordBatch]:
+        return record_batches(tables, self.spec, storage, policy, _BATCH_ROWS, most_bytes=self.block_bytes)
 
 
 def steady_blocks(
@@ -217,7 +217,7 @@ def steady_blocks(
 ) -> Iterator[pa.Table]:
     """Blocks whose ends follow from the rows alone, however the batches fell.
 
-    After a fault Ray runs the shard again, perhaps on a node that fetches in another way, and drops as many
+    After a fault Ray runs the task again, perhaps on a node that fetches in another way, and drops as many
     blocks as it already has. Were the ends to move, rows would be lost or repeated.
     """
     held: list[pa.RecordBatch] = []

@@ -34,7 +34,7 @@ def expect(failure_key: str) -> None:
 
 
 class Watch(ExecutionCallback):
-    """Ends a job when a retried shard has failed, and gives the workers' warnings when a job ends.
+    """Ends a job when a retried task has failed, and gives the workers' warnings when a job ends.
 
     Ray drops what a retried task yields up to the place that it had reached, an exception too, and then takes
     the task for complete.

@@ -1,4 +1,4 @@
-"""What each try of a shard did. It is kept in Ray's key-value store, since a worker that dies forgets it."""
+"""What each try of a task did. It is kept in Ray's key-value store, since a worker that dies forgets it."""
 
 import atexit
 import pickle
@@ -21,7 +21,7 @@ _PROCESS = uuid.uuid4().hex
 
 @dataclass
 class Outcomes:
-    """Which of a shard's items failed on earlier tries, so that another try can give the same rows."""
+    """Which of a task's items failed on earlier tries, so that another try can give the same rows."""
 
     reached: int = 0  # how many were judged
     failures: dict[int, str] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Outcomes:
 
 @dataclass
 class Tries:
-    """Ray runs a shard again if its process dies, or if a node is lost with blocks that are still wanted.
+    """Ray runs a task again if its process dies, or if a node is lost with blocks that are still wanted.
 
     It then drops as many blocks as it already has, whatever they hold. So each try must give the same ones.
     """
@@ -47,7 +47,7 @@ class Tries:
         return pickle.loads(zlib.decompress(stored)) if stored else cls(key, name)  # made by `_save`
 
     def begin(self, one_by_one: Callable[[], Iterable[str]]) -> None:
-        """Refuse a shard whose earlier tries all ended in the death of their process, and name the item."""
+        """Refuse a task whose earlier tries all ended in the death of their process, and name the item."""
         if self.suspect or self.deaths >= _MOST_TRIES:
             raise Error(
                 f"{self.suspect or self.name}: the worker's process died each of the {self.deaths} times "
@@ -88,7 +88,7 @@ class Runs:
 
     def __init__(self) -> None:
         self._recent: deque[str] = deque()
-        self.failure_key = f"{_PROCESS}/{uuid.uuid4().hex}"  # of the latest failure of a retried shard
+        self.failure_key = f"{_PROCESS}/{uuid.uuid4().hex}"  # of the latest failure of a retried task
 
     def new(self) -> str:
         if len(self._recent) == _KEPT_RUNS:

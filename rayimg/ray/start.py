@@ -16,7 +16,7 @@ _warming: dict[tuple[str, str], list[ray.ObjectRef]] = {}  # by node and job; ke
 
 
 def warm_up(module: str) -> None:
-    """If Ray is up, have this node's workers import `module` now, and not once they have their shards."""
+    """If Ray is up, have this node's workers import `module` now, and not once they have their tasks."""
     if not ray.is_initialized() or ray.util.client.ray.is_connected() or _here() in _warming:
         return
     node, job = _here()
@@ -62,7 +62,7 @@ def _import_on(nodes: list[str], module: str) -> list[ray.ObjectRef]:
 
 
 def _start_helpers() -> None:
-    """Ray Data starts these two actors just before the first shard, and they would take the warm workers."""
+    """Ray Data starts these two actors just before the first task, and they would take the warm workers."""
     with suppress(ImportError):  # they are private to Ray, and only the start is slower without them
         from ray.data._internal.cluster_autoscaler import get_or_create_autoscaling_coordinator
         from ray.data._internal.stats import get_or_create_stats_actor
@@ -72,6 +72,6 @@ def _start_helpers() -> None:
 
 
 def wait_until_warm() -> None:
-    """A shard that finds a single machine's workers busy would get a new process, which is slower still."""
+    """A task that finds a single machine's workers busy would get a new process, which is slower still."""
     if (tasks := _warming.get(_here())) and len(node_cpus()) == 1:
         ray.wait(tasks, num_returns=len(tasks), timeout=_MOST_WAIT_SECONDS)

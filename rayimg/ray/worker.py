@@ -1,4 +1,4 @@
-"""What a worker does with a shard: unpack it, count its tries, and run it."""
+"""What a worker does with a task: unpack it, count its tries, and run it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def entry_point(
     """
     wanted = checkout()
 
-    def read_shard() -> Iterator[pa.Table]:
+    def read_task() -> Iterator[pa.Table]:
         is_retry = _internal_kv_exists(key, namespace=NAMESPACE)
         try:
             yield from start()
@@ -56,7 +56,7 @@ def entry_point(
             )
         return work(key, name, refs)
 
-    return read_shard
+    return read_task
 
 
 def work(key: str, name: str, refs: list[ray.ObjectRef]) -> Iterator[pa.Table]:

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from rayimg.pixels.axes import has_channels_first
 from rayimg.table.image import arrays
+from rayimg.table.schema import GRID_KEY
 
-GRID_KEY = b"rayimg.grid"  # in the metadata of `image`: the options that changed its grid, as JSON
 GRID_COLUMNS = ("depth", "height", "width", "channels")  # as stored
 _SMALL = 16
 _FEW = 4  # an axis this short is of channels, where nothing else tells

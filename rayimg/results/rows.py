@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from rayimg.checks import whole_number
 from rayimg.errors import Error
-from rayimg.options import whole_number
 from rayimg.progress import progress_bar
 from rayimg.sources.streams import all_batches
 from rayimg.table.image import IMAGE, arrays, image_column

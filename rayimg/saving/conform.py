@@ -6,9 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error
-from rayimg.features.annotations.frames import FRAME_KEY
-from rayimg.results.grids import GRID_KEY
 from rayimg.results.meaning import MEANING_COLUMNS
+from rayimg.table.schema import FRAME_KEY, GRID_KEY
 
 # A file has one of each for all its rows. With what a missing one stands for: Ray may have dropped a frame.
 _MARKS = {FRAME_KEY: None, GRID_KEY: b"{}"}

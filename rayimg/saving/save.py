@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from rayimg.checks import one_of, whole_number
 from rayimg.errors import Error
-from rayimg.options import one_of, whole_number
 from rayimg.results import rows as results
 from rayimg.saving.encoders import ENCODERS
 from rayimg.saving.encoding import Encoding

@@ -8,6 +8,16 @@ BOXES = pa.list_(pa.list_(pa.float32(), 4))
 GEOMETRY = ("spacing", "origin", "direction")
 _MEASURED = ("format", "file_bytes", "width", "height", "depth", "channels", "dtype", "error")
 
+# Keys in a field's metadata.
+KIND_KEY = b"rayimg"  # says what a column that is measured in the result's pixels holds
+FRAME_KEY = b"rayimg.frame"  # of such a column: the options that led to those pixels from the file's, as JSON
+GRID_KEY = b"rayimg.grid"  # the same, of `image`
+CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop
+
+
+def is_measured(field: pa.Field) -> bool:
+    return KIND_KEY in (field.metadata or {})
+
 
 def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]) -> str | None:
     """The name that a source table's column has in the result. None for one that is worked out afresh.
@@ -23,7 +33,7 @@ def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]
             return None
         while name in ours.names or name in others:
             name = f"source_{name}"
-    elif name in ("image", "bytes", *GEOMETRY, "paths", "positions") and _is_stale(field.type):
+    elif name in ("image", "bytes") and is_stale(field.type):
         return None
     return name
 
@@ -35,7 +45,7 @@ def _kind(kind: pa.DataType) -> str:
     return "text" if kind in (pa.string(), pa.large_string(), pa.string_view()) else "nested"
 
 
-def _is_stale(kind: pa.DataType) -> bool:
+def is_stale(kind: pa.DataType) -> bool:
     """Whether a column that an earlier read gave has the type that it gave it."""
     is_pixels = isinstance(kind, pa.BaseExtensionType) or pa.types.is_large_binary(kind)
     return is_pixels or pa.types.is_nested(kind) or pa.types.is_null(kind)

@@ -60,7 +60,7 @@ class BatchMaker:
         """Give the job's spec with arrays in place of its pixel columns. `options` are the job's too."""
         self._boxes = options.boxes
         if options.masks:
-            self._tensors["mask"] = MaskTensor()
+            self._tensors["mask"] = MaskTensor(next(one for one in spec.input_types if one.name == "mask"))
         known = {one.field.name: one for one in spec.columns if one.field.name not in self._tensors}
         if unknown := [name for name in self._names if name not in known and name not in self._tensors]:
             raise Error(f"columns: there is no column {unknown[0]!r}, only {', '.join(known)}.")

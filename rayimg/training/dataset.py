@@ -16,11 +16,12 @@ import numpy as np
 from rayimg import checks
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.products import Verified
+from rayimg.core.reading import batch_bytes, record_batches
 from rayimg.core.samples import SampleTable
-from rayimg.crops import RandomCrop
 from rayimg.errors import Error
-from rayimg.job import Job, batch_bytes, prepare, record_batches
-from rayimg.options import Keywords, Source, spells_out_options
+from rayimg.features.registry import Keywords
+from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.pixels.crop import RandomCrop
 from rayimg.table.image import arrays
 from rayimg.threads import usable_cpus
 from rayimg.training.axes import WithKnownAxes
@@ -45,7 +46,7 @@ class ImageDataset:
                 "ImageDataset gives a picture and its label. For `masks` and `boxes`, use rayimg.Loader."
             )
         transform = checked.transform and WithKnownAxes(checked.transform, first=True)
-        job = prepare(source, replace(checked, hashes=(), transform=transform), counted=True)
+        job = prepare(source, checked.changed(hashes=(), transform=transform), counted=True)
         refuse_empty_classes(source, job)
         self._epoch = _Epoch(is_shared=isinstance(checked.fit, RandomCrop) and checked.fit.seed is not None)
         spec = replace(job.spec, on_error="raise").only(["label_id", "image"])
@@ -85,11 +86,11 @@ class ImageDataset:
         spec = replace(self._job.spec, threads=min(len(places), self._job.spec.threads or _share_of_cpus()))
         spec = replace(spec, plan=replace(spec.plan, epoch=self._epoch.cell.value))
         axis = 0 if self._job.options.transform else -1  # of the channels
-        storage, policy = self._job.storage(), ErrorPolicy(samples, "raise")
+        storage, policy = self._job.storage(), ErrorPolicy("raise")
         items = [
             (_channels_first(image, axis), -1 if label is None else label)
             for batch in record_batches(
-                samples, spec, storage, policy, len(places), most_bytes=batch_bytes(1)
+                [samples], spec, storage, policy, len(places), most_bytes=batch_bytes(1)
             )
             for image, label in zip(arrays(batch["image"]), batch["label_id"].to_pylist(), strict=True)
         ]

@@ -18,13 +18,13 @@ import pyarrow.compute as pc
 from rayimg import checks
 from rayimg.core.cropping import with_other_crops
 from rayimg.core.policy import ErrorPolicy
-from rayimg.core.reading import read_shard
+from rayimg.core.reading import read_rows
 from rayimg.core.samples import Files, SampleTable
-from rayimg.crops import RandomCrop
 from rayimg.errors import BadFile, Error, NotAnImage, redact, warn
-from rayimg.formats.registry import IMAGE_SUFFIXES, promises_image
-from rayimg.job import Job, prepare
-from rayimg.options import Keywords, Source, spells_out_options
+from rayimg.features.registry import Keywords
+from rayimg.formats import registry
+from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.pixels.crop import RandomCrop
 from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.tables.rows import mixing
@@ -68,13 +68,13 @@ class Loader:
         self._rank, self._ranks = rank_and_size(rank, world_size)
         self._drop_last = checks.flag("drop_last", drop_last)
         checked = training_options("Loader", options)
-        checked = replace(checked, transform=checked.transform and WithKnownAxes(checked.transform))
+        checked = checked.changed(transform=checked.transform and WithKnownAxes(checked.transform))
         self._maker = BatchMaker(checked, normalize, columns, tensors)
         self._shuffle = checked.shuffle
         self._needs_rank = checked.shuffle is not None and rank is NO_RANK and world_size is NO_WORLD_SIZE
         if self._needs_rank:
             refuse_in_group()
-        job = prepare(source, replace(checked, shuffle=None), counted=True)
+        job = prepare(source, checked.changed(shuffle=None), counted=True)
         refuse_empty_classes(source, job)
         check_mask_names(job)
         self._job = replace(job, samples=_images_of(job), spec=self._maker.spec(job.spec, job.options))
@@ -193,9 +193,9 @@ class Loader:
         laps, turns = np.divmod(turns, max(1, len(order)))  # the first rows come again to make the ranks even
         chosen = order[turns]
         samples = with_other_crops(self._job.samples.take(chosen), laps << 32)
-        policy = _Policy(samples, spec.on_error)
+        policy = _Policy(spec.on_error)
         stand_ins = StandIns(self._job.samples, order, spec, storage, self._maker)
-        with closing(read_shard(samples, spec, storage, policy, size, sys.maxsize)) as found:
+        with closing(read_rows([samples], spec, storage, policy, size, sys.maxsize)) as found:
             rows = None
             for number in range(len(self) - first):
                 rows, parts = rows or next(found, None), []
@@ -239,10 +239,10 @@ class _Pass(Iterator[Batch]):
 class _Policy(ErrorPolicy):
     _has_warned = False
 
-    def pass_over(self, index: int, other: NotAnImage) -> BadFile:
-        if fault := super().pass_over(index, other):
+    def pass_over(self, table: SampleTable, index: int, other: NotAnImage) -> BadFile:
+        if fault := super().pass_over(table, index, other):
             return fault
-        raise Error(f"{redact(self._table.name_of(index))} is no longer an image. Make the Loader again.")
+        raise Error(f"{redact(table.name_of(index))} is no longer an image. Make the Loader again.")
 
     def report_once(self, say: Callable[[str], object]) -> None:
         """Warn at an epoch's first short batch, since the pass may be abandoned. Later ones are counted."""
@@ -256,7 +256,9 @@ def _images_of(job: Job) -> SampleTable:
     """The samples that give rows. A file that is named as a picture does, so only the others are opened."""
     samples = job.samples
     if type(samples.inputs["image"]) is Files or job.options.series:
-        pattern = "(?i)(?:{})$".format("|".join(map(re.escape, filter(promises_image, IMAGE_SUFFIXES))))
+        pattern = "(?i)(?:{})$".format(
+            "|".join(map(re.escape, filter(registry.promises_image, registry.IMAGE_SUFFIXES)))
+        )
         doubtful = np.flatnonzero(
             as_mask(pc.invert(pc.match_substring_regex(samples.columns["path"], pattern)))
         )

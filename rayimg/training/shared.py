@@ -6,10 +6,12 @@ import numpy as np
 
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.products import Product
+from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.errors import Error, redact, warn
-from rayimg.job import Job, record_batches
-from rayimg.options import Keywords, Options, parse
+from rayimg.features.registry import Keywords
+from rayimg.job import Job, parse
+from rayimg.options import Options
 from rayimg.progress import progress_bar
 from rayimg.table import columns
 
@@ -30,9 +32,9 @@ def places_with_rows(job: Job, products: tuple[Product, ...] = ()) -> np.ndarray
     samples = job.samples
     places = columns.numbers(np.arange(len(samples)))  # a source table's ids may repeat
     numbered = replace(samples, columns=samples.columns.drop_columns("id").append_column("id", places))
-    spec, policy = replace(job.spec.only(["id"]), products=products), ErrorPolicy(samples, job.spec.on_error)
+    spec, policy = replace(job.spec.only(["id"]), products=products), ErrorPolicy(job.spec.on_error)
     with progress_bar(job.options.progress, len(samples), "files") as advance:
-        batches = record_batches(numbered, spec, job.storage(), policy, 1024, advance)
+        batches = record_batches([numbered], spec, job.storage(), policy, 1024, advance)
         kept = np.concatenate([np.empty(0, np.int64), *(np.from_dlpack(batch["id"]) for batch in batches)])
     policy.report(warn)
     return kept

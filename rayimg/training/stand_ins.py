@@ -10,7 +10,7 @@ import numpy as np
 
 from rayimg.core.cropping import with_other_crops
 from rayimg.core.policy import ErrorPolicy
-from rayimg.core.reading import read_shard
+from rayimg.core.reading import read_rows
 from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
 from rayimg.errors import Error
@@ -42,7 +42,7 @@ class StandIns:
                 )
             places, laps = np.array(chosen).T
             table = with_other_crops(self.samples.take(places), draw + laps)
-            found = read_shard(table, self.spec, self.storage, ErrorPolicy(table, "skip"), size, sys.maxsize)
+            found = read_rows([table], self.spec, self.storage, ErrorPolicy("skip"), size, sys.maxsize)
             with closing(found):
                 rows = next(found, None)
             self.bad |= set(np.delete(places, [one.index for one in rows.samples] if rows else []).tolist())

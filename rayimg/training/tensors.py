@@ -10,12 +10,10 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
-from rayimg.core.plan import NO_PLAN
 from rayimg.core.products import Output, Product, Transformed
 from rayimg.core.render import Normalize, render_into
-from rayimg.core.samples import Sample
+from rayimg.core.samples import InputType, Sample
 from rayimg.errors import BadFile, Error, Unusable, redact
-from rayimg.features.annotations.masks import blamed, mask_of
 from rayimg.table.image import Layout
 from rayimg.table.stacking import common_type, way_to_stack
 
@@ -142,19 +140,20 @@ def _keep(spare: list[np.ndarray], memory: np.ndarray) -> None:
 class MaskTensor(Tensor):
     """The masks as (N, 1, H, W), in a type that holds those of the whole batch."""
 
+    def __init__(self, kind: InputType) -> None:
+        super().__init__()
+        self._kind = kind
+
     def are_measured(self, samples: Sequence[Sample]) -> bool:
         return True
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
-        mask = mask_of(sample)
-        if mask.plan is NO_PLAN:
+        if not (mask := sample.others["mask"]):
             raise Unusable("it has no mask; give it one, or leave it out")
-        if (channels := mask.plan.layout[0][-1]) > 1:
-            raise blamed(
-                mask.image, Unusable(f"it has {channels} channels; save it as grey or with a palette")
-            )
         try:
+            if (channels := mask.plan.layout[0][-1]) > 1:
+                raise Unusable(f"it has {channels} channels; save it as grey or with a palette")
             render_into(mask, stack.room(place, mask.plan.layout))
         except BadFile as fault:
-            raise blamed(mask.image, fault) from fault.__cause__
+            raise self._kind.blame(mask.image.name, fault) from fault.__cause__
         sample.warning = mask.image.header.warning

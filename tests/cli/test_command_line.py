@@ -8,8 +8,7 @@ import pytest
 
 import rayimg
 from rayimg.cli import main
-from rayimg.cli.arguments import FLAGS
-from rayimg.options import DEFAULTS
+from rayimg.job import known_options
 from tests.pictures import assert_holds, sample_files
 
 
@@ -29,7 +28,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_every_option_has_a_flag(run):
-    assert set(DEFAULTS) - set(FLAGS) == {"transform"}
+    assert [name for name, option in known_options().items() if not option.flag] == ["transform"]
     for command in ("demo", "scan", "summary", "show", "convert"):
         assert run(f"{command} --help").startswith(f"usage: rayimg {command}")
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.options import DEFAULTS, Keywords
+from rayimg.features.registry import Keywords
+from rayimg.job import known_options
 from tests.expected import assert_matches, expected_lines
 from tests.pictures import PETS, assert_holds, encode, picture, sample_files, write
 
@@ -153,7 +154,7 @@ def test_a_wrong_option_is_refused_before_the_source_is_touched(verb, name, valu
 
 
 def test_options_are_named_in_signatures():
-    assert list(Keywords.__annotations__) == list(DEFAULTS)
+    assert set(Keywords.__annotations__) == set(known_options())
     assert inspect.signature(rayimg.read).parameters["fit"].default == "stretch"
     assert {"actors", "size"} <= set(inspect.signature(rayimg.load).parameters)
 

@@ -19,7 +19,7 @@ import ray
 import tifffile
 
 import rayimg
-from rayimg.options import Options
+from rayimg.job import parse
 from rayimg.ray import load as distribute
 from tests.pictures import assert_holds, by_pillow, encode, picture, sample_files, table_of, write
 
@@ -113,7 +113,7 @@ def test_a_shortage_and_a_bug_are_no_bad_files(pets, monkeypatch):
 
     with pytest.raises(rayimg.Error, match="out of disk"):
         rayimg.load(pets, transform=fill_the_disk, on_error="skip").take(1)
-    job = distribute.prepare(pets, Options(on_error="skip"))
+    job = distribute.prepare(pets, parse({"on_error": "skip"}))
     mistaken = job.spec.columns[0]._replace(make=lambda rows, field: rows.misspelt)
     faulty = replace(job, spec=replace(job.spec, columns=(mistaken,)))
     monkeypatch.setattr(distribute, "prepare", lambda *arguments: faulty)

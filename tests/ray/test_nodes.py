@@ -16,7 +16,7 @@ import tifffile
 
 import rayimg
 from benchmarks.nodes import Nodes, bytes_read_for_workers, can_hide, node_name
-from rayimg.options import Options
+from rayimg.job import parse
 from rayimg.ray.load import _RayEngine
 from tests.features.volumes.making import write_slice
 from tests.pictures import assert_holds, encode, picture, sample_files, table_of, write
@@ -112,7 +112,7 @@ def test_a_step_maps_many_files_on_the_workers(cluster, request, is_hidden):
         return os.environ["NODE_NAME"], storage.open(location).head
 
     locations = [str(folder / name) for name in [*names, "absent.jpg"]]
-    results = _RayEngine(Options(), None).map(content, locations)
+    results = _RayEngine(parse({}), None).map(content, locations)
     for name in names:
         node, data = next(results)
         assert node in ("a", "b")

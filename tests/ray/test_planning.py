@@ -11,8 +11,7 @@ from rayimg.core.partitioning import Costs, estimate, even_cuts
 from rayimg.core.pictures import Picture
 from rayimg.core.samples import Input
 from rayimg.formats.header import Header
-from rayimg.job import prepare
-from rayimg.options import Options
+from rayimg.job import parse, prepare
 from rayimg.ray.cluster import plan_workers
 from rayimg.ray.load import steady_blocks
 from rayimg.sources.entries import Entries, Packing
@@ -45,7 +44,7 @@ def test_cuts_move_to_the_edges_of_row_groups_unless_too_few_shards_remain():
 
 def test_costs_follow_the_files(tmp_path):
     files = {f"{n:03d}.png": encode(picture(*[(20, 20), (640, 640)][n == 70]), "PNG") for n in range(100)}
-    job = prepare(write(tmp_path, files), Options())
+    job = prepare(write(tmp_path, files), parse({}))
     costs = estimate(job.samples, job.spec, Storage())
     assert costs.work.argmax() == 70
     np.testing.assert_allclose(costs.nbytes[[0, 70]], [20 * 20 * 3, 640 * 640 * 3], atol=250)
@@ -79,7 +78,7 @@ class Windows(Input):
 
 @pytest.mark.parametrize("has_file", [True, False])
 def test_costs_come_from_a_few_samples_of_any_input(tmp_path, has_file):
-    job = prepare(write(tmp_path, {"slide.png": encode(picture(), "PNG")}), Options())
+    job = prepare(write(tmp_path, {"slide.png": encode(picture(), "PNG")}), parse({}))
     image = Windows(job.samples.files() if has_file else Entries.of([]), 10_000, [])
     table = replace(job.samples.take(np.zeros(10_000, int)), inputs={"image": image})
     costs = estimate(table, job.spec, Storage())

@@ -14,8 +14,8 @@ from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.events.readers import Chunks
 from rayimg.events.readers.columns import ColumnReader, Layout, fields, microseconds, open_text, refuse_line
 from rayimg.events.streams import make_events, make_records
+from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
-from rayimg.options import Options
 from rayimg.sources.storage.local import Location
 
 FILES = {"images": "images.txt", "imu": "imu.txt", "poses": "groundtruth.txt", "events": "events.txt"}
@@ -59,9 +59,7 @@ def read_zip(path: str, topics: Mapping[str, Any]) -> Chunks:
 
         def read_member(name: str) -> bytes:
             with open_member(name) as stream:
-                check_size(
-                    archive.getinfo(stream.name).file_size, Options().max_image_bytes, f"its frame {name}"
-                )
+                check_size(archive.getinfo(stream.name).file_size, CodecSpec().max_bytes, f"its frame {name}")
                 return stream.read()
 
         present = {name for name in FILES.values() if posixpath.join(homes[0], name) in members}

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from rayimg.core.assemble import Column, Rows
 from rayimg.core.plan import NO_PLAN
 from rayimg.core.samples import SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.errors import Error, redact
 from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regions, marked_field, view_of
@@ -24,7 +25,9 @@ _SCENES = "it has several scenes. Give each a row, with a path that ends in #sce
 class MoveBoxes(Step):
     def __init__(self, name: str, frame: Frame) -> None:
         self._name, self._frame = name, frame
-        self.columns = (Column(marked_field(name, BOXES, "boxes"), partial(_moved, frame)),)
+
+    def extend(self, spec: Spec) -> Spec:
+        return spec.adding(Column(marked_field(self._name, BOXES, "boxes"), partial(_moved, self._frame)))
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         table = self._frame.with_regions(table, self._name)

@@ -15,7 +15,9 @@ from rayimg.core.plan import Plan, Planner
 from rayimg.core.samples import Files, Sample, SampleTable
 from rayimg.errors import Unusable
 from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regions, view_of
-from rayimg.features.annotations.masks import MaskPairing
+from rayimg.features.annotations.masks import NEAREST, Mask
+from rayimg.formats.header import Header
+from rayimg.options import Options
 from rayimg.pixels.crop import Box, Placement
 
 _SLACK = 1e-3  # of a pixel
@@ -38,11 +40,12 @@ class SharedMasks(Files):
                 ]
 
 
-class EarlierMaskPairing(MaskPairing):
-    def __init__(self, role: str, frame: Frame) -> None:
-        super().__init__(may_be_null=True)
-        # Tiles are cut from the input "mask" as if it covered the whole picture, which this one may not.
-        self.name, self.role, self._frame = f"earlier {role}", role, frame
+class EarlierMask(Mask):
+    covers_image = False  # it may show only a part, so tiles are not cut from it but sampled
+
+    def __init__(self, options: Options, name: str, frame: Frame) -> None:
+        super().__init__(options, name, may_be_null=True)
+        self._frame = frame
         self._regions = np.empty((0, 4))
 
     def for_pass(self, table: SampleTable) -> Self:
@@ -50,21 +53,21 @@ class EarlierMaskPairing(MaskPairing):
         bound._regions = earlier_regions(table.columns)
         return bound
 
-    def fitted(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
-        frame, spec, picture = self._frame, planner.spec, sample.image.file_header
+    def plan(self, sample: Sample, mask: Picture, header: Header, planner: Planner) -> Plan:
+        frame, picture = self._frame, sample.image.file_header
         grid = picture.shape[:-1]
-        if len(grid) > 2 and (frame.orient or frame.resample or spec.orient or spec.resample):
+        if len(grid) > 2 and (frame.orient or frame.resample or self.orient or self.resample):
             from rayimg.features.volumes.plan import plan_volume
 
             volume = plan_volume(picture, frame.orient, frame.resample)
             grid, geometry = volume.shape[:-1], volume.geometry
-            if (frame.orient, frame.resample) != (spec.orient, spec.resample):
+            if (frame.orient, frame.resample) != (self.orient, self.resample):
                 is_placed = geometry and geometry.spacing and geometry.origin
-                if frame.size or not is_placed or mask.header.shape[-4:-1] != grid[-3:]:
+                if frame.size or not is_placed or header.shape[-4:-1] != grid[-3:]:
                     raise self._unfit()
-                return self.on_grid(sample, replace(mask.header, geometry=geometry), mask.name, planner)
+                return super().plan(sample, mask, replace(header, geometry=geometry), planner)
         old = frame.view(grid[-2:], self._regions[sample.index])
-        shape, dtype = mask.header.shape, mask.header.dtype
+        shape, dtype = header.shape, header.dtype
         canvas = frame.size if frame.size and frame.fit == "pad" else old.size[::-1]
         if shape[-3:-1] != canvas or shape[:-3] not in (grid[:-2], grid[-3:-2]):
             raise self._unfit()
@@ -74,7 +77,7 @@ class EarlierMaskPairing(MaskPairing):
         placement = placement._replace(box=self._shown(old, new), flip=old.flip[0] != new.flip[0])
         shape = (*shape[:-3], *sides, shape[-1])
         nbytes = prod(shape) * dtype.itemsize
-        return Plan(self.nearest, (shape, dtype), nbytes, mask.header.nbytes, placement=placement)
+        return Plan(NEAREST, (shape, dtype), nbytes, header.nbytes, placement=placement)
 
     def _shown(self, old: View, new: View) -> Box:
         """The part of the earlier mask that the new result shows."""
@@ -89,6 +92,6 @@ class EarlierMaskPairing(MaskPairing):
 
     def _unfit(self) -> Unusable:
         return Unusable(
-            f"an earlier read cropped or resampled its column {self.role!r}, which does not cover this "
+            f"an earlier read cropped or resampled its column {self.name!r}, which does not cover this "
             f"result; pass the earlier options, {REREAD}"
         )

@@ -6,24 +6,25 @@ The column's field records the options that led to those pixels from the picture
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.core.samples import Sample, SampleTable
+from rayimg.core.spec import Spec
+from rayimg.core.steps import Step
 from rayimg.errors import Error
-from rayimg.options import Options
 from rayimg.pixels.crop import Box, Placement, place
-from rayimg.sources.entries import Packing, as_mask
+from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.listing import Listing
 from rayimg.table.image import IMAGE
 from rayimg.table.regions import edges_of, region_column
+from rayimg.table.schema import FRAME_KEY, KIND_KEY, is_measured
 
 Kind = Literal["boxes", "mask"]
-KIND_KEY, FRAME_KEY = b"rayimg", b"rayimg.frame"
-CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop, and no tile
 REREAD = 'read its pixels with column="image", or start again from the first source'
 
 
@@ -70,10 +71,10 @@ class Frame:
     is_lost: bool = False  # the pixels came from an earlier result's, so `path` no longer leads to them
 
     @classmethod
-    def of(cls, options: Options) -> Frame:
-        fit = "stretch" if not options.size else options.fit if isinstance(options.fit, str) else "region"
-        tile = options.tiles.size if options.tiles else None
-        return cls(options.size, fit, tile, options.orient, options.resample)
+    def parse(cls, text: bytes) -> Frame:
+        stated: dict[str, Any] = json.loads(text)
+        stated.update({key: tuple(one) for key, one in stated.items() if isinstance(one, list)})
+        return cls(**stated)
 
     def with_regions(self, table: SampleTable, name: str) -> SampleTable:
         """The table, with what `view` needs of the source's columns kept beside the listed ones."""
@@ -110,62 +111,53 @@ def earlier_regions(listed: pa.Table) -> np.ndarray:
     return edges_of(listed["earlier region"]) if has_them else np.zeros((len(listed), 4))
 
 
-def may_list_tiles(listing: Listing) -> bool:
-    own = listing.carried
-    if own is None or "region" not in own.column_names or "flipped" in own.column_names:
-        return False
-    return CROP_KEY not in (own.schema.field("region").metadata or {})
-
-
 def marked_field(name: str, kind: pa.DataType, holds: Kind) -> pa.Field:
     return pa.field(name, kind, metadata={KIND_KEY: holds})
 
 
-def is_marked(field: pa.Field) -> bool:
-    return KIND_KEY in (field.metadata or {})
+def earlier_annotations(listing: Listing) -> tuple[dict[str, Frame], dict[str, Frame]]:
+    """Find the columns of boxes, and of masks, that rayimg made.
+
+    Beside a table's own pixels they fit those.
+    """
+    found: dict[bytes, dict[str, Frame]] = {b"boxes": {}, b"mask": {}}
+    for name, kind, frame in _marks(listing):
+        found[kind][name] = Frame() if listing.has_own_pixels else frame
+    return found[b"boxes"], found[b"mask"]
 
 
-def with_frame(field: pa.Field, frame: Frame) -> pa.Field:
-    if not is_marked(field):
-        return field
-    stated = {name: value for name, value in asdict(frame).items() if value != getattr(Frame, name)}
-    return field.with_metadata({**field.metadata, FRAME_KEY: json.dumps(stated)})
+def loses_frame(listing: Listing) -> bool:
+    """Say whether the pixels are an earlier result's in memory, to which no `path` leads."""
+    is_moved = listing.has_own_pixels and any(frame != Frame() for *_, frame in _marks(listing))
+    return is_moved and bool(listing.files.are_held_cells.any())
 
 
-class Annotations(NamedTuple):
-    """The columns of a source table that rayimg made, each with its frame."""
+class MarkAsLost(Step):
+    def extend(self, spec: Spec) -> Spec:
+        lost = {FRAME_KEY: json.dumps({"is_lost": True})}
+        marked = [
+            one._replace(field=one.field.with_metadata(one.field.metadata | lost))
+            if is_measured(one.field)
+            else one
+            for one in spec.columns
+        ]
+        return replace(spec, columns=tuple(marked))
 
-    boxes: dict[str, Frame]
-    masks: dict[str, Frame]
-    result: Frame  # of the read that is about to move them
 
-    @classmethod
-    def of(cls, listing: Listing, options: Options) -> Annotations:
-        found: dict[bytes, dict[str, Frame]] = {b"boxes": {}, b"mask": {}}
-        is_lost = False
-        for field in () if listing.carried is None else listing.carried.schema:
-            stored = listing.bulky[field.name].field if field.name in listing.bulky else field
-            marks = stored.metadata or {}
-            # A column that has lost its frame still fits the pixels beside it.
-            if listing.has_own_pixels and field.name == "mask" and stored.type == IMAGE:
-                marks = {KIND_KEY: b"mask", FRAME_KEY: b"{}"} | marks
-            elif listing.has_own_pixels and KIND_KEY in marks:
-                marks = {FRAME_KEY: b"{}"} | marks
-            if FRAME_KEY in marks and marks.get(KIND_KEY) in found:
-                frame = _parsed(marks[FRAME_KEY], field.name, listing.source)
-                if listing.has_own_pixels:
-                    # Only a row of a table file has a path that leads back to its cell.
-                    is_lost |= frame != Frame() and bool(listing.files.packed_as(Packing.CELL).any())
-                    frame = Frame()
-                found[marks[KIND_KEY]][field.name] = frame
-        return cls(found[b"boxes"], found[b"mask"], Frame(is_lost=True) if is_lost else Frame.of(options))
+def _marks(listing: Listing) -> Iterator[tuple[str, bytes, Frame]]:
+    for field in () if listing.carried is None else listing.carried.schema:
+        stored = listing.bulky[field.name].field if field.name in listing.bulky else field
+        marks = stored.metadata or {}
+        if listing.has_own_pixels:  # a column that has lost its marks still fits the pixels beside it
+            is_mask = field.name == "mask" and stored.type == IMAGE
+            marks = {FRAME_KEY: b"{}", KIND_KEY: b"mask" * is_mask} | marks
+        if FRAME_KEY in marks and marks.get(KIND_KEY) in (b"boxes", b"mask"):
+            yield field.name, marks[KIND_KEY], _parsed(marks[FRAME_KEY], field.name, listing.source)
 
 
 def _parsed(text: bytes, name: str, source: str) -> Frame:
     try:
-        stated: dict[str, Any] = json.loads(text)
-        stated.update({key: tuple(one) for key, one in stated.items() if isinstance(one, list)})
-        return Frame(**stated)
+        return Frame.parse(text)
     except (AttributeError, TypeError, ValueError):
         raise Error(
             f"{source}: a later rayimg made its column {name!r}. Upgrade, or drop that column."

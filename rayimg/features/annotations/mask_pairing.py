@@ -13,59 +13,78 @@ import pyarrow.compute as pc
 
 from rayimg.core.carried import bulky_cells
 from rayimg.core.samples import Files, Input, SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.credentials import shown
-from rayimg.errors import Error, check_machine, redact
-from rayimg.features.annotations.earlier_masks import EarlierMaskPairing, SharedMasks
+from rayimg.errors import Error, check_machine, redact, warn
+from rayimg.features.annotations.earlier_masks import EarlierMask, SharedMasks
 from rayimg.features.annotations.frames import Frame
-from rayimg.features.annotations.masks import MaskPairing, mask_columns
-from rayimg.formats.registry import IMAGE_SUFFIXES
-from rayimg.options import Masks, Options
+from rayimg.features.annotations.masks import Mask
+from rayimg.formats.registry import image_suffix
+from rayimg.options import Options
 from rayimg.sources import names
 from rayimg.sources.archives import repeats
-from rayimg.sources.entries import Entries, Entry, as_mask
+from rayimg.sources.entries import Entries, as_mask
 from rayimg.sources.listing.companions import pictures_stem
 from rayimg.sources.listing.from_table import held_entries
-from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.listing.table_files import table_names
 from rayimg.sources.tables.cells import is_embedded
 from rayimg.table import columns
 
-_SUFFIX = re.compile("(?:{})\\Z".format("|".join(map(re.escape, IMAGE_SUFFIXES))), re.IGNORECASE)
+Masks = str | os.PathLike[str] | Callable[[str], str | os.PathLike[str] | None]
 
 
 class FollowMask(Step):
-    """Moves a column of masks that an earlier read made. `role` is its name in the result."""
+    """Move a column of masks that an earlier read made. The one that `masks` names becomes `mask`."""
 
-    def __init__(self, column: str, role: str, frame: Frame, options: Options, relabels: bool) -> None:
-        self._column, self._frame, self._options, self._relabels = column, frame, options, relabels
-        is_plain = role == "mask" and frame == Frame()
-        self.pairings = (MaskPairing(may_be_null=True) if is_plain else EarlierMaskPairing(role, frame),)
-        self.columns = mask_columns(True, role)
+    def __init__(self, column: str, frame: Frame, options: Options) -> None:
+        self._column, self._frame, self._classes = column, frame, options.classes
+        name = "mask" if column == options.masks else column
+        self._kind = (
+            Mask(options, name, may_be_null=True) if frame == Frame() else EarlierMask(options, name, frame)
+        )
+
+    def extend(self, spec: Spec) -> Spec:
+        return self._kind.added_to(spec, with_column=True)
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         found = column_input(self._frame.with_regions(table, self._column), self._column, context)
         assert found
-        name = self.pairings[0].name
-        masks = found[1] if name == "mask" else SharedMasks(found[1].files)
-        table = replace(found[0], inputs={**table.inputs, name: masks})
-        return relabelled(table, table, self._options) if self._relabels else table
+        masks = found[1] if self._kind.covers_image else SharedMasks(found[1].files)
+        table = replace(found[0], inputs={**table.inputs, self._kind.name: masks})
+        return table.relabelled(table, self._classes)
+
+
+class NoteForeignMask(Step):
+    """Only the user knows whether a column `mask` that rayimg did not make lies on the pictures."""
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        own, bulky, spec = table.carried, context.listing.bulky, context.spec
+        if own is None or "mask" not in own.column_names or not (spec.frame and spec.plan.has_pixels):
+            return table
+        if is_embedded(bulky["mask"].field.type if "mask" in bulky else own["mask"].type):
+            warn(
+                "The column `mask` is carried as it is, not resized or cropped. "
+                'To move it with its picture, pass masks="mask".'
+            )
+        return table
 
 
 class PairMasks(Step):
-    pairings = (MaskPairing(),)
+    def __init__(self, options: Options) -> None:
+        self._masks: Masks = options.masks
+        self._options = options
 
-    def __init__(self, masks: Masks, options: Options) -> None:
-        self._masks, self._options = masks, options
-        self.columns = mask_columns(options.pixels == "decoded")
+    def extend(self, spec: Spec) -> Spec:
+        return Mask(self._options).added_to(spec, spec.plan.has_pixels)
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         masks, own = self._masks, table.carried
         if isinstance(masks, str) and (found := column_input(table, masks, context)):
             table, mask_input = found
-            return relabelled(
-                replace(table, inputs={**table.inputs, "mask": mask_input}), table, self._options
+            return replace(table, inputs={**table.inputs, "mask": mask_input}).relabelled(
+                table, self._options.classes
             )
         _check_paths(table, masks)
         paths = [path or "" for path in table.columns["path"].to_pylist()]
@@ -83,9 +102,8 @@ class PairMasks(Step):
                 f"masks: every file of {table.source} is among the masks. For masks that lie beside their "
                 "pictures, pass a function from a picture's path to its mask's."
             )
-        return relabelled(
-            paired.take(np.flatnonzero(~is_mask)) if is_mask.any() else paired, table, self._options
-        )
+        kept = paired.take(np.flatnonzero(~is_mask)) if is_mask.any() else paired
+        return kept.relabelled(table, self._options.classes)
 
 
 def _check_paths(table: SampleTable, masks: Masks) -> None:
@@ -141,8 +159,8 @@ def _by_folder(
     mask_paths = listing.files.paths.to_pylist()
     saved = defaultdict(list)  # as `save` writes them: beside their pictures, which are then no masks
     for index, path in enumerate(map(_unpacked, mask_paths)):
-        if _SUFFIX.search(path):
-            by_name[_SUFFIX.sub("", path.removeprefix(mask_base))].append(index)
+        if image_suffix().search(path):
+            by_name[image_suffix().sub("", path.removeprefix(mask_base))].append(index)
             if stem := pictures_stem(path.removeprefix(mask_base)):
                 saved[stem].append(index)
     masks = set(mask_paths) - {mask_paths[index] for stem in saved for index in by_name.get(stem, ())}
@@ -168,7 +186,7 @@ def _by_folder(
 
 
 def _stem(path: str) -> str:
-    stem, count = _SUFFIX.subn("", path)
+    stem, count = image_suffix().subn("", path)
     return stem if count else os.path.splitext(path)[0]
 
 
@@ -222,22 +240,7 @@ def _picture_base(stems: Sequence[str], given: str | None, masks: set[str]) -> s
 def _with_faults(files: Entries, chosen: np.ndarray, faults: dict[int, str]) -> Entries:
     """The entries at `chosen`, but for the rows that have a fault in their place."""
     chosen[list(faults)] = len(files) + np.arange(len(faults))
-    return Entries.concat([files, Entries.of([Entry("", fault=fault) for fault in faults.values()])]).take(
-        chosen
-    )
-
-
-def relabelled(table: SampleTable, before: SampleTable, options: Options) -> SampleTable:
-    """Number the labels without those that only masks had. The listing left `classes` to this step."""
-    labels = table.columns["label"]
-    present = labels.unique().drop_null().to_pylist()
-    gone = set(before.columns["label"].unique().to_pylist()) - {None, *present}
-    if not gone and options.classes is None:
-        return table
-    ids = class_ids((name for name in table.classes if name not in gone), options.classes, table.source)
-    numbers = pc.index_in(labels, columns.strings(list(ids))).cast(pa.int64())
-    numbered = table.columns.drop_columns("label_id").append_column("label_id", numbers)
-    return replace(table, columns=numbered, classes=tuple(ids))
+    return Entries.concat([files, Entries.failures(list(faults.values()))]).take(chosen)
 
 
 def column_input(table: SampleTable, name: str, context: Context) -> tuple[SampleTable, Input] | None:

@@ -20,15 +20,16 @@ from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.path_lists import as_listed
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streams import all_batches
-from rayimg.sources.tables.in_memory import SourceTable
 from rayimg.table import columns
 from rayimg.table.regions import edges_of
 
 _FORMS = "a list of paths, a table with `path`, or a Parquet file, a tar or a folder of them"
 
 
-class Exclude(Step):
+class LeaveOut(Step):
     """With `tiles` it follows the cutting, so it leaves out regions as well as whole files."""
+
+    counts_rows = drops_rows = True
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -49,7 +50,7 @@ class Exclude(Step):
         done = read([] if is_stored else ["id", *compared])
         _check_all_tiles_done(paths, done.uncut)
         is_done, has_repeats = _matches(keys, [done_keys for done_keys, _ in done.results])
-        is_part = isinstance(context.source, SourceTable) and context.source.is_part
+        is_part = context.is_part
         if has_repeats or (is_part and is_done.any()):  # a block's repeats may lie in other blocks
             if is_stored:
                 done = read(["id", *compared])

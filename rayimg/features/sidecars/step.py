@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -15,36 +14,26 @@ import pyarrow.compute as pc
 
 from rayimg.core.assemble import Column, Rows
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import ABSENT, Picture, StandIn, Unreadable
-from rayimg.core.plan import NO_PLAN, Plan, Planner
-from rayimg.core.samples import Files, Input, Pairing, Sample, SampleTable
+from rayimg.core.plan import Planner
+from rayimg.core.samples import Files, Input, InputType, Sample, SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
-from rayimg.errors import Error, Unusable
-from rayimg.features.annotations.mask_pairing import relabelled
+from rayimg.errors import BadFile, Error, Unusable
 from rayimg.features.sidecars.text import Text, labelled_by_cls, read_texts
-from rayimg.formats.registry import promises_image
 from rayimg.options import Options
 from rayimg.sources.archives import sidecars
 from rayimg.sources.archives.index import Indexer
-from rayimg.sources.entries import Entries, Entry, Packing
+from rayimg.sources.entries import Entries
 from rayimg.table import columns
 
 _NAME = "sidecars"
 _CHUNK_SAMPLES = 128
-
-
-class _Texts(StandIn):
-    """The input of a sample whose sidecars were read with it."""
-
-    __slots__ = ("texts",)
-
-    def __init__(self, texts: dict[str, Text]) -> None:
-        super().__init__()
-        self.texts = texts
+Texts = dict[str, Text]  # by suffix, of the sidecars that are read with their picture
+_NONE: Texts = {}
 
 
 @dataclass(frozen=True)
-class Sidecars(Input):
+class Sidecars(Input[Texts]):
     """Those that are still to be read. The text of the others is in the table's columns."""
 
     suffixes: tuple[str, ...]
@@ -59,45 +48,44 @@ class Sidecars(Input):
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         return np.append(amounts, 0)[self.places].sum(axis=1)
 
-    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
+    def open(self, reader: HeaderReader) -> Generator[list[Texts]]:
         is_due = self.places >= 0
         suffixes = np.array(self.suffixes, object)[np.nonzero(is_due)[1]].tolist()
         with closing(read_texts(self.files.take(self.places[is_due]), suffixes, reader)) as chunks:
             texts = zip(suffixes, chain.from_iterable(chunks), strict=True)
             for start in range(0, len(is_due), _CHUNK_SAMPLES):
                 counts = is_due[start : start + _CHUNK_SAMPLES].sum(axis=1).tolist()
-                yield [_Texts(dict(next(texts) for _ in range(n))) if n else ABSENT for n in counts]
+                yield [dict(islice(texts, count)) if count else _NONE for count in counts]
 
 
-class _SidecarPairing(Pairing):
+class _Text(InputType[Texts]):
     name = _NAME
 
-    def plan(self, sample: Sample, picture: Picture, planner: Planner) -> Plan:
-        if picture is not ABSENT and isinstance(picture, _Texts):
-            for suffix, text in picture.texts.items():
-                if isinstance(text, Unreadable):
-                    raise Unusable(f"its .{suffix} sidecar cannot be used: {text.fault}")
-        return NO_PLAN
+    def join(self, sample: Sample, texts: Texts, planner: Planner) -> Texts:
+        for suffix, text in texts.items():
+            if isinstance(text, BadFile):
+                raise Unusable(f"its .{suffix} sidecar cannot be used: {text}")
+        return texts
+
+    def kept_if_bad(self, texts: Texts) -> Texts:
+        return texts
 
 
 def _column(rows: Rows, field: pa.Field) -> pa.Array:
-    known = rows.listed(field.name)
-    inputs = [sample.others[_NAME].image for sample in rows.samples]
-    if inputs.count(ABSENT) < len(inputs):
-        texts = [one.texts.get(field.name) if isinstance(one, _Texts) else None for one in inputs]
-        read = columns.strings([text if isinstance(text, str) else None for text in texts], large=True)
-        known = pc.coalesce(read, known)
+    known, read = rows.listed(field.name), [sample.others[_NAME] for sample in rows.samples]
+    if any(read):
+        texts = [text if isinstance(text := one.get(field.name), str) else None for one in read]
+        known = pc.coalesce(columns.strings(texts, large=True), known)
     return known.cast(field.type)
 
 
 class PairSidecars(Step):
-    pairings = (_SidecarPairing(),)
-
     def __init__(self, options: Options) -> None:
         self._options, self._suffixes = options, options.sidecars
-        if images := [suffix for suffix in self._suffixes if promises_image(f".{suffix}")]:
-            raise Error(f"sidecars are text, and {images[0]!r} names a picture. Pair pictures with `masks`.")
-        self.columns = [Column(pa.field(suffix, pa.string()), _column) for suffix in self._suffixes]
+
+    def extend(self, spec: Spec) -> Spec:
+        added = (Column(pa.field(suffix, pa.string()), _column) for suffix in self._suffixes)
+        return spec.adding(*added, input_type=_Text())
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         pictures = _picture_files(table)
@@ -108,7 +96,7 @@ class PairSidecars(Step):
                 raise Error(f"{table.source} holds sidecars but no images. Check the path and `recurse`.")
             table, pictures = table.take(kept), pictures.take(kept)
             if len(table.columns["label"].unique()) < len(before.columns["label"].unique()):
-                table = relabelled(table, before, self._options)
+                table = table.relabelled(before, self._options.classes)
         texts, unread = _find(pictures, self._suffixes, context.lister.resolver.indexer)
         if "cls" in self._suffixes and table.columns["label_id"].null_count == len(table):
             slot = self._suffixes.index("cls")
@@ -128,7 +116,7 @@ def _picture_files(table: SampleTable) -> Entries:
     if isinstance(image, Files):
         return image.files
     places = pc.index_in(table.columns["path"], columns.joined(image.files.paths)).to_pylist()
-    files = Entries.concat([image.files, Entries.of([Entry("", fault="it has no file")])])
+    files = Entries.concat([image.files, Entries.failures(["it has no file"])])
     return files.take(np.array([len(image.files) if place is None else place for place in places]))
 
 
@@ -138,11 +126,11 @@ def _find(pictures: Entries, suffixes: tuple[str, ...], indexer: Indexer) -> tup
     text_places, file_places = np.zeros(shape, np.int64), np.full(shape, -1)
     texts, files = [pa.nulls(1, pa.large_string())], []
     text_count, file_count = 1, 0
-    if len(loose := np.flatnonzero(pictures.packed_as(Packing.FILE) & ~pictures.having("fault"))):
+    if len(loose := np.flatnonzero(pictures.are_files)):
         files = [sidecars.beside(pictures.take(loose), suffix) for suffix in suffixes]
         file_count = len(loose) * len(suffixes)
         file_places[loose] = np.arange(file_count).reshape(len(suffixes), -1).T
-    archives, paths = list(_by_archive(pictures)), columns.joined(pictures.paths)
+    archives, paths = list(pictures.by_archive()), columns.joined(pictures.paths)
     indexer.prefetch([location for location, _, _ in archives if location not in indexer.sidecars])
     for location, rows, members in archives:
         own = indexer.sidecars_of(location)
@@ -153,21 +141,9 @@ def _find(pictures: Entries, suffixes: tuple[str, ...], indexer: Indexer) -> tup
         absent = -1
         if own.fault:  # then an absent one may have been lost
             absent = file_count + len(own.files)
-            files.append(Entries.of([Entry("").failed(own.fault.error())]))
+            files.append(Entries.failures([own.fault.error()]))
         file_places[rows] = np.select([places >= read, places < 0], [file_count + places - read, absent], -1)
         text_count, file_count = text_count + read, file_count + len(own.files) + bool(own.fault)
     known = pa.concat_arrays(texts)
     found = [known.take(columns.numbers(places)) for places in text_places.T]
     return found, Sidecars(Entries.concat(files), suffixes, file_places)
-
-
-def _by_archive(pictures: Entries) -> Iterator[tuple[str, np.ndarray, pa.Array]]:
-    """Each archive's location, with the rows and names of its pictures."""
-    is_member = np.any([pictures.packed_as(Packing[name]) for name in ("TAR", "COMPRESSED_TAR", "ZIP")], 0)
-    rows = np.flatnonzero(is_member & pictures.having("member"))
-    if not len(rows):
-        return
-    locations, names = pictures.column("location"), columns.joined(pictures.column("member"))
-    for places in columns.places_by_key(pictures.location_numbers()[rows]):
-        group = rows[places]
-        yield os.fsdecode(locations[group[0]].as_py()), group, names.take(columns.numbers(group))

@@ -9,19 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import Unreadable
 from rayimg.core.samples import SampleTable
 from rayimg.core.steps import Context
-from rayimg.errors import Error, Unusable, as_bad_file, redact
+from rayimg.errors import BadFile, Error, Unusable, as_bad_file, redact
 from rayimg.formats.file import File
 from rayimg.sources.archives import sidecars
-from rayimg.sources.entries import Entries, Entry, as_mask
+from rayimg.sources.entries import Entries, as_mask
 from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.storage.request import is_absent
 from rayimg.table import columns
 from rayimg.threads import Pool
 
-Text = str | Unreadable | None
+Text = str | BadFile | None
 _WHOLE_NUMBER = r"^-?\d{1,18}$"
 _MOST_CLASSES = 1 << 20
 
@@ -29,7 +28,7 @@ _MOST_CLASSES = 1 << 20
 def read_texts(files: Entries, suffixes: Sequence[str], reader: HeaderReader) -> Generator[list[Text]]:
     """In order and in chunks. Where a file is absent, the second choice for its suffix is tried."""
     start, reader = 0, replace(reader, whole=False)
-    for chunk in reader.map(files, _text) if len(files) else ():
+    for chunk in reader.map(files, _text, lambda fault, _: fault) if len(files) else ():
         texts: list[Text] = list(chunk)
         seconds = {}
         if absent := [at for at, text in enumerate(chunk) if _is_absent(text)]:
@@ -39,24 +38,26 @@ def read_texts(files: Entries, suffixes: Sequence[str], reader: HeaderReader) ->
                     if second := sidecars.second_choice(entry, suffixes[start + at]):
                         seconds[at] = second
         if seconds:
-            again = chain.from_iterable(reader.map(Entries.of(list(seconds.values())), _text))
+            again = chain.from_iterable(
+                reader.map(Entries.of(list(seconds.values())), _text, lambda fault, _: fault)
+            )
             for at, text in zip(seconds, again, strict=True):
                 texts[at] = None if _is_absent(text) else text
         start += len(chunk)
         yield texts
 
 
-def _text(file: File) -> str | Unreadable:
+def _text(file: File) -> str | BadFile:
     try:
         if file.size > sidecars.MOST_BYTES:
             raise Unusable(f"it is {file.size:,} bytes, more than the limit of {sidecars.MOST_BYTES:,}")
         return sidecars.as_text(file.read())
     except (Error, OSError) as error:
-        return Unreadable(as_bad_file(error))
+        return as_bad_file(error)
 
 
 def _is_absent(text: Text) -> bool:
-    return type(text) is Unreadable and text.fault is not None and is_absent(text.fault)
+    return isinstance(text, BadFile) and is_absent(text)
 
 
 def labelled_by_cls(
@@ -78,8 +79,8 @@ def labelled_by_cls(
             reader = HeaderReader(context.spec.codec, context.lister.storage, pool, whole=False)
             chunks = read_texts(files.take(places[rows]), ["cls"] * len(rows), reader)
             for row, text in zip(rows.tolist(), chain.from_iterable(chunks), strict=True):
-                if isinstance(text, Unreadable):
-                    faults[row] = str(text.fault)
+                if isinstance(text, BadFile):
+                    faults[row] = str(text)
                 else:
                     read[row] = text
         texts = pc.coalesce(columns.strings(read, large=True), texts)
@@ -105,5 +106,5 @@ def labelled_by_cls(
         listed = listed.set_column(listed.schema.get_field_index(name), name, values.take(codes))
     places = np.full(len(table), -1)
     places[list(faults)] = len(files) + np.arange(len(faults))
-    files = Entries.concat([files, Entries.of([Entry("", fault=fault) for fault in faults.values()])])
+    files = Entries.concat([files, Entries.failures(list(faults.values()))])
     return replace(table, columns=listed, classes=tuple(classes)), texts, files, places

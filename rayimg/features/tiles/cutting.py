@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rayimg.core.options import Interpolation, Mode
 from rayimg.core.pictures import Picture
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_size, reworded
-from rayimg.features.tiles.planes import Resolution, Run, Scene
+from rayimg.features.tiles.planes import Plane, Resolution, Run
 from rayimg.formats.header import Header
 from rayimg.formats.slides.cache import TileCache
 from rayimg.formats.slides.windows import Fill, Stride
-from rayimg.options import Interpolation, Mode
 from rayimg.pixels.crop import Box
 from rayimg.pixels.mode import Background, convert, to_mode
 from rayimg.pixels.resize import resize_into
@@ -46,16 +46,16 @@ class Axis(NamedTuple):
 
 
 class Cutter:
-    """Makes the tiles of one scene. `picture` is the (height, width) that regions refer to."""
+    """Makes the tiles of one plane. `picture` is the (height, width) that regions refer to."""
 
     def __init__(
-        self, scene: Scene, spec: CutSpec, picture: Sequence[int], max_bytes: int, sha256: str
+        self, plane: Plane, spec: CutSpec, picture: Sequence[int], max_bytes: int, sha256: str
     ) -> None:
-        self.scene, self.spec, self.picture, self._max_bytes = scene, spec, picture, max_bytes
-        self._zoom = scene.height / picture[0], scene.width / picture[1]  # a mask may have another scale
-        self._header = replace(_plain(scene.header), shape=(*spec.size, scene.channels), warning=None)
+        self.plane, self.spec, self.picture, self._max_bytes = plane, spec, picture, max_bytes
+        self._zoom = plane.height / picture[0], plane.width / picture[1]  # a mask may have another scale
+        self._header = replace(_plain(plane.header), shape=(*spec.size, plane.channels), warning=None)
         self._by_span: dict[tuple[float, float], Header] = {}
-        self._warning, self._held_bytes = scene.header.warning, scene.held_bytes
+        self._warning, self._held_bytes = plane.header.warning, plane.held_bytes
         self.sha256 = sha256
 
     def describe(self, regions: np.ndarray) -> list[Tile]:
@@ -108,9 +108,9 @@ class Cutter:
         return runs
 
     def _run(self, tiles: list[Tile], span: tuple[float, float], cache: TileCache, in_order: bool) -> Run:
-        scene, size, zoom = self.scene, self.spec.size, self._zoom
+        plane, size, zoom = self.plane, self.spec.size, self._zoom
         shrink = span[0] * zoom[0] / size[0], span[1] * zoom[1] / size[1]
-        at = scene.resolution(1 if self.spec.is_mask else min(shrink))
+        at = plane.resolution(1 if self.spec.is_mask else min(shrink))
         down, across = zoom[0] / at.downsample[0], zoom[1] / at.downsample[1]
         steps = shrink[0] / at.downsample[0], shrink[1] / at.downsample[1]
         boxes = []
@@ -124,12 +124,12 @@ class Cutter:
                     self._axis(1, left, steps[1], at),
                 )
                 boxes.append((rows.start, columns.start, rows.length, columns.length))
-        pixel_bytes = scene.channels * scene.header.dtype.itemsize
+        pixel_bytes = plane.channels * plane.header.dtype.itemsize
         nbytes = max(box[2] * box[3] for box in boxes) * pixel_bytes
         check_size(nbytes, self._max_bytes, "the window of one tile")
         stride: Stride = self.spec.stride[0] * steps[0], self.spec.stride[1] * steps[1]
-        run = scene.run(at, boxes, cache, stride if in_order else None)
-        fetched = nbytes * (scene.file_bytes or 0) // scene.header.nbytes if at.level else 0
+        run = plane.run(at, boxes, cache, stride if in_order else None)
+        fetched = nbytes * (plane.file_bytes or 0) // plane.header.nbytes if at.level else 0
         for index, tile in enumerate(tiles):
             tile.run, tile.index = run, index
             tile.held_bytes += min(fetched, nbytes)
@@ -137,7 +137,7 @@ class Cutter:
 
     def _axis(self, axis: int, edge: float, step: float, at: Resolution) -> Axis:
         size, side = self.spec.size[axis], (at.height, at.width)[axis]
-        end = self.scene.header.shape[axis - 3] / at.downsample[axis]
+        end = self.plane.header.shape[axis - 3] / at.downsample[axis]
         first = min(size - 1, max(0, ceil(-edge / step - 0.5)))
         stop = max(first + 1, min(size, ceil((end - edge) / step - 0.5)))
         low, high = edge + first * step, edge + stop * step
@@ -148,16 +148,16 @@ class Cutter:
 
     def fill(self) -> Fill:
         """What pads a tile, as a stored pixel. `to_display` paints a background that is none."""
-        header, spec = self.scene.header, self.spec
+        header, spec = self.plane.header, self.spec
         if spec.is_mask:
             return 0
         if spec.background and spec.mode and header.dtype == np.uint8:
             colour = convert(np.array([[spec.background]], np.uint8), spec.mode)[0, 0]
-            if len(colour) == self.scene.channels:
+            if len(colour) == self.plane.channels:
                 return colour
         if header.nodata is not None:
             return header.nodata
-        return self.scene.value_range()[0] if header.medical else 0  # 0 is water on a CT
+        return self.plane.value_range()[0] if header.medical else 0  # 0 is water on a CT
 
 
 @lru_cache(256)
@@ -186,12 +186,12 @@ class Tile(Picture):
         self._cutter: Cutter | None = cutter
         self.run: Run | None = None
         self.axes: tuple[Axis, Axis] | None = None
-        self.window, self.header, self._file_header = window, header, cutter.scene.header
-        self.file_bytes, self.held_bytes, self.fault = cutter.scene.file_bytes, 0, None
+        self.window, self.header, self._file_header = window, header, cutter.plane.header
+        self.file_bytes, self.held_bytes, self.fault = cutter.plane.file_bytes, 0, None
 
     @property
     def name(self) -> str:
-        return self._cutter.scene.name if self._cutter else ""
+        return self._cutter.plane.name if self._cutter else ""
 
     @property
     def file_header(self) -> Header:
@@ -255,11 +255,11 @@ class Tile(Picture):
     def to_display(self, array: np.ndarray, window: tuple[float, float] | None) -> np.ndarray | None:
         """As the whole picture would be shown: by its range of values, not the tile's own."""
         assert self._cutter
-        scene, spec, header = self._cutter.scene, self._cutter.spec, self.header
+        plane, spec, header = self._cutter.plane, self._cutter.spec, self.header
         assert spec.mode
-        shown = scene.to_display(array, window)
+        shown = plane.to_display(array, window)
         if shown is None and array.dtype.kind != "u":
-            window = window or scene.value_range()
+            window = window or plane.value_range()
         shown = to_mode(array, header, spec.mode, window=window, background=spec.background, shown=shown)
         if (inside := self._inside()) is None:
             return shown

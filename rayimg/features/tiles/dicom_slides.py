@@ -13,8 +13,7 @@ from rayimg.core.headers import HeaderReader
 from rayimg.core.pictures import Picture, Unreadable
 from rayimg.core.samples import Files, Input
 from rayimg.errors import BadFile, Error, redact, reworded
-from rayimg.features.tiles.planes import StoredScene
-from rayimg.formats.registry import is_image
+from rayimg.features.tiles.planes import StoredPlane
 from rayimg.formats.slides.dicom_parts import downsample, is_whole
 from rayimg.formats.slides.pyramid import SlidePart
 from rayimg.options import Options
@@ -96,7 +95,6 @@ def files_beside(files: Entries, options: Options) -> Entries:
         storage_options=options.storage_options,
         label_levels=0,
         max_bytes=options.max_image_bytes,
-        is_image=is_image,
     )
     found = []
     for place in sorted(places):
@@ -106,7 +104,7 @@ def files_beside(files: Entries, options: Options) -> Entries:
 
 
 @dataclass(frozen=True)
-class Slides(Input):
+class Slides(Input[Picture]):
     """Each sample has `counts` files in a row, of which the first is the one that its row names."""
 
     counts: np.ndarray
@@ -139,9 +137,9 @@ class Slides(Input):
 
 def _joined(pictures: list[Picture]) -> Picture:
     first = pictures[0]
-    if not (isinstance(first, StoredScene) and first.part):
+    if not (isinstance(first, StoredPlane) and first.part):
         return first
-    others = [one for one in pictures[1:] if isinstance(one, StoredScene) and one.part]
+    others = [one for one in pictures[1:] if isinstance(one, StoredPlane) and one.part]
     try:
         for one in pictures:
             if isinstance(one.fault, BadFile):

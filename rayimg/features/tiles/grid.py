@@ -1,12 +1,14 @@
 """Where a picture's tiles lie."""
 
+import math
+from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil, floor
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rayimg.crops import Tiles
+from rayimg import checks
 from rayimg.errors import Unusable
 
 MOST_TILES = 5_000_000  # of one picture
@@ -14,6 +16,37 @@ _MUCH_COARSER = 1.5
 _NOISE = 1e-9
 
 Pair = tuple[float, float]  # down and across
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A row for each tile of each 2-D picture. `size` and `stride` are (height, width), in the tile's pixels.
+
+    `mpp` is the tiles' scale in microns a pixel. `tissue` is the least share of a tile that must not be
+    blank glass. `edge="pad"` keeps the partial tiles at the right and bottom.
+    """
+
+    __module__ = "rayimg"
+    size: tuple[int, int] = (256, 256)
+    stride: tuple[int, int] | None = None
+    mpp: float | None = None
+    tissue: float = 0.0
+    edge: Literal["drop", "pad"] = "drop"
+
+    def __post_init__(self) -> None:
+        if self.stride is not None:
+            checks.set_fields(self, stride=checks.height_and_width("Tiles' stride", self.stride))
+        if self.mpp is not None:
+            wanted = "a positive number of microns"
+            checks.set_fields(
+                self, mpp=checks.number("Tiles' mpp", self.mpp, wanted, lambda mpp: 0 < mpp < math.inf)
+            )
+        checks.set_fields(
+            self,
+            size=checks.height_and_width("Tiles' size", self.size),
+            tissue=checks.number("Tiles' tissue", self.tissue, "a share from 0 to 1", lambda p: 0 <= p <= 1),
+            edge=checks.one_of("drop", "pad")("Tiles' edge", self.edge),
+        )
 
 
 class Grid(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rayimg.core.samples import Input
 from rayimg.errors import BadFile, reworded
 from rayimg.features.tiles import order
 from rayimg.features.tiles.cutting import CutSpec, Cutter
-from rayimg.features.tiles.planes import Scene, open_scenes
+from rayimg.features.tiles.planes import Plane, open_planes
 from rayimg.formats.slides.cache import TileCache
 from rayimg.formats.slides.dicom_parts import is_whole, missing_parts
 from rayimg.formats.slides.windows import WindowRun
@@ -35,7 +35,7 @@ Opened = TypeVar("Opened")
 
 
 @dataclass(frozen=True)
-class _ByPicture(Input):
+class _ByPicture(Input[Any]):
     pictures: Input
     known: np.ndarray
     owners: np.ndarray  # each tile's picture
@@ -54,11 +54,11 @@ class _ByPicture(Input):
 
     def _chunks(
         self,
-        open_pictures: Callable[[Input], Generator[list[Picture]]],
-        prepare: Callable[[Picture, np.void], Opened],
-        cut: Callable[[Opened, np.ndarray], list[Picture]],
+        open_pictures: Callable[[Input], Generator[list[Any]]],
+        prepare: Callable[[Any, np.void], Opened],
+        cut: Callable[[Opened, np.ndarray], list[Any]],
         length: int,
-    ) -> Generator[list[Picture]]:
+    ) -> Generator[list[Any]]:
         """Each picture is opened and prepared once, cut for its rows in each chunk, and then let go."""
         owners, visits = order.visits(self.owners, self.known["weight"])
         uses_left = np.bincount(visits).tolist()
@@ -120,7 +120,7 @@ class Windows(_ByPicture):
         length = _RUN_TILES if in_order or not is_remote else _SCATTERED_RUN_TILES
 
         def cut(cutter: Cutter | Picture, rows: np.ndarray) -> list[Picture]:
-            if isinstance(cutter, Picture):
+            if not isinstance(cutter, Cutter):
                 return [cutter] * len(rows)
             tiles = cutter.describe(self.regions[rows])
             sound = [tile for tile in tiles if not tile.fault] if reader.whole else []
@@ -132,7 +132,7 @@ class Windows(_ByPicture):
         with ExitStack() as stack:
             waiting = stack.enter_context(Pool(REMOTE_CHUNKS)) if is_remote else None
             yield from self._chunks(
-                lambda pictures: open_scenes(pictures, reader, reader.spec),
+                lambda pictures: open_planes(pictures, reader, reader.spec),
                 lambda picture, known: self._cutter(picture, known, reader),
                 cut,
                 length if reader.whole else _SCAN_TILES,
@@ -146,7 +146,7 @@ class Windows(_ByPicture):
         return int(moves.sum()) < len(self.known) and not is_back.any()
 
     def _cutter(self, picture: Picture, known: np.void, reader: HeaderReader) -> Cutter | Picture:
-        if not isinstance(picture, Scene):
+        if not isinstance(picture, Plane):
             return picture
         fault = known["fault"] and reworded(known["fault"], str(known["fault"]))
         if not fault and picture.part and not is_whole([picture.part]):  # as a mask may be

@@ -2,21 +2,20 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.core.samples import Files, SampleTable
-from rayimg.crops import Tiles
 from rayimg.errors import Error, redact
+from rayimg.features.tiles.grid import Tiles
 from rayimg.options import Options
 from rayimg.sources.entries import as_floats, as_mask
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
 from rayimg.table.regions import edges_of
-from rayimg.table.schema import REGION
+from rayimg.table.schema import CROP_KEY, REGION
 
 _NOTE = b"rayimg.tiles"
 _WAY_OUT = "Drop that column to cut the pictures anew."
@@ -61,9 +60,9 @@ def implied_by(listing: Listing, options: Options) -> Options:
     own = listing.carried
     if options.tiles or options.column or listing.has_own_pixels or own is None:
         return options
-    if "region" not in own.column_names:
-        return options
     field = own.schema.field("region")
+    if CROP_KEY in (field.metadata or {}) or "flipped" in own.column_names:
+        return options
     # After a trip through pandas, only the columns beside it tell our `region` from a user's box.
     if field.type != REGION and not {"format", "file_bytes"} <= set(own.column_names):
         return options
@@ -88,7 +87,7 @@ def _with_tiles(options: Options, tiles: Tiles) -> Options:
             "The column `region` makes these rows tiles, which cannot be encoded, cropped or volumes. "
             "Drop that option, or drop the column to read the whole pictures."
         )
-    return replace(options, tiles=tiles)
+    return options.changed(tiles=tiles)
 
 
 def tissue(table: SampleTable) -> np.ndarray | None:

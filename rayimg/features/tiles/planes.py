@@ -1,4 +1,4 @@
-"""A scene is a 2-D picture that windows are cut from: read by region if it can be, else decoded once."""
+"""A plane is a 2-D picture that windows are cut from: read by region if it can be, else decoded once."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import ABSENT, FilePicture, ManyScenes, Picture, Unreadable, file_sha256
+from rayimg.core.pictures import FilePicture, ManyScenes, Picture, Unreadable, file_sha256
 from rayimg.core.samples import Input
 from rayimg.errors import BadFile, NotAnImage, Unusable, as_bad_file, check_size, reworded
 from rayimg.formats.codec import CodecSpec, LevelPixels
@@ -44,7 +44,7 @@ class Resolution(NamedTuple):
     level: Level | None = None
 
 
-class Scene(Picture):
+class Plane(Picture):
     part: SlidePart | None = None  # if it is one file of a DICOM slide, which has yet to join the others
 
     def __init__(
@@ -93,7 +93,7 @@ class Scene(Picture):
             return self._range
 
 
-class StoredScene(Scene):
+class StoredPlane(Plane):
     def __init__(self, file: File, header: Header, pyramid: Pyramid, max_bytes: int) -> None:
         super().__init__(header, file.name, file.size, len(file.head), file.version)
         full = pyramid.levels[0]
@@ -103,13 +103,13 @@ class StoredScene(Scene):
         self.strips = full.grid[0] if full.grid[1] == 1 else 0
         self.part = pyramid.part
 
-    def joined(self, others: Sequence[StoredScene]) -> StoredScene:
+    def joined(self, others: Sequence[StoredPlane]) -> StoredPlane:
         """The slide of which this is the first file."""
-        scenes = [self, *others]
-        file, pyramid = join([one._file for one in scenes], [one._pyramid for one in scenes])
-        slide = StoredScene(file, self.header, pyramid, self._max_bytes)
-        slide.file_bytes, slide.held_bytes = self.file_bytes, sum(one.held_bytes for one in scenes)
-        slide.weight = sum(one.weight for one in scenes)
+        planes = [self, *others]
+        file, pyramid = join([one._file for one in planes], [one._pyramid for one in planes])
+        slide = StoredPlane(file, self.header, pyramid, self._max_bytes)
+        slide.file_bytes, slide.held_bytes = self.file_bytes, sum(one.held_bytes for one in planes)
+        slide.weight = sum(one.weight for one in planes)
         return slide
 
     def resolution(self, downsample: float) -> Resolution:
@@ -139,7 +139,7 @@ class StoredScene(Scene):
         self._file = File(self.name, b"", 0)
 
 
-class DecodedScene(Scene):
+class DecodedPlane(Plane):
     """Its pixels live as long as it does, and so until the last of its tiles is released."""
 
     def __init__(self, picture: Picture, max_bytes: int, version: int = 0) -> None:
@@ -150,14 +150,14 @@ class DecodedScene(Scene):
         check_size(picture.header.nbytes, max_bytes, "the decoded image")
         self._picture, self._decoding = picture, threading.Lock()
         self._pixels: np.ndarray | BadFile | None = None
-        self.following: weakref.ref[DecodedScene] | None = None
+        self.following: weakref.ref[DecodedPlane] | None = None
 
     def decode(self) -> np.ndarray:
         if self._pixels is None:
-            scene: DecodedScene | None = self
+            plane: DecodedPlane | None = self
             # Rather than wait for another thread, decode the picture that will be needed next.
-            while scene and self._pixels is None and not scene._try_decoding(wait=False):
-                scene = scene.following() if scene.following else None
+            while plane and self._pixels is None and not plane._try_decoding(wait=False):
+                plane = plane.following() if plane.following else None
             self._try_decoding(wait=True)
         if isinstance(self._pixels, BadFile):
             raise reworded(self._pixels, str(self._pixels)) from self._pixels.__cause__
@@ -198,25 +198,25 @@ class DecodedScene(Scene):
         return self._picture.sha256()
 
     def release(self) -> None:
-        self._picture, self._pixels = ABSENT, None
+        self._picture, self._pixels = Unreadable(BadFile("it was let go")), None
 
 
 @dataclass(slots=True)
 class _Cutting:
-    scene: DecodedScene
+    plane: DecodedPlane
     boxes: Sequence[Sequence[int]]
 
     def read(self, window: int, out: np.ndarray, fill: Fill = 0) -> BadFile | None:
         top, left, height, width = self.boxes[window]
         y, x = max(top, 0), max(left, 0)
-        part = self.scene.decode()[y : max(top + height, 0), x : max(left + width, 0)]
+        part = self.plane.decode()[y : max(top + height, 0), x : max(left + width, 0)]
         if part.shape != out.shape:
             out[...] = fill
         out[y - top :, x - left :][: len(part), : part.shape[1]] = part
         return None
 
 
-class _SceneReader(HeaderReader):
+class _PlaneReader(HeaderReader):
     prefetches = False  # most of a slide may never be wanted
 
     def pictures(self, files: Entries) -> Generator[list[Picture]]:
@@ -234,14 +234,14 @@ class _SceneReader(HeaderReader):
         file, limit = picture.file, self.spec.max_bytes
         try:
             slide = picture.codec.open_slide(file, picture.scene)
-            return StoredScene(file, *slide, limit) if slide else _as_scene(picture, limit, file.version)
+            return StoredPlane(file, *slide, limit) if slide else _as_plane(picture, limit, file.version)
         except Exception as error:
             return Unreadable(as_bad_file(error), file.size, name=file.name)
 
     def _picture(self, codecs: Codecs, file: File) -> Picture:
         try:
             if (slide := codecs.identify(file).open_slide(file)) and slide[0].scenes == 1:
-                return StoredScene(file, *slide, self.spec.max_bytes)
+                return StoredPlane(file, *slide, self.spec.max_bytes)
         except NotAnImage:
             pass  # the usual reader words it
         except Exception as error:
@@ -250,36 +250,36 @@ class _SceneReader(HeaderReader):
         return (
             picture
             if isinstance(picture, ManyScenes)
-            else _as_scene(picture, self.spec.max_bytes, file.version)
+            else _as_plane(picture, self.spec.max_bytes, file.version)
         )
 
 
-def _as_scene(picture: Picture, max_bytes: int, version: int = 0) -> Picture:
-    if isinstance(picture, Scene) or picture.fault or picture is ABSENT:
+def _as_plane(picture: Picture, max_bytes: int, version: int = 0) -> Picture:
+    if isinstance(picture, Plane) or picture.fault:
         return picture
     try:
-        return DecodedScene(picture, max_bytes, version)
+        return DecodedPlane(picture, max_bytes, version)
     except BadFile as fault:
         return Unreadable(fault, picture.file_bytes, picture.header, picture.name)
 
 
-def open_scenes(pictures: Input, reader: HeaderReader, spec: CodecSpec) -> Generator[list[Picture]]:
-    """A `Scene` for each picture that can be cut into tiles."""
-    last: weakref.ref[DecodedScene] | None = None
-    with closing(pictures.open(_SceneReader(spec, reader.storage, reader.pool, reader.whole))) as chunks:
+def open_planes(pictures: Input, reader: HeaderReader, spec: CodecSpec) -> Generator[list[Picture | None]]:
+    """A `Plane` for each picture that can be cut into tiles."""
+    last: weakref.ref[DecodedPlane] | None = None
+    with closing(pictures.open(_PlaneReader(spec, reader.storage, reader.pool, reader.whole))) as chunks:
         for chunk in chunks:
-            scenes = [_as_scene(picture, spec.max_bytes) for picture in chunk]
+            planes = [picture and _as_plane(picture, spec.max_bytes) for picture in chunk]
             chunk.clear()  # or the pixels of all would be kept until the last was done
-            last = _linked(scenes, last)
-            yield scenes
+            last = _linked(planes, last)
+            yield planes
 
 
 def _linked(
-    scenes: list[Picture], last: weakref.ref[DecodedScene] | None
-) -> weakref.ref[DecodedScene] | None:
-    for scene in scenes:
-        if isinstance(scene, DecodedScene):
-            before, last = last and last(), weakref.ref(scene)
+    planes: list[Picture | None], last: weakref.ref[DecodedPlane] | None
+) -> weakref.ref[DecodedPlane] | None:
+    for plane in planes:
+        if isinstance(plane, DecodedPlane):
+            before, last = last and last(), weakref.ref(plane)
             if before:
                 before.following = last
     return last

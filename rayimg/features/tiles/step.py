@@ -9,59 +9,61 @@ import pyarrow.compute as pc
 from rayimg.core import assemble
 from rayimg.core.assemble import Column
 from rayimg.core.samples import Files, Input, SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
-from rayimg.crops import Tiles
 from rayimg.errors import BadFile, Error, Unusable, redact, reworded, warn
 from rayimg.features.tiles import listed
 from rayimg.features.tiles.cutting import CutSpec
 from rayimg.features.tiles.dicom_slides import SlideFiles, Slides, files_beside
-from rayimg.features.tiles.grid import Grid, lay_grid
+from rayimg.features.tiles.grid import Grid, Tiles, lay_grid
 from rayimg.features.tiles.inputs import KNOWN, Repeated, Windows
 from rayimg.features.tiles.order import BAND_BYTES
-from rayimg.features.tiles.survey import Survey, survey
+from rayimg.features.tiles.survey import Facts, survey
 from rayimg.options import Options
 from rayimg.sources.entries import Entries
-from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
 from rayimg.table.regions import region_column
 
 MOST_ROWS = 20_000_000  # of one call, since each is listed before any is read
-_PICTURES = ("image", "mask")  # the inputs that are cut
+Surveys = dict[str, list[Facts]]  # for the image, and for each input that is cut with it
 
 
 class CutTiles(Step):
+    counts_rows = True
+
     def __init__(self, tiles: Tiles, options: Options) -> None:
         self._tiles, self._options = tiles, options
+
+    def extend(self, spec: Spec) -> Spec:
+        tiles = self._tiles
         fields = [listed.region_field(tiles), *[pa.field("tissue", pa.float64())] * bool(tiles.tissue)]
-        self.columns = [Column(field, assemble.listed) for field in fields]
+        spec = spec.with_codec(geometry=True) if tiles.mpp else spec
+        spec = replace(spec, frame={**spec.frame, "tile": tiles.size}, unit="tiles")
+        return spec.adding(*(Column(field, assemble.listed) for field in fields))
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         regions = listed.regions(table)
         if regions is not None:
             return self._reload(table, regions, context)
-        surveys = self._surveys(table, context, bool(self._tiles.tissue))
-        if any(surveys["image"].parts):
-            leaders = SlideFiles(surveys["image"].parts.tolist()).leaders()
-            table, surveys = self._join(table, surveys, leaders, context, bool(self._tiles.tissue), False)
-        grids = self._grids(surveys)
-        regions, shares, counts = self._choose(grids, surveys["image"], table)
+        judged = self._tiles if self._tiles.tissue else None
+        surveys = self._surveys(table, context, judged)
+        if any(parts := [one.part for one in surveys["image"]]):
+            table, surveys = self._join(table, surveys, SlideFiles(parts).leaders(), context, judged, False)
+        regions, shares, counts = self._choose(self._grids(surveys), surveys["image"], table)
         owners = np.repeat(np.arange(len(table)), counts)
         inputs = self._inputs(table, surveys, owners, regions)
         carried = None if table.carried is None else columns.take(table.carried, owners)
-        return self._with_columns(
-            replace(table, columns=columns.take(table.columns, owners), inputs=inputs, carried=carried),
-            regions,
-            shares,
-        )
+        table = replace(table, columns=columns.take(table.columns, owners), inputs=inputs, carried=carried)
+        return self._with_columns(table, regions, shares)
 
     def _choose(
-        self, grids: list[Grid | None], found: Survey, table: SampleTable
+        self, grids: list[Grid | None], found: list[Facts], table: SampleTable
     ) -> tuple[np.ndarray, np.ndarray, list[int]]:
         """The regions that are kept, their shares of tissue, and how many each picture has."""
         regions, shares, counts = [np.empty((0, 4))], [np.empty(0)], []
         path_bytes = pc.binary_length(table.columns["path"]).to_pylist()
         rows = text = 0
-        for grid, tissue, length in zip(grids, found.tissue, path_bytes, strict=True):
+        for grid, (*_, tissue), length in zip(grids, found, path_bytes, strict=True):
             if grid is None:  # one bad row
                 regions.append(np.full((1, 4), np.nan))
                 shares.append(np.full(1, np.nan))
@@ -88,12 +90,13 @@ class CutTiles(Step):
 
     def _reload(self, table: SampleTable, regions: np.ndarray, context: Context) -> SampleTable:
         """A row of the table is a tile already."""
-        cut = replace(table, inputs={name: part for name, part in table.inputs.items() if name in _PICTURES})
+        names = ["image", *(kind.name for kind in context.spec.input_types if kind.covers_image)]
+        cut = replace(table, inputs={name: table.inputs[name] for name in names})
         firsts, owners = listed.pictures(cut)
         pictures, shares = replace(cut, carried=None).take(firsts), listed.tissue(table)
-        judges = bool(self._tiles.tissue) and shares is None
+        judges = self._tiles if self._tiles.tissue and shares is None else None
         surveys = self._surveys(pictures, context, judges)
-        if any(surveys["image"].parts):  # a row names only the first of its slide's files
+        if any(one.part for one in surveys["image"]):  # a row names only the first of its slide's files
             everyone = np.arange(len(pictures))
             pictures, surveys = self._join(
                 pictures, surveys, everyone, context, judges, bool(self._tiles.mpp)
@@ -102,7 +105,7 @@ class CutTiles(Step):
         if shares is None:
             shares = np.full(len(table), np.nan)
         by_picture = columns.places_by_key(owners)
-        for grid, rows, tissue in zip(grids, by_picture, surveys["image"].tissue, strict=False):
+        for grid, rows, (*_, tissue) in zip(grids, by_picture, surveys["image"], strict=False):
             if grid and self._tiles.mpp:
                 listed.check_spans(regions[rows], grid.span, table.name_of(rows[0]))
             if grid and tissue is not None:
@@ -111,81 +114,71 @@ class CutTiles(Step):
         table = replace(table, columns=listed.with_shared_ids(table.columns, owners), inputs=inputs)
         return self._with_columns(table, regions, shares)
 
-    def _surveys(self, table: SampleTable, context: Context, tissue: bool) -> dict[str, Survey]:
-        codec, sha256 = context.spec.codec, "sha256" in self._options.hashes
-        surveys = {"image": survey(table, "image", codec, context, sha256, self._tiles if tissue else None)}
-        for pairing in context.spec.pairings:
-            if pairing.name in _PICTURES:
-                surveys[pairing.name] = survey(
-                    table, pairing.name, pairing.codec(codec), context, False, None
-                )
-        return surveys
+    def _surveys(self, table: SampleTable, context: Context, tissue: Tiles | None) -> Surveys:
+        others = {
+            kind.name: survey(table, context, kind) for kind in context.spec.input_types if kind.covers_image
+        }
+        return {"image": survey(table, context, None, "sha256" in self._options.hashes, tissue), **others}
 
     def _join(
         self,
         table: SampleTable,
-        surveys: dict[str, Survey],
+        surveys: Surveys,
         leaders: np.ndarray,
         context: Context,
-        tissue: bool,
+        tissue: Tiles | None,
         seeks_levels: bool,
-    ) -> tuple[SampleTable, dict[str, Survey]]:
-        """The `leaders`, each DICOM slide with all its files. Missing ones are sought beside it."""
-        files, parts, codec = table.inputs["image"].files, surveys["image"].parts.tolist(), context.spec.codec
+    ) -> tuple[SampleTable, Surveys]:
+        """Keep the `leaders`, each DICOM slide with all its files. Missing ones are sought beside it."""
+        files, parts = table.inputs["image"].files, [one.part for one in surveys["image"]]
         slides = SlideFiles(parts)
         lacking = [
             row for row in leaders.tolist() if parts[row] and (seeks_levels or slides.lacks_parts(row))
         ]
         if lacking and len(beside := files_beside(files.take(np.array(lacking)), self._options)):
-            others = SampleTable(Listing.unlabelled(beside, "", None).columns, {"image": Files(beside)})
-            parts += survey(others, "image", codec, context, False, None).parts.tolist()
+            parts += [one.part for one in survey(SampleTable.of_files(Files(beside)), context)]
             files, slides = Entries.concat([files, beside]), SlideFiles(parts)
         members = [slides.members(row) for row in leaders.tolist()]
         joined = Slides(files.take(np.concatenate(members)), np.array([len(one) for one in members]))
         table = table.take(leaders)
         table = replace(table, inputs={**table.inputs, "image": joined})
-        surveys = {name: found.take(leaders) for name, found in surveys.items()}
+        surveys = {name: [found[row] for row in leaders.tolist()] for name, found in surveys.items()}
         image = surveys["image"]
-        rows = np.flatnonzero([bool(part) for part in image.parts])
-        if len(rows):
-            again = survey(table.take(rows), "image", codec, context, False, self._tiles if tissue else None)
-            image.facts[rows], image.faults[rows], image.tissue[rows] = (
-                again.facts,
-                again.faults,
-                again.tissue,
-            )
+        if len(rows := np.flatnonzero([bool(one.part) for one in image])):
+            for row, again in zip(
+                rows.tolist(), survey(table.take(rows), context, tissue=tissue), strict=True
+            ):
+                image[row] = again._replace(sha256=image[row].sha256)
         return table, surveys
 
-    def _grids(self, surveys: dict[str, Survey]) -> list[Grid | None]:
-        """None for a bad picture, whose fault is then in its survey."""
-        (facts, faults, *_), mask = surveys["image"], surveys.get("mask")
+    def _grids(self, surveys: Surveys) -> list[Grid | None]:
+        """A bad picture has None, and its fault is put in its facts."""
         grids: list[Grid | None] = []
-        sides = facts[["height", "width"]].tolist()
-        for index, ((height, width), (down, across)) in enumerate(
-            zip(sides, facts["mpp"].tolist(), strict=True)
-        ):
-            grid = None
-            faults[index] = faults[index] or (mask and _mask_fault(mask, index, height, width))
-            if not faults[index]:
-                try:
-                    grid = lay_grid(self._tiles, height, width, (down, across) if down else None)
-                except BadFile as fault:
-                    faults[index] = reworded(fault, str(fault))
-            grids.append(grid)
+        for index, (image, *masks) in enumerate(zip(*surveys.values(), strict=True)):
+            fault = image.fault or next(filter(None, (_mask_fault(mask, image) for mask in masks)), None)
+            try:
+                grids.append(None if fault else lay_grid(self._tiles, image.height, image.width, image.mpp))
+            except BadFile as refusal:
+                fault = reworded(refusal, str(refusal))
+                grids.append(None)
+            surveys["image"][index] = image._replace(fault=fault)
         return grids
 
     def _inputs(
-        self, table: SampleTable, surveys: dict[str, Survey], owners: np.ndarray, regions: np.ndarray
+        self, table: SampleTable, surveys: Surveys, owners: np.ndarray, regions: np.ndarray
     ) -> dict[str, Input]:
         tiles, options, image = self._tiles, self._options, surveys["image"]
+
+        def each(name: str) -> np.ndarray:
+            return np.array([[getattr(one, name) for one in found] for found in surveys.values()], np.int64)
+
         known = np.zeros(len(table), KNOWN)
         known["picture"] = _sides(image)
-        known["fault"], known["sha256"] = image.faults, image.sha256
-        for name in ("weight", "strip_bytes"):
-            known[name] = sum(found.facts[name] for found in surveys.values())
+        known["fault"], known["sha256"] = [one.fault for one in image], [one.sha256 for one in image]
+        known["weight"], known["strip_bytes"] = each("weight").sum(0), each("strip_bytes").sum(0)
         # A band is never thinner than a strip, nor than a few tiles.
-        strips = [np.where(one.facts["strips"], one.facts["strips"], 1 << 31) for one in surveys.values()]
-        most = np.min([*strips, image.facts["height"] // (2 * tiles.size[0])], 0)
+        strips = np.where(each("strips"), each("strips"), 1 << 31).min(0)
+        most = np.minimum(strips, known["picture"][:, 0] // (2 * tiles.size[0]))
         known["bands"] = np.minimum(known["strip_bytes"] // BAND_BYTES, most).clip(1)
         mode = None if options.mode == "P" else options.mode
         spec = CutSpec(
@@ -201,7 +194,7 @@ class CutTiles(Step):
                 inputs[name] = Repeated(part.files, part, known, owners)
                 continue
             own = known.copy()
-            own["own"], own["version"] = _sides(surveys[name]), surveys[name].facts["version"]
+            own["own"], own["version"] = _sides(surveys[name]), [one.version for one in surveys[name]]
             cut = spec if name == "image" else CutSpec(spec.size, spec.stride, "nearest", is_mask=True)
             inputs[name] = Windows(part.files, part, own, owners, regions, cut)
         return inputs
@@ -214,19 +207,19 @@ class CutTiles(Step):
         return replace(table, columns=added)
 
 
-def _shares(tissue: bytes) -> np.ndarray:
-    return np.frombuffer(tissue, np.float32).astype(np.float64).round(6)
+def _shares(tissue: np.ndarray) -> np.ndarray:
+    return tissue.astype(np.float64).round(6)
 
 
-def _sides(found: Survey) -> np.ndarray:
-    return np.stack([found.facts["height"], found.facts["width"]], 1)
+def _sides(found: list[Facts]) -> np.ndarray:
+    return np.array([(one.height, one.width) for one in found], np.int64).reshape(-1, 2)
 
 
-def _mask_fault(mask: Survey, index: int, height: int, width: int) -> BadFile | None:
-    rows, columns = mask.facts[["height", "width"]][index].tolist()
+def _mask_fault(mask: Facts, image: Facts) -> BadFile | None:
+    rows, columns, height, width = mask.height, mask.width, image.height, image.width
     # Each side of the smaller of the two may have been rounded either way.
-    if mask.faults[index] or abs(rows * width - columns * height) < max(height + width, rows + columns):
-        return mask.faults[index]
+    if mask.fault or abs(rows * width - columns * height) < max(height + width, rows + columns):
+        return mask.fault
     return Unusable(
         f"its mask is {columns}×{rows}, and the upright picture is {width}×{height}; "
         "save the mask with the picture's aspect"

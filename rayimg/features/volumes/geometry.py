@@ -4,8 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from rayimg.core.plan import Plan
 from rayimg.formats.geometry import vector
 from rayimg.formats.header import Geometry
+
+
+def result_geometry(plan: Plan) -> Geometry | None:
+    geometry, placement = plan.geometry, plan.placement
+    if not (geometry and placement):
+        return geometry
+    scale, margin = placement.scale, placement.margin
+    offset = placement.box.top - margin[0] * scale[0], placement.box.left - margin[1] * scale[1]
+    geometry = resized(geometry, scale, offset)
+    return mirrored(geometry, placement.canvas[1]) if placement.flip else geometry
 
 
 def resized(geometry: Geometry, scale: tuple[float, float], offset: tuple[float, float]) -> Geometry:

@@ -1,40 +1,48 @@
-"""Taking a volume through `orient` and `resample`."""
-
-from __future__ import annotations
+"""Take a volume through `orient` and `resample`, as a stage of its plan."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from rayimg.core.pictures import Picture
-    from rayimg.features.volumes.interpolate import Share
-    from rayimg.features.volumes.plan import VolumePlan
+from rayimg.core.pictures import Picture
+from rayimg.core.plan import Regridded, Share
+from rayimg.features.volumes.plan import VolumePlan, plan_volume
+from rayimg.features.volumes.slices import Stack
+from rayimg.formats.header import Header, Vector
 
 
 @dataclass(frozen=True)
-class VolumeRegrid:
-    volume: VolumePlan
-    interpolation: str
-    nodata: float | None
-    share: Share
+class Regridder:
+    orient: str | None
+    spacing: Vector | None
+    interpolation: str = "bilinear"
 
-    def __call__(self, array: np.ndarray, out: np.ndarray | None = None, /) -> np.ndarray:
-        return self.volume.apply(
-            array, out, interpolation=self.interpolation, nodata=self.nodata, share=self.share
+    def __call__(self, header: Header, share: Share) -> Regridded:
+        volume = plan_volume(header, self.orient, self.spacing)
+        return Regridded(
+            volume.shape, volume.geometry, partial(self._fill, volume, share) if volume.changes else None
         )
 
-    def decode(self, picture: Picture, out: np.ndarray | None) -> np.ndarray:
+    def _fill(
+        self,
+        volume: VolumePlan,
+        share: Share,
+        picture: Picture,
+        stored: np.ndarray | None,
+        out: np.ndarray | None,
+    ) -> np.ndarray:
         """A series goes slab by slab, so that its stored voxels are never all in memory."""
-        from rayimg.features.volumes.slices import Stack
-
-        if not (isinstance(picture, Stack) and picture.has_a_file_a_slice and self.volume.keeps_slices):
-            return self(picture.decode(), out)
-        if out is None:
-            out = np.empty(self.volume.shape, picture.header.dtype)
-        with picture.slice_reader() as read:
-            self.volume.apply_to_slices(
-                read, out, interpolation=self.interpolation, nodata=self.nodata, share=self.share
-            )
-        return out
+        method, nodata = self.interpolation, picture.header.nodata
+        if (
+            stored is None
+            and isinstance(picture, Stack)
+            and picture.has_a_file_a_slice
+            and volume.keeps_slices
+        ):
+            out = np.empty(volume.shape, picture.header.dtype) if out is None else out
+            with picture.slice_reader() as read:
+                volume.apply_to_slices(read, out, interpolation=method, nodata=nodata, share=share)
+            return out
+        array = picture.decode() if stored is None else stored
+        return volume.apply(array, out, interpolation=method, nodata=nodata, share=share)

@@ -25,7 +25,7 @@ _KEPT_FOR = 4  # samples. A file is opened again after that, so that a shuffled 
 
 
 @dataclass(frozen=True)
-class Slices(Input):
+class Slices(Input[Picture]):
     """Sample i is made of the slices from `starts[i]` to `starts[i + 1]`.
 
     Slice j is frame `frames[j]` of `files[members[j]]`. The files come in the order of their first use.

@@ -1,45 +1,46 @@
-"""The step that groups DICOM slices into volumes. Nothing else in the pipeline knows of series."""
+"""The steps that group DICOM slices into volumes, and that say where a volume lies."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.core import assemble
 from rayimg.core.assemble import Column, Rows
-from rayimg.core.products import ValueProduct
-from rayimg.core.samples import Sample, SampleTable
+from rayimg.core.pictures import Picture
+from rayimg.core.samples import SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
-from rayimg.errors import Error, check_size, redact, warn
+from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.features.volumes.facts import pack_facts
+from rayimg.features.volumes.geometry import result_geometry
+from rayimg.features.volumes.grouping import Volume, find_volumes, suspected_copies
 from rayimg.features.volumes.slices import WHOLE, Slices
 from rayimg.formats.header import BadSlice
-from rayimg.options import Options, with_series
+from rayimg.options import Options
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
-from rayimg.table.schema import VECTOR
-
-if TYPE_CHECKING:
-    from rayimg.features.volumes.grouping import Volume
+from rayimg.table.schema import GEOMETRY, VECTOR, is_stale
 
 _FRAME = re.compile(r"(.*)#frame=([1-9][0-9]{0,8})", re.DOTALL)
 
 
-def implied_by(listing: Listing, options: Options) -> Options:
-    """A source table whose `paths` lists each row's slices is read as series, whatever the options say."""
+def lists_series(listing: Listing, options: Options) -> bool:
+    """Say whether a source table's `paths` lists each row's slices. Refuse one that has lost them."""
     own = None if listing.has_own_pixels and options.column else listing.carried
     names = [] if own is None else own.column_names
     if own is not None and "paths" in names:
         if pa.types.is_nested(own["paths"].type):
-            return with_series(options)
+            return True
         if any(str(cell).startswith(("['", '["')) for cell in own["paths"].to_pylist()):
             raise Error(
                 f"{listing.source}: its column 'paths' has become text, as in a CSV, so its volumes cannot "
@@ -53,7 +54,7 @@ def implied_by(listing: Listing, options: Options) -> Options:
                 f"{listing.source} names only the first file of each series. Keep the column 'paths' to "
                 "reload whole volumes, or drop the column 'series_uid' to read just these files."
             )
-    return options
+    return False
 
 
 def _uids(rows: Rows, field: pa.Field) -> pa.Array:
@@ -68,28 +69,46 @@ def _paths(rows: Rows, field: pa.Field) -> pa.Array:
     )
 
 
-def _facts(rows: Rows, field: pa.Field) -> pa.Array:
-    from rayimg.features.volumes.facts import pack_facts
-
-    return columns.binaries([None if one.fault else pack_facts(one.image.header) for one in rows.samples])
-
-
-def _uids_of_bad_files(rows: Rows, field: pa.Field) -> pa.Array:
-    faults = [sample.fault for sample in rows.samples]
-    return columns.strings([fault.series_uid if isinstance(fault, BadSlice) else None for fault in faults])
+def _geometry(rows: Rows, field: pa.Field) -> pa.Array:
+    found = [result_geometry(sample.plan) for sample in rows.samples]
+    return pa.array([known and getattr(known, field.name) for known in found], field.type)
 
 
-_UID = Column(pa.field("series_uid", pa.string()), _uids)
-_FACTS = Column(pa.field("facts", pa.large_binary()), _facts)
-_BAD_UID = Column(pa.field("bad_uid", pa.string()), _uids_of_bad_files)
+class PlaceVolumes(Step):
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    def extend(self, spec: Spec) -> Spec:
+        options = self._options
+        spec = spec.with_codec(rescale=options.rescale, geometry=bool(options.geometry or options.resample))
+        if moves := {
+            name: getattr(options, name) for name in ("orient", "resample") if getattr(options, name)
+        }:
+            from rayimg.features.volumes.regrid import Regridder
+
+            regridder = Regridder(options.orient, options.resample, spec.plan.interpolation or "bilinear")
+            spec = replace(spec, plan=replace(spec.plan, regrid=regridder), frame={**spec.frame, **moves})
+        # A transform that changes the grid voids the geometry.
+        names = GEOMETRY if options.geometry else ()
+        return spec.adding(*(Column(pa.field(name, VECTOR), _geometry, spec.transform) for name in names))
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        """Drop an earlier read's geometry, which need not hold for this one's pixels."""
+        own, ours = table.carried, context.spec.schema.names
+        if own is None:
+            return table
+        earlier = [one for one in own.schema if one.name in (*GEOMETRY, "paths", "positions")]
+        own = own.drop_columns([one.name for one in earlier if one.name not in ours and is_stale(one.type)])
+        return replace(table, carried=own if own.num_columns else None)
 
 
 class GroupSeries(Step):
-    columns = (
-        _UID,
-        Column(pa.field("paths", pa.list_(pa.string())), _paths),
-        Column(pa.field("positions", pa.list_(VECTOR)), assemble.geometry),
-    )
+    def extend(self, spec: Spec) -> Spec:
+        return spec.with_codec(volumes=True).adding(
+            Column(pa.field("series_uid", pa.string()), _uids),
+            Column(pa.field("paths", pa.list_(pa.string())), _paths),
+            Column(pa.field("positions", pa.list_(VECTOR)), _geometry, spec.transform),
+        )
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         """A volume has its first slice's path, and its earliest listed slice's label."""
@@ -148,23 +167,28 @@ def _ids(volumes: list[Volume], table: SampleTable) -> pa.Array:
     return pc.add(ids, columns.numbers(shifts))
 
 
+def _slice_facts(picture: Picture) -> tuple[bytes | None, str | None]:
+    """Give a file's facts, if it is sound, and its series."""
+    if picture.fault:
+        return None, picture.fault.series_uid if isinstance(picture.fault, BadSlice) else None
+    return pack_facts(picture.header), picture.header.series_uid
+
+
 def _find_volumes(table: SampleTable, context: Context) -> list[Volume]:
     """A bad slice joins its series, so that the volumes that it may belong to are bad too."""
-    from rayimg.features.volumes.grouping import find_volumes
-
-    found = context.survey(table, [_FACTS, _UID, _BAD_UID])
-    facts: list[bytes | None] = [None] * len(table)
+    facts: list[bytes | None] = []
     uids, bad = {}, defaultdict(list)
-    for index, fact, uid, bad_uid in zip(*found.to_pydict().values(), strict=True):
+    for index, (fact, uid) in enumerate(context.survey(table, _slice_facts)):
+        facts.append(fact)
         if fact:
-            facts[index], uids[index] = fact, uid
-        elif bad_uid:
-            bad[bad_uid].append(index)
+            uids[index] = uid
+        elif uid:
+            bad[uid].append(index)
     for index in _copies(facts, table, context):
         facts[index] = b""
     volumes, joined = find_volumes(facts), set()
     for volume in volumes:
-        if not volume.is_closed and (bad_slices := bad.get(uids.get(volume.files[0]))):
+        if not volume.is_closed and (bad_slices := bad.get(uids.get(volume.files[0]) or "")):
             volume.files.extend(bad_slices)
             volume.frames.extend([None] * len(bad_slices))
             joined.update(bad_slices)
@@ -172,31 +196,23 @@ def _find_volumes(table: SampleTable, context: Context) -> list[Volume]:
     return [volume for volume in volumes if volume.files[0] not in joined]
 
 
-class _PixelDigest(ValueProduct[str]):
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-
-    def value(self, sample: Sample) -> str:
-        check_size(sample.image.header.nbytes, self._max_bytes, "the decoded image")
-        return hashlib.sha256(np.ascontiguousarray(sample.image.decode()).data).hexdigest()
-
-    def column(self, values: list[str | None]) -> pa.Array:
-        return columns.strings(values)
+def _digest(max_bytes: int, picture: Picture) -> str | None:
+    with suppress(BadFile):
+        if picture.header.nbytes <= max_bytes:
+            return hashlib.sha256(np.ascontiguousarray(picture.decode()).data).hexdigest()
+    return None
 
 
 def _copies(facts: list[bytes | None], table: SampleTable, context: Context) -> list[int]:
     """The files that repeat one listed before them. Only those that look alike are decoded."""
-    from rayimg.features.volumes.grouping import suspected_copies
-
     suspects = sorted((index, kind) for kind, group in enumerate(suspected_copies(facts)) for index in group)
     if not suspects:
         return []
-    digest = assemble.made("digest", pa.string(), _PixelDigest(context.spec.codec.max_bytes))
-    found = context.survey(table.take(np.array([index for index, _ in suspects])), [digest])
+    digest = partial(_digest, context.spec.codec.max_bytes)
+    found = context.survey(table.take(np.array([index for index, _ in suspects])), digest, decodes=True)
     originals: dict[tuple[int, str], int] = {}
     copies = {}
-    for place, pixels in sorted(zip(*found.to_pydict().values(), strict=True)):
-        index, kind = suspects[place]
+    for (index, kind), pixels in zip(suspects, found, strict=True):
         if pixels and (original := originals.setdefault((kind, pixels), index)) != index:
             copies[index] = original
     if copies:

@@ -11,11 +11,11 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
 from rayimg.formats.registry import FORMATS, Codecs
 from rayimg.results.cells import file_name, public_column, texts, values
-from rayimg.results.grids import GRID_KEY
 from rayimg.results.meaning import MEANING_COLUMNS
 from rayimg.saving.encoding import Encoded, Encoding, Notes, Rows, blaming
 from rayimg.table import columns
 from rayimg.table.image import has_masks
+from rayimg.table.schema import GRID_KEY
 
 # A picture's `path` holds its suffix until it is written.
 PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import ABSENT, NO_HEADER, Picture
-from rayimg.core.plan import Plan, Planner
+from rayimg.core.pictures import NO_HEADER, Picture, Unreadable
+from rayimg.core.plan import Planner
 from rayimg.core.samples import Input, Sample
-from rayimg.errors import as_bad_file
-from rayimg.features.annotations.masks import MaskPairing
+from rayimg.errors import BadFile, as_bad_file
+from rayimg.features.annotations.masks import Mask
 from rayimg.features.annotations.segments.files import Segmentation
 from rayimg.features.volumes.grid import volume_shape
 from rayimg.formats.file import File
@@ -24,7 +24,7 @@ Drawn = tuple[Entry, Segmentation | None]  # with no segmentation, the entry's f
 
 
 @dataclass(frozen=True)
-class DrawnMasks(Input):
+class DrawnMasks(Input[Picture | None]):
     """`files` and `found` have an item for each sample that has a mask."""
 
     found: tuple[Segmentation | None, ...]
@@ -43,19 +43,23 @@ class DrawnMasks(Input):
         found = tuple(self.found[at] for at in places.tolist())
         return type(self)(self.files.take(places), found, present, self.wanted)
 
-    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
-        with closing(reader.map(self.files, lambda file: file)) as chunks:
+    def open(self, reader: HeaderReader) -> Generator[list[Picture | None]]:
+        with closing(reader.map(self.files, lambda file: file, _unreadable)) as chunks:
             masks = zip(chain.from_iterable(chunks), self.found, strict=True)
             for present in self.present.tolist():
-                file, found = next(masks) if present else (ABSENT, None)
+                file, found = next(masks) if present else (None, None)
                 if isinstance(file, File):
                     assert found
-                    yield [_DrawnMask(file, found, self.wanted, reader.spec.max_bytes)]
+                    yield [_Drawing(file, found, self.wanted, reader.spec.max_bytes)]
                 else:
                     yield [file]
 
 
-class _DrawnMask(Picture):
+def _unreadable(fault: BadFile, name: str) -> File | Picture:
+    return Unreadable(fault, name=name)
+
+
+class _Drawing(Picture):
     def __init__(self, file: File, found: Segmentation, wanted: Sequence[str], limit: int) -> None:
         self._file, self._found, self._limit = file, found, limit
         self._numbering = found.numbering(wanted)
@@ -81,8 +85,8 @@ class _DrawnMask(Picture):
         self._file = File(self.name, b"", 0)
 
 
-class DrawnPairing(MaskPairing):
-    def plan(self, sample: Sample, mask: Picture, planner: Planner) -> Plan:
-        if isinstance(mask, _DrawnMask):
+class DrawnMask(Mask):
+    def join(self, sample: Sample, mask: Picture | None, planner: Planner) -> Sample | None:
+        if isinstance(mask, _Drawing):
             mask.place_on(sample.image.header)
-        return super().plan(sample, mask, planner)
+        return super().join(sample, mask, planner)

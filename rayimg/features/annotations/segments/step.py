@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -13,14 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.core import assemble
-from rayimg.core.assemble import Column, Rows
+from rayimg.core.assemble import Column
 from rayimg.core.headers import HeaderReader
-from rayimg.core.pictures import Picture, StandIn, Unreadable
-from rayimg.core.samples import Files, SampleTable
+from rayimg.core.samples import Input, SampleTable
+from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.errors import Error, as_bad_file, redact, warn
-from rayimg.features.annotations.mask_pairing import relabelled
-from rayimg.features.annotations.masks import mask_columns
 from rayimg.features.annotations.segments.files import (
     Identity,
     Segmentation,
@@ -28,11 +25,11 @@ from rayimg.features.annotations.segments.files import (
     read_segmentation,
 )
 from rayimg.features.annotations.segments.labels import folded
-from rayimg.features.annotations.segments.masks import Drawn, DrawnMasks, DrawnPairing
+from rayimg.features.annotations.segments.masks import Drawn, DrawnMask, DrawnMasks
 from rayimg.features.volumes.slices import Slices
 from rayimg.formats.file import File
 from rayimg.options import Options
-from rayimg.sources.entries import Entries, Entry
+from rayimg.sources.entries import Entries, Entry, Failure
 from rayimg.table import columns
 
 _TEXTS = pa.list_(pa.string())
@@ -40,16 +37,17 @@ _NAMES, _PATHS = "mask_names", "mask_paths"
 _OTHER_FRAME = "it is drawn in another frame of reference than the series; export it on this series"
 
 
-class PairSegmentations(Step):
-    pairings = (DrawnPairing(),)
+Known = Segmentation | Identity | str  # text says why the file could not be told
 
+
+class PairSegmentations(Step):
     def __init__(self, options: Options) -> None:
         self._options = options
+
+    def extend(self, spec: Spec) -> Spec:
+        spec = DrawnMask(self._options).added_to(spec, spec.plan.has_pixels)
         # The table has no rows for these files, so it names them for whoever reloads it.
-        self.columns = [
-            *mask_columns(options.pixels == "decoded"),
-            *(Column(pa.field(name, _TEXTS), assemble.listed) for name in (_NAMES, _PATHS)),
-        ]
+        return spec.adding(*(Column(pa.field(name, _TEXTS), assemble.listed) for name in (_NAMES, _PATHS)))
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         own, volumes = table.carried, table
@@ -70,7 +68,7 @@ class PairSegmentations(Step):
         listed = volumes.columns.append_column(_NAMES, names)
         listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
         inputs = {**volumes.inputs, "mask": DrawnMasks.of(chosen, wanted)}
-        return relabelled(replace(volumes, columns=listed, inputs=inputs), table, self._options)
+        return replace(volumes, columns=listed, inputs=inputs).relabelled(table, self._options.classes)
 
 
 def _check_names(wanted: Sequence[str], files: Sequence[Segmentation], source: str) -> None:
@@ -99,9 +97,7 @@ def _named(column: pa.ChunkedArray, context: Context) -> list[list[Drawn]]:
     drawn: dict[str, Drawn] = {}
     for name, entry, known in zip(names, files, identify(files, context), strict=True):
         fault = known if isinstance(known, str) else "it is no DICOM SEG or RTSTRUCT"
-        drawn[name] = (
-            (entry, known) if isinstance(known, Segmentation) else (entry._replace(fault=fault), None)
-        )
+        drawn[name] = (entry, known) if isinstance(known, Segmentation) else (entry.failed(fault), None)
     return [[drawn[name] for name in paths] for paths in rows]
 
 
@@ -161,7 +157,7 @@ def _matched(volumes: list[list[Identity]], drawn: list[tuple[Entry, Segmentatio
     placed = set().union(*fitting)
     return [
         [
-            drawn[index] if index in own else (drawn[index][0]._replace(fault=_OTHER_FRAME), None)
+            drawn[index] if index in own else (drawn[index][0].failed(_OTHER_FRAME), None)
             for index in indices
             if index in own or index not in placed
         ]
@@ -172,7 +168,7 @@ def _matched(volumes: list[list[Identity]], drawn: list[tuple[Entry, Segmentatio
 def _with_faults(files: Entries, faults: dict[int, str]) -> Entries:
     if not faults:
         return files
-    return Entries.of([one._replace(fault=faults.get(at, one.fault)) for at, one in enumerate(files)])
+    return Entries.of([one.failed(faults[at]) if at in faults else one for at, one in enumerate(files)])
 
 
 def _only(drawn: list[Drawn]) -> Drawn:
@@ -180,7 +176,7 @@ def _only(drawn: list[Drawn]) -> Drawn:
         return drawn[0]
     listed = " and ".join(redact(entry.path) for entry, _ in drawn[:8]) + " and more" * (len(drawn) > 8)
     advice = f"keep one in the source, or in the {_PATHS!r} of a scan"
-    return Entry("", fault=f"{len(drawn)} files refer to its series, {listed}; {advice}"), None
+    return Failure("", fault=f"{len(drawn)} files refer to its series, {listed}; {advice}"), None
 
 
 def _texts(rows: Sequence[Sequence[str] | None]) -> pa.Array:
@@ -190,49 +186,20 @@ def _texts(rows: Sequence[Sequence[str] | None]) -> pa.Array:
     return pa.Array.from_buffers(_TEXTS, len(rows), [present, pa.py_buffer(starts)], children=[values])
 
 
-Known = Segmentation | Identity | str  # text says why the file could not be told
-
-
 def identify(files: Entries, context: Context) -> list[Known]:
-    listed = pa.Table.from_arrays([files.paths, columns.numbers(np.arange(len(files)))], ["path", "id"])
-    wanted = [
-        Column(pa.field("answer", pa.large_string()), _answers),
-        Column(pa.field("error", pa.string()), assemble.errors),
-    ]
-    found = context.survey(SampleTable(listed, {"image": _Identities(files)}), wanted)
-    rows = sorted(zip(*found.to_pydict().values(), strict=True))
-    return [error or _parsed(answer) for _, answer, error in rows]
+    """Tell which DICOM files are segmentations, and by what those may refer to the others."""
+    return context.survey(SampleTable.of_files(_Identities(files)), lambda known: known)
 
 
-def _parsed(answer: str) -> Known:
-    match json.loads(answer):
-        case [kind, list(names), *uids]:
-            return Segmentation(kind, tuple(names), *map(frozenset, uids))
-        case uids:
-            return Identity(*uids)
+class _Identities(Input[Known]):
+    def open(self, reader: HeaderReader) -> Generator[list[Known]]:
+        return reader.map(
+            self.files, partial(_identified, reader.spec.max_bytes), lambda fault, _: str(fault)
+        )
 
 
-class _Identities(Files):
-    def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
-        return reader.map(self.files, partial(_identified, reader.spec.max_bytes))
-
-
-class _Identified(StandIn):
-    def __init__(self, answer: str) -> None:
-        super().__init__(len(answer))
-        self.answer = answer  # JSON, to come back from the cluster in a column
-
-
-def _identified(limit: int, file: File) -> Picture:
+def _identified(limit: int, file: File) -> Known:
     try:
-        drawn = read_segmentation(file, limit)
-        return _Identified(json.dumps(astuple(drawn) if drawn else read_identity(file, limit), default=list))
+        return read_segmentation(file, limit) or read_identity(file, limit)
     except Exception as error:
-        return Unreadable(as_bad_file(error))
-
-
-def _answers(rows: Rows, field: pa.Field) -> pa.Array:
-    pictures = [sample.image for sample in rows.samples]
-    return columns.strings(
-        [one.answer if isinstance(one, _Identified) else "" for one in pictures], large=True
-    )
+        return str(as_bad_file(error))
