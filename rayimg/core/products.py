@@ -17,8 +17,8 @@ from rayimg.core.render import render, render_into
 from rayimg.core.samples import Sample
 from rayimg.errors import BadFile, Error, check_machine
 from rayimg.formats.together import DecodesTogether
-from rayimg.pixels.axes import has_channels_first, keeps_grid
 from rayimg.table import columns
+from rayimg.table.grids import has_channels_first, keeps_grid
 from rayimg.table.image import image_column, packed_column
 
 Value = TypeVar("Value")

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 from rayimg.inspect.sheet import Colour, Legend, drawable, font
 from rayimg.inspect.thumbnail import thumbnail
 from rayimg.results.cells import printable
-from rayimg.results.grids import fitted_mask
 from rayimg.results.meaning import Meaning
+from rayimg.table.grids import fitted_mask
 
 _OPACITY = 0.45
 _MOST_NAMED = 12  # in a legend

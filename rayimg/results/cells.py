@@ -14,8 +14,8 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.registry import Codecs
-from rayimg.results.grids import GRID_COLUMNS, images_of
 from rayimg.sources import names
+from rayimg.table.grids import GRID_COLUMNS, images_of
 
 PIXEL_COLUMNS = ("image", "bytes")
 FOR_PIXELS = (*PIXEL_COLUMNS, *GRID_COLUMNS, "spacing", "path", "error")  # all that `pixels` looks at

@@ -16,13 +16,13 @@ from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
 from rayimg.formats.registry import FORMATS
 from rayimg.results.cells import FOR_PIXELS, file_name, pixels, texts, values
-from rayimg.results.grids import fitted_mask, grid_note, with_channels_last
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings, guessed, turned
 from rayimg.results.rows import region_of
 from rayimg.saving.encoders import ENCODERS, Settings, mask_encoder
 from rayimg.saving.nifti import Frame, Placement
 from rayimg.saving.nifti_source import UNKNOWN, NiftiSources, frame_of, header_of, is_segmentation
 from rayimg.saving.replan import planned_geometry
+from rayimg.table.grids import fitted_mask, grid_note, with_channels_last
 from rayimg.table.image import masks_of
 from rayimg.table.schema import GEOMETRY
 

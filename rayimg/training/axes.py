@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import Error
-from rayimg.pixels.axes import has_channels_first
+from rayimg.table.grids import has_channels_first
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayimg.pixels.axes import has_channels_first
 from rayimg.table.image import arrays
 from rayimg.table.schema import GRID_KEY
 
@@ -26,13 +25,13 @@ def images_of(batch: pa.RecordBatch) -> list[np.ndarray | None]:
 
 def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -> list[np.ndarray | None]:
     """An array for each row, judged by the grid that the row was read with."""
-    if all(image is None or _is_plain(image.shape) for image in images):
+    if all(image is None or is_plain(image.shape) for image in images):
         return images
     size = tuple(json.loads(grid_note(batch.schema) or "{}").get("size") or ())
     stored = zip(*(_numbers(batch, name) for name in GRID_COLUMNS), strict=True)
     spacings = batch["spacing"].is_valid().to_pylist() if "spacing" in batch.schema.names else []
     return [
-        None if image is None else _channels_last(image, facts, size, bool(spacings and spacings[row]))
+        None if image is None else channels_last(image, facts, size, bool(spacings and spacings[row]))
         for row, (image, facts) in enumerate(zip(images, stored, strict=True))
     ]
 
@@ -49,7 +48,7 @@ def fitted_mask(mask: np.ndarray, image: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _is_plain(shape: tuple[int, ...]) -> bool:
+def is_plain(shape: tuple[int, ...]) -> bool:
     """Whether it is a grey or colour picture beyond doubt, which spares looking at the row."""
     return len(shape) == 3 and shape[2] in (1, 3) and shape[0] > _SMALL < shape[1]
 
@@ -59,7 +58,7 @@ def _numbers(batch: pa.RecordBatch, name: str) -> list[Any]:
     return batch[name].to_pylist() if is_number else [None] * len(batch)
 
 
-def _channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: bool) -> np.ndarray:
+def channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: bool) -> np.ndarray:
     """The row's grid decides where the array still has it. Otherwise a short first axis is of channels."""
     shape, (depth, height, width, channels) = image.shape, stored
     if len(shape) < 3:
@@ -82,3 +81,14 @@ def _channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: b
         is_known = shape[-2:] in planes or isinstance(channels, int | float) or shape[axis] in (1, 3)
         return np.moveaxis(image, axis, -1) if is_known else image
     return image
+
+
+def has_channels_first(shape: tuple[int, ...], grid: tuple[int, ...]) -> bool:
+    """Whether the array ends with the grid and does not begin with it, as (C, H, W) does."""
+    return shape[-len(grid) :] == grid != shape[: len(grid)]
+
+
+def keeps_grid(shape: tuple[int, ...], grid: tuple[int, ...]) -> bool:
+    """Whether the array still has the grid's axes in space, with its channels first, last or absent."""
+    space = grid[-3:]
+    return space in (shape[-len(space) :], shape[-len(space) - 1 : -1])
