@@ -17,9 +17,8 @@ import atheris
 with atheris.instrument_imports(include=["rayimg"]):
     from rayimg.errors import BadFile
     from rayimg.sources.archives import tar
+    from rayimg.sources.archives.members import Archive, TarEntry
     from rayimg.sources.archives.tar_index import TarIndex
-    from rayimg.sources.archives.unpacking import unpack
-    from rayimg.sources.entries import Entry, Packing
 
 warnings.simplefilter("ignore")
 tar._checks_out = lambda block: True  # or hardly any altered header would be parsed
@@ -28,15 +27,15 @@ tar._checks_out = lambda block: True  # or hardly any altered header would be pa
 def read_one(data):
     try:
         offsets = [member.offset for member in tar.members(io.BytesIO(data))]
-        index = TarIndex(Entry("a.tar", packing=Packing.TAR), lambda size: size < 1 << 16)
-        index.read(io.BytesIO(data))
+        index = TarIndex(Archive("a.tar", "a.tar"), TarEntry, lambda size: size < 1 << 16)
+        index.read(tar.stream_reader(io.BytesIO(data)))
     except BadFile:
         return
     assert offsets == sorted(set(offsets)) and all(offset <= len(data) for offset in offsets)
     for entry in index.entries():
         entry.path.encode()
-        if entry.pieces and entry.data is not None and entry.size < 1 << 20:
-            assert len(unpack(entry.data, entry)) == entry.size
+        if not entry.fault and entry.pieces and entry.data is not None and entry.size < 1 << 20:
+            assert len(entry.unpack(entry.data)) == entry.size
 
 
 with tempfile.TemporaryDirectory() as seeds:

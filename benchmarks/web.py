@@ -121,20 +121,11 @@ def _by_obstore(origin, count):
 def _clients(bench, origin, count):
     urls = [f"{origin}/{index}.jpg" for index in range(count)]
     requests = [Request(url, 0, 1 << 20) for url in urls]
-    # An option that only aiohttp understands makes it carry the same requests.
-    clients = {"libcurl": None, "aiohttp": {"read_bufsize": 1 << 16}}
-    runners = {
-        f"Fetching alone, {name}": lambda one=options: sum(
-            len(part.data) for part in Storage(one).fetch(requests)
-        )
-        for name, options in clients.items()
-    }
+    runners = {"Fetching alone, libcurl": lambda: sum(len(part.data) for part in Storage().fetch(requests))}
     runners["Fetching alone, obstore, without rayimg's checks"] = lambda: _by_obstore(origin, count)
     assert len({fetch() for fetch in runners.values()}) == 1
     for verb, pixels in (("scan", {"pixels": "none"}), ("stream", {})):
-        for name, options in clients.items():
-            keywords = pixels | {"storage_options": options}
-            runners[f"{verb}, {name}"] = lambda keywords=keywords: drain(rayimg.stream(urls, **keywords))
+        runners[f"{verb}, libcurl"] = lambda pixels=pixels: drain(rayimg.stream(urls, **pixels))
     rows = []
     for name, runner in runners.items():
         start, cpu = time.perf_counter(), time.process_time()

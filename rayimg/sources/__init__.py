@@ -1,1 +1,1 @@
-"""Paths and bytes, never pixels: listing, labels, archives and fetching."""
+"""This package finds files and fetches their bytes, and never decodes a pixel."""

@@ -1,4 +1,4 @@
-"""Fetching a list of web addresses far ahead of its reader, so that the waits for dead ones overlap.
+"""This module fetches a list of URLs far ahead of its reader, so that the waits for dead ones overlap.
 
 A request that waits holds no thread. Each chunk is opened as soon as it has come, and given out in order.
 """
@@ -18,7 +18,8 @@ import numpy as np
 from rayimg.errors import BadFile, as_bad_file
 from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.sources import names
-from rayimg.sources.entries import COMPRESSED_TAR, FILE, Entries, Entry
+from rayimg.sources.archives.members import CompressedTarEntry
+from rayimg.sources.entries import Entries, Entry, FileEntry
 from rayimg.sources.opening import Opener
 from rayimg.sources.storage.request import Part, Reply, Request, Room
 from rayimg.sources.storage.storage import Storage, StoredFile
@@ -34,15 +35,15 @@ _POLL_SECONDS = 0.02
 
 
 def is_web_list(files: Entries, storage: Storage) -> bool:
-    """Whether nearly all are files on the web. A scraped list has a few lines that are something else."""
-    if storage.relay or not files.has_urls or files.packed_as(COMPRESSED_TAR).any():
+    """Say whether nearly all are files on the web. A scraped list has a few lines that are something else."""
+    if storage.relay or not files.has_urls or files.are(CompressedTarEntry).any():
         return False
     some = files.take(np.linspace(0, len(files) - 1, min(len(files), 256), dtype=int))
     return sum(map(_is_on_web, some)) >= 0.95 * len(some)
 
 
 def _is_on_web(entry: Entry) -> bool:
-    return entry.packing is FILE and names.is_http(entry.location) and not entry.fault
+    return type(entry) is FileEntry and names.is_http(entry.location)
 
 
 @dataclass
@@ -94,7 +95,7 @@ class FetchAhead(Generic[Result]):
                     replies.cancel()
 
     def _usual_size(self) -> int:
-        """Before any reply: one server may hold large scans, but the web at large holds small pictures."""
+        """Guess a file's size. One server may hold large scans, but the web at large holds small pictures."""
         guess = self._storage.usual_size or _CHUNK_BYTES // max(1, self._storage.hosts_met)
         size = self._room.usual_size or max(guess, HEAD_BYTES)
         return size if self._keeps else min(size, HEAD_BYTES)
@@ -105,7 +106,8 @@ class FetchAhead(Generic[Result]):
         return waiting < most and self._room.held + waiting * self._usual_size() < AHEAD_BYTES
 
     def _start(self, files: Entries, entries: list[Entry]) -> _Chunk[Result]:
-        requests = [self._opener.request(entry) if _is_on_web(entry) else None for entry in entries]
+        length = self._opener.length
+        requests = [entry.request(length, self._storage) if _is_on_web(entry) else None for entry in entries]
         wanted = [request for request in requests if request]
         self._asked += len(wanted)
         chunk: _Chunk[Result] = _Chunk(files, replies := self._storage.start(wanted, self._room))

@@ -1,4 +1,4 @@
-"""What can be told from a path or URL without touching it."""
+"""These functions say what can be told from a path or URL without opening it."""
 
 import os
 import re
@@ -7,12 +7,9 @@ from itertools import count
 from urllib.parse import unquote
 
 from rayimg.credentials import without_password
+from rayimg.formats import registry
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
-IMAGE_SUFFIX = (
-    r"\.(?i:jpe?g|jfif|png|tiff?|svs|webp|bmp|gif|avif|hei[cf]|jxl|jp2|j2k|p[bgpn]m|exr|tga"
-    r"|dcm|nii|nii\.gz|nrrd|mha)"
-)
 GLOB = re.compile(r"[*?\[]")
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a name that is not UTF-8
@@ -31,6 +28,15 @@ _OTHER = re.compile(rf"(?i:{_OTHER_NAME})\Z")
 NOT_IMAGE_NAME = rf"(?i:{_OTHER_NAME}|{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})$"
 
 
+def image_suffix() -> str:
+    """Make a pattern for the suffix of any format. Call it late, since users may register formats."""
+    return f"(?i:{'|'.join(map(re.escape, registry.IMAGE_SUFFIXES))})"
+
+
+def is_named_as_image(name: str) -> bool:
+    return name.lower().endswith(registry.IMAGE_SUFFIXES)
+
+
 def is_url(name: str) -> bool:
     return "://" in name and _URL.match(name) is not None
 
@@ -40,18 +46,18 @@ def is_http(name: str) -> bool:
 
 
 def origin(url: str) -> str:
-    """The URL up to its path, which is what a filesystem is made for."""
+    """Give the URL up to its path, which is what a filesystem is made for."""
     match = _URL.match(url)
     return "".join(match.groups("")[:3]) if match else ""
 
 
 def public(location: str) -> str:
-    """`location` as a table shows it: without the user and password."""
+    """Give `location` as a table shows it: without the user and password."""
     return without_password(location)
 
 
 def plain_name(location: str) -> str:
-    """`location` ending in its file's name: an HTTP URL loses its query and its escapes."""
+    """Give `location` ending in its file's name: an HTTP URL loses its query and its escapes."""
     return unquote(location.partition("?")[0].partition("#")[0]) if is_http(location) else location
 
 
@@ -60,18 +66,18 @@ def has_raw_bytes(name: str) -> bool:
 
 
 def escaped(name: str, zeros: int = 0) -> str:
-    """A name that is not UTF-8, with escapes such as \\xe9. With one leading zero that is \\x0e9."""
+    """Spell a name that is not UTF-8 with escapes such as \\xe9. With one leading zero that is \\x0e9."""
     name = _ESCAPE.sub(lambda literal: "\\x5c" + literal[0][1:], name)
     return _RAW_BYTE.sub(lambda raw: f"\\x{'0' * zeros}{ord(raw[0]) & 0xFF:x}", name)
 
 
 def escaped_apart(name: str, is_taken: Callable[[str], bool]) -> str:
-    """`escaped`, with as many zeros as tell it from a name that really holds such backslashes."""
+    """Escape a name with as many zeros as tell it from a name that really holds such backslashes."""
     return next(spelt for zeros in count() if not is_taken(spelt := escaped(name, zeros)))
 
 
 def unescaped(name: str) -> str:
-    """The local path that a table shows as `name`."""
+    """Give the local path that a table shows as `name`."""
     return _ESCAPE.sub(lambda escape: os.fsdecode(bytes.fromhex(escape[1])), name)
 
 
@@ -82,7 +88,7 @@ def member_name(stored: str) -> str:
 
 
 def folders_of(location: str) -> list[str]:
-    """The folders above a file, outermost first. A server is no folder, but a bucket is."""
+    """Give the folders above a file, outermost first. A server is no folder, but a bucket is."""
     if not is_url(location):
         return [part for part in location.split(os.sep)[1:-1] if part]
     parts = public(plain_name(location)).partition("://")[2].split("/")
@@ -90,7 +96,7 @@ def folders_of(location: str) -> list[str]:
 
 
 def split_member(name: str) -> tuple[str, str] | None:
-    """(member, archive) of a name in fsspec's form, zip://member::archive."""
+    """Give (member, archive) of a name in fsspec's form, zip://member::archive."""
     match = _MEMBER.match(name)
     return (match[1], match[2]) if match else None
 
@@ -109,11 +115,11 @@ def is_hidden(relative: str) -> bool:
 
 
 def is_named_as_other(name: str) -> bool:
-    return _OTHER.search(name[-13:]) is not None
+    return _OTHER.search(name[-13:]) is not None and not is_named_as_image(name)
 
 
 def absolute(name: str, root: str | None) -> str:
-    """An absolute local path, or a URL."""
+    """Give an absolute local path, or a URL."""
     if "://" in name or name.startswith("file:"):
         if name.startswith(("file:", "local://")):
             path = re.sub(r"^(?:file|local):(?://(?:localhost(?=/))?)?", "", name)
@@ -149,6 +155,9 @@ def parent(location: str) -> str:
 
 
 def as_stored(location: str) -> str:
-    """`unescaped`, unless it is a URL or a file really has that name."""
+    """Unescape a location, unless it is a URL or a file really has that name."""
     is_escaped = "\\x" in location and not is_url(location) and not os.path.exists(location)
     return unescaped(location) if is_escaped else location
+
+
+IMAGE_SUFFIX = image_suffix()  # of the formats that come with rayimg

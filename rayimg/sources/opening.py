@@ -1,4 +1,4 @@
-"""Opening files in chunks, each as long as keeps its source busy and its memory small."""
+"""This module opens entries as files, in chunks that keep the source busy and the memory small."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
-from rayimg.errors import BadFile, Error, Unusable, as_bad_file, check_size
+from rayimg.errors import BadFile, Error, Unusable, as_bad_file
 from rayimg.formats.file import HEAD_BYTES, CellFile, File, PixelFile
 from rayimg.sources import names
 from rayimg.sources.archives.compressed_tar import MemberLoader
 from rayimg.sources.archives.index import Indexer
-from rayimg.sources.archives.members import Member, span
-from rayimg.sources.entries import COMPRESSED_TAR, FILE, Entries, Entry
+from rayimg.sources.archives.members import CompressedTarEntry
+from rayimg.sources.entries import CellEntry, Entries, Entry, FileEntry
 from rayimg.sources.listing.resolve import Resolver
 from rayimg.sources.storage.local import open_all
 from rayimg.sources.storage.request import Part
-from rayimg.sources.storage.storage import Reply, Request, Storage, StoredFile, unwrap
+from rayimg.sources.storage.storage import Reply, Request, Storage, unwrap
 from rayimg.sources.tables.arrow_file import StoredPixels
 from rayimg.sources.tables.cells import Cell, Cells
 from rayimg.sources.tables.rows import RowLoader
@@ -33,13 +33,13 @@ class Opener:
     """`whole` says that all of each file will be wanted, so a remote one is best fetched in one go."""
 
     def __init__(self, files: Entries, storage: Storage, max_bytes: int, whole: bool) -> None:
-        self._files, self._storage, self._max_bytes = files, storage, max_bytes
-        self._indexer = Indexer(storage, max_bytes)
+        self._files, self.storage = files, storage
+        self.indexer = Indexer(storage, max_bytes)
         self._is_plain = files.are_local_files and not storage.relay
         is_served = files.has_urls
         self.is_remote = bool(storage.relay) or is_served
         self._most = _REMOTE_CHUNK_FILES if is_served and not files.having("member").any() else CHUNK_FILES
-        self._length = (
+        self.length = (
             min(_PREFETCH_BYTES, max(max_bytes, HEAD_BYTES)) if whole and self.is_remote else HEAD_BYTES
         )
         self._usual_size = storage.usual_size or _CHUNK_BYTES // 4  # until some files have been seen
@@ -50,16 +50,16 @@ class Opener:
         if self._is_plain:
             yield from (files.slice(start, start + most) for start in range(0, len(files), most))
             return
-        sizes, is_held_whole = files.sizes(), files.packed_as(COMPRESSED_TAR)
+        sizes, is_held_whole = files.sizes(), files.are(CompressedTarEntry)
         while start < len(files):
             held = np.where(np.isnan(some := sizes[start : start + most]), self._usual_size, some)
-            held = np.where(is_held_whole[start : start + most], held, np.minimum(held, self._length))
+            held = np.where(is_held_whole[start : start + most], held, np.minimum(held, self.length))
             stop = start + min(most, int(held.cumsum().searchsorted(_CHUNK_BYTES)) + 1)
             yield files.slice(start, stop)
             start = stop
 
     def open(self, chunk: Entries) -> list[File | BadFile]:
-        """A file, or why there is none, for each entry. Safe to call from many threads."""
+        """Give a file, or why there is none, for each entry. Safe to call from many threads."""
         if self._is_plain:
             files = open_all(chunk.paths.to_pylist())
             return [file if isinstance(file, File) else as_bad_file(file) for file in files]
@@ -67,38 +67,18 @@ class Opener:
 
     def open_entries(self, chunk: Iterable[Entry]) -> list[File | BadFile]:
         opened: list[File | BadFile] = []
-        entries = [self._members.load(entry) if entry.packing is COMPRESSED_TAR else entry for entry in chunk]
-        requests = [self.request(entry) for entry in entries]
-        replies = iter(_fetch_joined(self._storage, [request for request in requests if request]))
+        entries = self._members.load_all(chunk)
+        requests = [entry.request(self.length, self.storage) for entry in entries]
+        replies = iter(_fetch_joined(self.storage, [request for request in requests if request]))
         for entry, request in zip(entries, requests, strict=True):
             try:
-                opened.append(self._file(entry, next(replies) if request else None))
+                opened.append(entry.open(unwrap(next(replies)) if request else None, self))
             except (Error, OSError, ValueError) as error:
                 opened.append(as_bad_file(error))
         if self.is_remote:
             largest = max((file.size for file in opened if isinstance(file, File)), default=0)
             self._usual_size = max(largest, self._usual_size // 8)
         return opened
-
-    def request(self, entry: Entry) -> Request | None:
-        if entry.fault or entry.data is not None or entry.packing is COMPRESSED_TAR:
-            return None
-        if entry.packing is not FILE:
-            return span(entry, self._length, self._storage)
-        location = entry.location or entry.path
-        length = HEAD_BYTES if names.is_named_as_other(location) else self._length
-        return Request(location, 0, length, entry.size)
-
-    def _file(self, entry: Entry, reply: Reply | None) -> File:
-        if entry.fault:
-            raise entry.error()
-        if reply and entry.packing is FILE:
-            return StoredFile(self._storage, entry.location or entry.path, *unwrap(reply))
-        if reply is None and entry.data is None:  # a compressed tar's member that is too large to load
-            if names.is_named_as_other(entry.member):
-                return File(entry.member, b"", 0)
-            check_size(entry.size or 0, self._max_bytes, "the archive member")
-        return Member(entry, unwrap(reply) if reply else None, self._storage, self._indexer, self._length)
 
 
 def _fetch_joined(storage: Storage, requests: list[Request]) -> list[Reply]:
@@ -131,7 +111,10 @@ NULL_CELL = "its cell is null; fill it in or drop the row"
 
 
 class CellOpener:
-    """For entries of which some are cells. The others, and paths that stand in for bytes, are fetched."""
+    """It opens entries of which some are cells.
+
+    The others, and paths that stand in for bytes, are fetched.
+    """
 
     def __init__(self, files: Entries, storage: Storage, max_bytes: int, whole: bool) -> None:
         self._files, self._storage = files, storage
@@ -145,7 +128,7 @@ class CellOpener:
                 yield self._files.slice(first + start, first + start + len(some)), some
 
     def open(self, chunk: Entries, values: list[Cell | Entry]) -> list[File | BadFile]:
-        """Safe to call from many threads."""
+        """Give a file, or why there is none, for each cell. Many threads may call this at once."""
         if str in map(type, values):
             pairs = zip(chunk, values, strict=True)
             values = [self._named(value, cell) if isinstance(value, str) else value for cell, value in pairs]
@@ -164,6 +147,7 @@ class CellOpener:
         return opened
 
     def _named(self, name: str, cell: Entry) -> Entry:
+        assert isinstance(cell, CellEntry)
         root = cell.root or names.parent(cell.location)
         if names.split_member(name):
             found = self._resolver.resolve(name, root, ask_server=False)
@@ -171,4 +155,4 @@ class CellOpener:
             if len(entries) == 1 and isinstance(entries[0], Entry):
                 return entries[0]
         location = names.absolute(name, root)
-        return Entry(names.public(location), location)
+        return FileEntry(names.public(location), location)

@@ -1,4 +1,4 @@
-"""Streams of rows. Arrow's reader can be read only once, so each of ours is kept with a way to start over."""
+"""Arrow's reader can be read only once, so each of our streams of rows is kept with a way to start over."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -14,14 +14,14 @@ _used: WeakSet[pa.RecordBatchReader] = WeakSet()  # of those that others made
 
 
 def as_stream(schema: pa.Schema, start: Start) -> pa.RecordBatchReader:
-    """A reader of the batches that `start` gives. `start` is called again for each `all_batches`."""
+    """Give a reader of the batches that `start` gives. `start` is called again for each `all_batches`."""
     reader = pa.RecordBatchReader.from_batches(schema, _Shared(start()))
     _starts[reader] = start
     return reader
 
 
 def all_batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    """Every row from the first, however much has been read. One of our streams is left where it was."""
+    """Give every row from the first, however much has been read. One of our streams is left where it was."""
     if start := _starts.get(reader):
         return start()
     if reader in _used:

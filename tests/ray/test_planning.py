@@ -14,7 +14,7 @@ from rayimg.formats.header import Header
 from rayimg.job import parse, prepare
 from rayimg.ray.cluster import plan_workers
 from rayimg.ray.load import steady_blocks
-from rayimg.sources.entries import Entries, Packing
+from rayimg.sources.entries import Entries, GroupedCell
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table import columns
@@ -36,7 +36,7 @@ def test_cuts_move_to_the_edges_of_row_groups_unless_too_few_shards_remain():
     def aligned(rows):
         group, offset = np.divmod(np.arange(1000), rows)
         paths = columns.strings(["a.parquet"] * 1000)
-        return RowPlaces(Entries.alike(paths, packing=Packing.ROW, group=group, offset=offset)).aligned(cuts)
+        return RowPlaces(Entries.alike(GroupedCell, paths, group=group, offset=offset)).aligned(cuts)
 
     assert aligned(100) == [0, 32, 200, 500, 800, 1000]
     assert aligned(500) == [0, 32, 240, 500, 760, 1000]

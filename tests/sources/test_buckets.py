@@ -9,6 +9,7 @@ import pytest
 from fsspec.spec import AbstractBufferedFile
 
 from rayimg import Error
+from rayimg.sources.storage.http.hosts import Hosts
 from rayimg.sources.storage.storage import Request, Storage
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -95,6 +96,7 @@ def cloud(request, scripted, monkeypatch):
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(("fault", "cause", "most"), [(403, "storage_options", 1), ("stall", "4 tries", 8)])
 @pytest.mark.parametrize("length", [9, 1 << 20], ids=["head", "whole"])
+@pytest.mark.slow
 def test_every_cloud_keeps_our_tries(cloud, fault, cause, most, length):
     asked = []
 
@@ -110,6 +112,7 @@ def test_every_cloud_keeps_our_tries(cloud, fault, cause, most, length):
 
 
 @pytest.mark.timeout(60)
+@pytest.mark.slow
 def test_a_listing_that_used_its_tries_is_not_tried_as_an_object(cloud):
     asked = []
     storage, url = cloud(lambda request: (asked.append(request.path), request.send(503)))
@@ -161,3 +164,34 @@ def test_a_plain_filesystem_reads_no_further_than_asked_and_hides_no_folder():
     assert len(Storage().open("hub://open/a").head) == Hub.fetched
     with pytest.raises(Error, match="secret"):
         Storage().list("hub://locked/")
+
+
+def test_a_wait_that_a_bucket_asks_for_holds_its_other_requests(scripted, monkeypatch):
+    pauses, asked = [], []
+    monkeypatch.setattr("rayimg.sources.storage.stores.filesystems._hosts", hosts := Hosts())
+
+    def answer(request):
+        asked.append(time.monotonic())
+        pauses.append(hosts["s3://slow"].paused_until)
+        if len(asked) == 1:
+            request.send(429, b"", **{"Retry-After": "1"})
+        else:
+            request.send(200, b"data")
+
+    once = {"retries": {"total_max_attempts": 1}}
+    storage = Storage({"anon": True, "endpoint_url": scripted(answer), "config_kwargs": once})
+    first = threading.Thread(target=storage.open, args=("s3://slow/a",))
+    first.start()
+    while first.is_alive() and not hosts["s3://slow"].paused_until:
+        time.sleep(0.01)
+    assert storage.open("s3://slow/b").head == b"data"
+    first.join()
+    assert len(asked) == 3 and min(asked[1:]) >= pauses[1] > asked[0]
+
+
+def test_requester_pays_is_sent_with_each_read(scripted):
+    def answer(request):
+        request.send(200, request.headers.get("x-amz-request-payer", "nobody").encode())
+
+    storage = Storage({"anon": True, "endpoint_url": scripted(answer), "requester_pays": True})
+    assert storage.open("s3://bucket/a").head == b"requester"

@@ -12,7 +12,6 @@ import rayimg
 from tests.pictures import encode
 from tests.sources.test_archive_members import packed
 from tests.sources.test_emulators import bucket  # noqa: F401 - a fixture
-from tests.sources.test_web import options  # noqa: F401 - a fixture
 
 LARGE = encode(np.random.default_rng(0).integers(0, 4, (400, 400, 3), np.uint8), "BMP")
 SHARD = packed("tar", [(f"{number}.bmp", LARGE) for number in range(3)])
@@ -41,8 +40,8 @@ def assert_reads_whole(url, storage_options):
         contents("a.bmp", max_image_bytes=200_000)
 
 
-def test_on_a_web_server(scripted, options):  # noqa: F811
-    assert_reads_whole(scripted(lambda request: send_packed(request, FILES[request.path[1:]])), options)
+def test_on_a_web_server(scripted):
+    assert_reads_whole(scripted(lambda request: send_packed(request, FILES[request.path[1:]])), {})
 
 
 def test_in_s3(s3):

@@ -146,8 +146,7 @@ def test_any_fsspec_filesystem(tmp_path):
     assert rayimg.read(table).equals(table)
 
 
-def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
-    pytest.importorskip("rayimg.sources.local_heads")
+def test_local_files_are_read_whole_or_give_their_errors(tmp_path):
     from rayimg.sources.storage.local import open_all
 
     files = {f"é\udcff{size}": os.urandom(size) for size in (0, 5, 65535, 65536, 65537, 200_000)}
@@ -156,8 +155,6 @@ def test_compiled_reading_equals_plain_reading(tmp_path, monkeypatch):
     def found():
         return [type(file) if isinstance(file, Exception) else file.read() for file in open_all(paths)]
 
-    assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
-    monkeypatch.setattr("rayimg.sources.storage.local.read_heads", None)
     assert found() == [FileNotFoundError, IsADirectoryError, BadFile, *files.values()]
 
 

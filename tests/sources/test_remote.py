@@ -66,18 +66,17 @@ def test_passing_failures_are_retried_and_lasting_ones_cost_one_row(http, fault)
     assert len(http.faults["cats/2.png"]) == 6
 
 
-@pytest.mark.parametrize("options", [None, {"read_bufsize": 1 << 16}], ids=["libcurl", "aiohttp"])
-def test_redirects_and_replies_that_are_gzipped_or_unsized(http, tmp_path, options):
+def test_redirects_and_replies_that_are_gzipped_or_unsized(http, tmp_path):
     data = FILES["cats/1.jpg"]
     write(http.folder, {"real.jpg": data})
     http.faults["moved.jpg"] += [(302, {"Location": "/real.jpg"}, b"")]
     http.faults["gzipped.jpg"] += [(200, {"Content-Encoding": "gzip"}, gzip.compress(data))]
     http.faults["unsized.jpg"] += [(200, {}, data)]
     names = ["moved.jpg", "gzipped.jpg", "unsized.jpg"]
-    assert_holds(rayimg.read(names, root=http.url, storage_options=options), [data] * 3)
+    assert_holds(rayimg.read(names, root=http.url), [data] * 3)
     http.faults["local.jpg"] += [(302, {"Location": (http.folder / "real.jpg").as_uri()}, b"")] * 4
     with pytest.raises(rayimg.Error, match=r"local\.jpg"):
-        rayimg.read(f"{http.url}/local.jpg", storage_options=options)
+        rayimg.read(f"{http.url}/local.jpg")
 
 
 def test_https_trusts_what_python_trusts(http, tmp_path):
@@ -173,6 +172,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         rayimg.read("gs://bucket/photos")
 
 
+@pytest.mark.slow
 def test_the_libraries_retries_do_not_multiply(http):
     write(http.folder, {"bucket/a.jpg": LARGE})
     http.faults["bucket/a.jpg"] += [(503, {}, b"<Error><Code>SlowDown</Code></Error>")] * 200

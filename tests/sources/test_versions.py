@@ -55,14 +55,13 @@ def test_a_later_read_finds_the_change(place, new):
     assert Storage(place.options).open(place.url).read() == new
 
 
-def test_the_c_reader_gives_the_same_versions(tmp_path, monkeypatch):
+def test_the_c_reader_gives_the_same_versions(tmp_path):
     paths = [str(tmp_path / name) for name in ("large", "small", "empty", "ancient")]
     for name, data in zip(paths, (OLD, b"a", b"", OLD), strict=True):
         rewrite(tmp_path / name, data)
     os.utime(paths[-1], (-1e9, -1e9))
     files = local.open_all(paths)
-    monkeypatch.setattr(local, "read_heads", None)
-    assert [file.version for file in files] == [file.version for file in local.open_all(paths)]
+    assert [file.version for file in files] == [local._open(path).version for path in paths]
     assert files[0].read() == OLD
     rewrite(tmp_path / "large", NEW)
     with pytest.raises(BadFile, match="changed"):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import shutil
 import socket
 import ssl
 import subprocess
@@ -11,24 +12,20 @@ import sys
 import threading
 import time
 from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import aiohttp
 import pytest
 
 from rayimg import Error
 from rayimg.errors import BadFile
-from rayimg.sources.storage import retries as rate_limits
+from rayimg.sources.storage import retries
 from rayimg.sources.storage.http import curl
 from rayimg.sources.storage.storage import Request, Storage
 
 DATA = bytes(range(251)) * 800
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
-
-
-@pytest.fixture(params=[{}, {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}], ids=["libcurl", "aiohttp"])
-def options(request):
-    return request.param
 
 
 def get(storage, *urls):
@@ -89,14 +86,14 @@ def test_idle_sockets_leave_descriptors_for_the_caller(scripted):
 
 
 @pytest.mark.parametrize(("step", "cause"), [(50_000, "max_image_bytes=300,000"), (1, "had not ended")])
-def test_an_endless_reply(scripted, options, step, cause):
+def test_an_endless_reply(scripted, step, cause):
     def webcam(request):
         request.send(200, Content_Length=None)
         for _ in range(2000):
             request.wfile.write(bytes(step))
             time.sleep(0.01)
 
-    assert cause in get(Storage(options | {"timeout": 0.4}, max_bytes=300_000), scripted(webcam))[0]
+    assert cause in get(Storage({"timeout": 0.4}, max_bytes=300_000), scripted(webcam))[0]
 
 
 @pytest.mark.parametrize("as_date", [False, True])
@@ -111,7 +108,7 @@ def test_retry_after(scripted, as_date):
     assert "wait 3,600 s" in get(Storage(), scripted(lambda request: request.send(503, Retry_After=3600)))[0]
 
 
-def test_secrets_follow_a_redirect_only_within_the_origin(scripted, options):
+def test_secrets_follow_a_redirect_only_within_the_origin(scripted):
     elsewhere = scripted(echo)
 
     def named(request):
@@ -119,7 +116,7 @@ def test_secrets_follow_a_redirect_only_within_the_origin(scripted, options):
         request.send(302, Location=target, Set_Cookie="ticket=1") if target else echo(request)
 
     url = scripted(named).replace("://", "://ann:p%40ss@")
-    storage = Storage(options | {"headers": {"X-Api-Key": "key", "User-Agent": "me"}, "cookies": {"my": "2"}})
+    storage = Storage({"headers": {"X-Api-Key": "key", "User-Agent": "me"}, "cookies": {"my": "2"}})
     near, far = map(json.loads, get(storage, f"{url}/near", f"{url}/far"))
     assert (near["x-api-key"], near["cookie"]) == ("key", "my=2; ticket=1")
     assert base64.b64decode(near["authorization"][6:]) == b"ann:p@ss"
@@ -133,10 +130,10 @@ def test_a_redirect_loop(scripted):
     )
 
 
-def test_the_options_of_fsspec(scripted, options):
+def test_the_options_of_fsspec(scripted):
     session = {"auth": aiohttp.BasicAuth("ann", "pw"), "headers": {"A": "1", "B": "1"}}
     given = {"client_kwargs": session, "headers": {"b": "2"}, "params": {"k": "a b"}, "block_size": 0}
-    (sent,) = get(Storage(options | given | {"timeout": aiohttp.ClientTimeout(30)}), scripted(echo) + "/x?y")
+    (sent,) = get(Storage(given | {"timeout": aiohttp.ClientTimeout(30)}), scripted(echo) + "/x?y")
     wanted = {"a": "1", "b": "2", "authorization": session["auth"].encode(), "path": "/x?y&k=a+b"}
     assert wanted.items() <= json.loads(sent).items()
     with pytest.raises(Error, match="line break"):
@@ -182,7 +179,7 @@ def test_a_proxy_that_wants_a_password(scripted, scheme):
 
 
 @pytest.mark.parametrize("form", ["no total", "short", "rounded", "capitals", "multipart", "gzip", "charset"])
-def test_the_forms_of_a_range(scripted, options, form):
+def test_the_forms_of_a_range(scripted, form):
     def answer(request):
         data = gzip.compress(DATA) if form == "gzip" else DATA
         coding = {"gzip": "gzip", "charset": "UTF-8"}.get(form)
@@ -200,7 +197,7 @@ def test_the_forms_of_a_range(scripted, options, form):
             206, part, Content_Range=span.upper() if form == "capitals" else span, Content_Encoding=coding
         )
 
-    file = Storage(options).open(scripted(answer))
+    file = Storage().open(scripted(answer))
     assert file.size == len(DATA) and file.read() == DATA
     assert file.read_range(70_001, 500) == DATA[70_001:70_501]
 
@@ -234,17 +231,17 @@ def test_a_forked_child_has_connections_of_its_own(scripted):
     assert os.waitpid(child, 0)[1] == 0 and get(storage, url) == [b"a"]
 
 
-def test_netrc_is_used_with_trust_env_and_only_for_its_host(scripted, options, tmp_path, monkeypatch):
+def test_netrc_is_used_with_trust_env_and_only_for_its_host(scripted, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "logins"))
     monkeypatch.setenv("no_proxy", "*")
-    url, trusting = scripted(echo), options | {"client_kwargs": {"trust_env": True}}
+    url, trusting = scripted(echo), {"client_kwargs": {"trust_env": True}}
 
     def sent(host, given):
         (tmp_path / "logins").write_text(f"machine {host} login ann password hush\n")
         return json.loads(get(Storage(given), url)[0]).get("authorization")
 
     assert sent("elsewhere", trusting) is None
-    assert sent("127.0.0.1", options) is None
+    assert sent("127.0.0.1", {}) is None
     assert sent("127.0.0.1", trusting) == "Basic " + base64.b64encode(b"ann:hush").decode()
 
 
@@ -260,7 +257,7 @@ def test_netrc_is_used_with_trust_env_and_only_for_its_host(scripted, options, t
     ],
 )
 def test_the_ways_to_say_how_long_to_wait(headers, seconds):
-    assert rate_limits.told_wait(429, lambda name: headers.get(name, "")) == seconds
+    assert retries.told_wait(429, lambda name: headers.get(name, "")) == seconds
 
 
 def test_a_window_of_five_minutes_pauses_the_host(scripted, monkeypatch):
@@ -272,8 +269,8 @@ def test_a_window_of_five_minutes_pauses_the_host(scripted, monkeypatch):
     assert (get(Storage(), url), pauses) == ([b"a"], [300])
 
 
-def test_waiting_for_a_turn_uses_up_no_tries(scripted, options, monkeypatch):
-    monkeypatch.setattr(rate_limits, "told_wait", lambda status, field: 0.05)
+def test_waiting_for_a_turn_uses_up_no_tries(scripted, monkeypatch):
+    monkeypatch.setattr(retries, "told_wait", lambda status, field: 0.05)
     lock, opens = threading.Lock(), [0.0]
 
     def one_a_window(request):
@@ -282,4 +279,48 @@ def test_waiting_for_a_turn_uses_up_no_tries(scripted, options, monkeypatch):
                 opens[0] = time.monotonic() + 0.04
         request.send(200 if is_open else 429, b"a")
 
-    assert get(Storage(options), *[scripted(one_a_window)] * 8) == [b"a"] * 8
+    assert get(Storage(), *[scripted(one_a_window)] * 8) == [b"a"] * 8
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, "ca_bundle"),
+        ({"get_client": print}, "has get_client"),
+        ({"client_kwargs": {"connector": object()}}, "has connector"),
+        ({"ca_bundle": "absent.pem"}, "ca_bundle must be the path"),
+    ],
+)
+def test_an_option_that_libcurl_cannot_use_is_refused_by_name(scripted, options, named):
+    with pytest.raises(Error, match=named):
+        get(Storage(options), scripted(echo))
+
+
+def test_a_login_for_the_proxy(scripted):
+    url = scripted(echo)
+    (sent,) = get(Storage({"proxy": scripted(echo), "proxy_auth": ("ann", "p:w")}), url)
+    assert json.loads(sent)["proxy-authorization"] == "Basic YW5uOnA6dw=="
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_a_ca_bundle_and_a_client_certificate(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
+    context.load_cert_chain(cert, key)
+    context.verify_mode = ssl.CERT_REQUIRED
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url, client = f"https://127.0.0.1:{server.server_port}/a", {"client_cert": cert, "client_key": key}
+        given = [client | {"ca_bundle": cert}, client | {"ssl": False}, client, {"ca_bundle": cert}]
+        replies = [get(Storage(options), url)[0] for options in given]
+        server.shutdown()
+    assert [reply == b"hi" for reply in replies] == [True, True, False, False]

@@ -1,0 +1,1 @@
+"""This package indexes tars and ZIPs, and reads their members in place."""

@@ -1,29 +1,31 @@
-"""Compressed tars, where reaching a member means inflating all that comes before it."""
+"""This module reads compressed tars, where reaching a member means inflating all before it."""
 
 import tempfile
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from dataclasses import replace
+from typing import IO, TypeGuard
 
 import numpy as np
 
 from rayimg.errors import BadFile, MachineError, as_bad_file, check_machine, reworded
-from rayimg.sources.archives.tar_index import open_tar
-from rayimg.sources.entries import COMPRESSED_TAR, Entries, Entry
+from rayimg.sources.archives.members import CompressedTarEntry
+from rayimg.sources.archives.tar import open_tar
+from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.storage.storage import Storage
 
 _SPOOLED_IN_MEMORY = 64 << 20
 
 
 def unread_members(files: Entries) -> np.ndarray:
-    """For each file, whether it must still be inflated from a compressed tar."""
-    return files.packed_as(COMPRESSED_TAR) & ~files.having("data") & ~files.having("fault")
+    """Say for each file whether it must still be inflated from a compressed tar."""
+    return files.are(CompressedTarEntry) & ~files.having("data")
 
 
 def between_archives(files: Entries, cuts: list[int], least: int) -> list[int] | None:
-    """`cuts`, moved so that each compressed tar lies in one shard, if that leaves `least` shards."""
+    """Move `cuts` so that each compressed tar lies in one shard, if that leaves `least` shards."""
     places = np.flatnonzero(unread_members(files))
     if not len(places):
         return None
@@ -39,7 +41,7 @@ def between_archives(files: Entries, cuts: list[int], least: int) -> list[int] |
 
 
 class MemberLoader:
-    """Gives the members in `all_files`, up to `limit` bytes each, by one pass over each compressed tar."""
+    """It gives the members in `all_files`, up to `limit` bytes each, by one pass over each compressed tar."""
 
     def __init__(self, all_files: Entries, storage: Storage, limit: int) -> None:
         self._limit = limit
@@ -50,21 +52,23 @@ class MemberLoader:
         self._readers = {tar: _TarReader(storage, *tar, counts) for tar, counts in wanted.items()}
 
     def loaded(self, part: Entries) -> Entries:
-        """`part`, carrying its members' bytes."""
-        return Entries.of([self.load(entry) for entry in part]) if unread_members(part).any() else part
+        """Give `part` with its members' bytes."""
+        return Entries.of(self.load_all(part)) if unread_members(part).any() else part
+
+    def load_all(self, entries: Iterable[Entry]) -> list[Entry]:
+        return list(map(self.load, entries) if self._readers else entries)
 
     def load(self, entry: Entry) -> Entry:
         if not self._is_due(entry):
             return entry
         reader = self._readers[entry.location, entry.version]
         try:
-            return entry._replace(data=reader.read(entry.offset, entry.packed_size))
+            return replace(entry, data=reader.read(entry.offset, entry.packed_size))
         except BadFile as error:
             return entry.failed(error)
 
-    def _is_due(self, entry: Entry) -> bool:
-        is_unread = entry.packing is COMPRESSED_TAR and entry.data is None and not entry.fault
-        return is_unread and entry.packed_size <= self._limit
+    def _is_due(self, entry: Entry) -> TypeGuard[CompressedTarEntry]:
+        return type(entry) is CompressedTarEntry and entry.data is None and entry.packed_size <= self._limit
 
 
 class _TarReader:
@@ -76,9 +80,7 @@ class _TarReader:
         self._storage, self._location, self._version, self._wanted = storage, location, version, wanted
         self._ahead = sorted(wanted, reverse=True)
         self._stream: IO[bytes] | None = None
-        self._fault: BadFile | None = (
-            None  # once inflating has failed, the stream's position cannot be trusted
-        )
+        self._fault: BadFile | None = None  # after one, the stream's position cannot be trusted
         self._spool = _Spool()
         self._lock = threading.Lock()
 
@@ -117,7 +119,7 @@ class _TarReader:
 
 
 class _Spool:
-    """Members held in memory, and past a limit in an unnamed temporary file."""
+    """It holds members in memory, and past a limit in an unnamed temporary file."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None

@@ -1,38 +1,39 @@
-"""An archive's index, as entries that say where each member lies, so that no reader needs it again."""
+"""This module indexes an archive, and those inside it, as entries that say where each member lies."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from typing import IO, NamedTuple, Protocol, TypeVar
+from typing import IO, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import BadFile, Error, Unusable, as_bad_file, check_machine, check_size
 from rayimg.formats.file import HEAD_BYTES, File, HeldFile
 from rayimg.sources import names
-from rayimg.sources.archives import repeats, zip_index
+from rayimg.sources.archives import repeats, tar
+from rayimg.sources.archives.members import Archive, CompressedTarEntry, Listed, Member, TarEntry
 from rayimg.sources.archives.sidecars import ArchiveSidecars, are_sidecars, short_bytes
-from rayimg.sources.archives.tar_columns import tar_columns
-from rayimg.sources.archives.tar_index import TarIndex, compression, open_tar
-from rayimg.sources.archives.unpacking import STORED, unpack
+from rayimg.sources.archives.tar import compression, open_tar
+from rayimg.sources.archives.tar_index import TarIndex, tar_columns
 from rayimg.sources.archives.zip_index import zip_entries
-from rayimg.sources.entries import COMPRESSED_TAR, ZIP, Entries, Entry, Packing, as_mask, entry_at
+from rayimg.sources.entries import Entries, as_mask, entry_at
 from rayimg.sources.storage.storage import Storage
-from rayimg.table import columns
 
 Result = TypeVar("Result")
 _ARCHIVE = rf"(?i)\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"
 _NOT_FLAT = rf"^\.|/|{_ARCHIVE}"
 # As `save` names them. They are no pictures of their own, and have no ids.
-PACKED_MASK = r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."
+PACKED_COMPANION = r"^shard-\d+-[0-9a-f]{8}-\d+\.mask\."
 
 
 class Map(Protocol):
-    """`function` of each file, in order, perhaps on other machines. It and its results must pickle."""
+    """It applies `function` to each file, in order, perhaps on other machines.
+
+    It and its results must pickle.
+    """
 
     def __call__(
         self, function: Callable[[Storage, str], Result], locations: Sequence[str]
@@ -40,21 +41,24 @@ class Map(Protocol):
 
 
 class Index(NamedTuple):
-    """The members in code-point order, then a faulty entry for the archive if it is damaged."""
+    """It holds the members in code-point order, then a faulty entry for the archive if it is damaged."""
 
-    entries: Entries | list[Entry]
+    entries: Entries | list[Listed]
     sidecars: ArchiveSidecars | None = None
     is_flat: bool = False  # it has no folders, hidden files or archives, and `entries` lacks its sidecars
 
 
 def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> Index | None:
-    """None unless it is a sound tar of the usual kind."""
+    """Index a sound tar of plain files into columns. Give None for any other."""
     try:
         file = storage.open(location)
         if not file.head.startswith(b"ustar", 257) or _lacks_ranges(file, location, storage):
             return None
-        archive = Entry(entry_at(names.public(location)).path, location, version=file.version)
-        entries = tar_columns(file, archive, short_bytes(location) if suffixes else 0)
+        archive = Archive(entry_at(names.public(location)).path, location, file.version)
+        keep = short_bytes(location) if suffixes else 0
+        entries = tar_columns(
+            tar.runs(tar.file_reader(file, names.is_url(location)), keep), archive, bool(keep)
+        )
     except (Error, OSError) as error:
         check_machine(error)
         return None
@@ -69,22 +73,20 @@ def index_shard(suffixes: tuple[str, ...], storage: Storage, location: str) -> I
     return Index(_without_sidecars(entries, suffixes) if is_flat else entries, sidecars, is_flat)
 
 
-def are_packed_masks(entries: Entries) -> np.ndarray:
-    return as_mask(pc.match_substring_regex(entries.column("member"), PACKED_MASK))
+def are_packed_companions(entries: Entries) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(entries.column("member"), PACKED_COMPANION))
 
 
 def _without_sidecars(entries: Entries, suffixes: Sequence[str]) -> Entries:
-    """They would triple a listing. The others keep their ids, and the last stays for the next archive's."""
+    """Drop the sidecars, which would triple a listing. The last stays, so that later ids are unchanged."""
     is_kept = ~are_sidecars(entries.column("member"), suffixes)
-    with_ids = np.flatnonzero(~are_packed_masks(entries))
+    with_ids = np.flatnonzero(~are_packed_companions(entries))
     is_kept[with_ids[-1:]] = True
-    kept = entries.take(rows := np.flatnonzero(is_kept))
-    fields = ["path", "location", "size", "member", "packing", "version", "offset", "packed_size", "crc"]
     places = np.flatnonzero(is_kept[with_ids])
     counts = np.zeros(len(entries), np.int64)
     counts[with_ids[places]] = np.diff(places, prepend=-1) - 1
-    unlisted = columns.numbers(counts[rows])
-    return Entries(pa.Table.from_arrays([*map(kept.column, fields), unlisted], [*fields, "unlisted"]))
+    rows = np.flatnonzero(is_kept)
+    return entries.take(rows).with_numbers("unlisted", counts[rows], without=["data"])
 
 
 def _lacks_ranges(file: File, location: str, storage: Storage) -> bool:
@@ -93,7 +95,7 @@ def _lacks_ranges(file: File, location: str, storage: Storage) -> bool:
 
 
 class Indexer:
-    """Indexes each archive once.
+    """It indexes each archive once.
 
     A compressed tar must be inflated to be listed, so the first `keep_bytes` of such members are kept and
     need no second pass. `nests` says whether archives inside an archive are opened.
@@ -104,7 +106,7 @@ class Indexer:
         self._max_bytes = max_bytes
         self._keep_bytes = keep_bytes
         self._nests, self._nesting = nests, Nesting(self._members, max_bytes)
-        self._by_name: dict[str, dict[str, Entry]] = {}
+        self._by_name: dict[str, dict[str, Listed]] = {}
         self._lacking_sidecars: set[str] = set()  # the archives of `_by_name` whose index left them out
         self._ready: dict[str, Index | None] = {}
         self.map: Map = lambda function, locations: (function(storage, one) for one in locations)
@@ -140,8 +142,8 @@ class Indexer:
             self.index(location)
         return self.sidecars[location]
 
-    def _entries(self, location: str) -> list[Entry]:
-        archive = Entry(entry_at(names.public(location)).path, location)
+    def _entries(self, location: str) -> list[Listed]:
+        archive = Archive(entry_at(names.public(location)).path, location)
         try:
             file = self._open(location)
         except (Error, OSError, ValueError) as error:
@@ -151,15 +153,13 @@ class Indexer:
             entries = self._nesting.opened(file, entries)
         return sorted(repeats.numbered(entries), key=lambda entry: entry.member or "\U0010ffff")
 
-    def _members(self, file: File, archive: Entry, is_inner: bool = False) -> list[Entry]:
-        """In stored order, then a faulty entry for the archive if it is damaged."""
-        entries: list[Entry] = []
+    def _members(self, file: File, archive: Archive, is_inner: bool = False) -> list[Listed]:
+        """List the members in stored order, then a faulty entry for the archive if it is damaged."""
+        entries: list[Listed] = []
         try:
             is_zip = file.head.startswith(b"PK") and not file.head.startswith(b"ustar", 257)
             if is_zip or (file.name.lower().endswith(".zip") and not compression(file.head)):
-                entries += zip_entries(
-                    file, archive._replace(packing=Packing.ZIP), isinstance(file, HeldFile)
-                )
+                entries += zip_entries(file, archive, isinstance(file, HeldFile))
             else:
                 self._add_tar_entries(file, archive, entries, is_inner)
         except Exception as error:  # zipfile, zlib, bz2 and lzma each have their own
@@ -169,8 +169,11 @@ class Indexer:
             entries.append(archive.failed(fault))
         return entries
 
-    def by_name(self, location: str, wanted: str) -> dict[str, Entry]:
-        """The index for looking up a member or pattern, by `repeats.index_key`. Its own fault is under ""."""
+    def by_name(self, location: str, wanted: str) -> dict[str, Listed]:
+        """Give the index for looking up a member or pattern, by `repeats.index_key`.
+
+        Its own fault is under "".
+        """
         if location not in self._by_name:
             index = self.index(location)
             self._by_name[location] = _keyed(index)
@@ -194,23 +197,22 @@ class Indexer:
             raise Unusable("its server gives no ranges and it exceeds max_image_bytes; download it first")
         return HeldFile(file.name, file.read(), file.size, file.version)
 
-    def _add_tar_entries(self, file: File, archive: Entry, entries: list[Entry], is_inner: bool) -> None:
-        """Adds to `entries` whatever precedes any damage."""
+    def _add_tar_entries(self, file: File, archive: Archive, entries: list[Listed], is_inner: bool) -> None:
+        """Add to `entries` whatever precedes any damage."""
         is_compressed = compression(file.head) is not None
-        is_local = not (is_compressed or is_inner or names.is_url(archive.location) or self._storage.relay)
         short = short_bytes(archive.location) if self.suffixes else 0
         if is_compressed:
-            packed = archive._replace(packing=Packing.COMPRESSED_TAR)
-            index = TarIndex(
-                packed, self._nesting.hold if is_inner else lambda size: size < short or self._keeps(size)
-            )
+            keeps = self._nesting.hold if is_inner else lambda size: size < short or self._keeps(size)
+            index = TarIndex(archive, CompressedTarEntry, keeps)
         else:
-            keeps_all = isinstance(file, HeldFile)
-            index = TarIndex(archive._replace(packing=Packing.TAR), lambda size: keeps_all or size < short)
+            index = TarIndex(archive, TarEntry, lambda size: size < short or isinstance(file, HeldFile))
         try:
-            with open(archive.location, "rb") if is_local else open_tar(file) as stream:
-                index.read(stream)
-                while is_compressed and stream.read(1 << 20):  # the checksum comes last
+            if not is_compressed:
+                index.read(tar.file_reader(file, names.is_url(archive.location)))
+                return
+            with open_tar(file) as stream:
+                index.read(tar.stream_reader(stream))
+                while stream.read(1 << 20):  # the checksum comes last
                     pass
         except Exception as error:
             if is_compressed:
@@ -229,10 +231,10 @@ class Indexer:
         return True
 
 
-def _keyed(index: Index) -> dict[str, Entry]:
+def _keyed(index: Index) -> dict[str, Listed]:
     return {
         repeats.index_key(entry.member, entry.repeat) if entry.repeat else entry.member: entry
-        for entry in index.entries
+        for entry in cast(list[Listed], index.entries)
     }
 
 
@@ -245,7 +247,7 @@ class Nesting:
     `members` lists a file, given the entry of its archive, and ends with a faulty entry if it is damaged.
     """
 
-    def __init__(self, members: Callable[[File, Entry, bool], list[Entry]], max_bytes: int) -> None:
+    def __init__(self, members: Callable[[File, Archive, bool], list[Listed]], max_bytes: int) -> None:
         self._members, self._max_bytes, self._held = members, max_bytes, 0
 
     def hold(self, size: int) -> bool:
@@ -257,52 +259,53 @@ class Nesting:
         self._held += size
         return True
 
-    def opened(self, file: File, entries: list[Entry], depth: int = 1) -> list[Entry]:
-        """`entries`, with the members of each archive among them in its place."""
-        places = [at for at, entry in enumerate(entries) if names.is_archive(entry.member)]
-        places = [at for at in places if not (entries[at].fault or names.is_hidden(entries[at].member))]
-        if not places:
+    def opened(self, file: File, entries: list[Listed], depth: int = 1) -> list[Listed]:
+        """Replace each archive among `entries` by its members."""
+        archives = {
+            at: entry
+            for at, entry in enumerate(entries)
+            if names.is_archive(entry.member)
+            and isinstance(entry, Member)
+            and not names.is_hidden(entry.member)
+        }
+        if not archives:
             return entries
         inside, unclaimed = {}, file.size  # members that overlap must not multiply the rows for free
-        with ExitStack() as stack:
-            stream = stack.enter_context(open_tar(file))
-            for at in sorted(places, key=lambda at: entries[at].offset):
-                entry = entries[at]
+        with open_tar(file) as stream:
+            for at, entry in sorted(archives.items(), key=lambda pair: pair[1].offset):
                 unclaimed -= entry.packed_size
                 try:
                     if depth > _DEEPEST:
                         raise Unusable(f"it lies within over {_DEEPEST} archives; unpack the outer ones")
                     inside[at] = self._inner(*self._file(file, stream, entry, unclaimed >= 0), entry, depth)
                 except (BadFile, OSError, EOFError) as error:
-                    inside[at] = [entry._replace(data=None).failed(as_bad_file(error))]
+                    inside[at] = [entry.failed(as_bad_file(error))]
         return [one for at, entry in enumerate(entries) for one in inside.get(at, [entry])]
 
-    def _file(self, outer: File, stream: IO[bytes], entry: Entry, may_stay: bool) -> tuple[File, int]:
-        """The inner archive, and where it starts in the outer one."""
-        start, size = entry.offset, entry.size or 0
-        if entry.packing is ZIP:
-            start += zip_index.data_start(outer.read_range(start, zip_index.HEADER_BYTES))
-        is_plain = entry.packing is not COMPRESSED_TAR and entry.zip_method == STORED and not entry.pieces
+    def _file(self, outer: File, stream: IO[bytes], entry: Member, may_stay: bool) -> tuple[File, int]:
+        """Give the inner archive, and where it starts in the outer one."""
+        start, size = entry.start_in(outer), entry.size or 0
+        is_plain = entry.is_stored and not isinstance(entry, CompressedTarEntry)
         if is_plain and may_stay and not isinstance(outer, HeldFile):
             window = _Window(entry.member, outer, start, entry.packed_size)
             if not compression(window.head):
                 return window, start
         self.hold(max(size, entry.packed_size))
         stream.seek(start)
-        return HeldFile(entry.member, unpack(stream.read(entry.packed_size), entry), size), 0
+        return HeldFile(entry.member, entry.unpack(stream.read(entry.packed_size)), size), 0
 
-    def _inner(self, file: File, start: int, entry: Entry, depth: int) -> list[Entry]:
-        archive = Entry("", entry.location, version=entry.version)
+    def _inner(self, file: File, start: int, entry: Member, depth: int) -> list[Listed]:
+        archive = Archive("", entry.location, entry.version)
         scheme, outer = entry.path[:6], entry.path[6 + len(entry.member) :]
         moved = []
         for one in self.opened(file, self._members(file, archive, True), depth + 1):
             name = f"{entry.member}/{one.member}" if one.member else entry.member
-            moved.append(one._replace(path=scheme + name + outer, member=name, offset=start + one.offset))
+            moved.append(replace(one, path=scheme + name + outer, member=name, offset=start + one.offset))
         return moved
 
 
 class _Window(File):
-    """A stretch of another file."""
+    """It is a stretch of another file."""
 
     __slots__ = ("_outer", "_start")
 

@@ -1,18 +1,23 @@
-"""Members that share a name in one archive. Each gives a row, and the later ones' paths end in #2, #3."""
+"""Members that share a name in one archive each give a row, and the later ones' paths end in #2, #3."""
+
+from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
+from typing import TYPE_CHECKING
 
-from rayimg.sources.entries import Entry
+if TYPE_CHECKING:
+    from rayimg.sources.archives.members import Listed
 
 _NUMBER = re.compile(r"(.*)#([1-9][0-9]{0,17})", re.DOTALL)
 _SUFFIXES = re.compile(r"\.[^/]*$")
 
 
 def split_number(path: str) -> tuple[str, int]:
-    """The path of the first member of that name, and which of them this is, from 1."""
+    """Give the path of the first member of that name, and which of them this is, from 1."""
     match = _NUMBER.fullmatch(path) if "#" in path else None
     return (match[1], int(match[2])) if match else (path, 1)
 
@@ -21,8 +26,8 @@ def index_key(member: str, number: int) -> str:
     return member if number == 1 else f"{member}\0{number}"
 
 
-def numbered(entries: list[Entry]) -> list[Entry]:
-    """`entries`, which are in stored order, each with a path of its own and with its `sample`."""
+def numbered(entries: list[Listed]) -> list[Listed]:
+    """Give each of `entries`, which are in stored order, a path of its own and its `sample`."""
     counts = Counter(entry.member for entry in entries)
     if len(counts) == len(entries):
         return entries
@@ -42,15 +47,15 @@ def numbered(entries: list[Entry]) -> list[Entry]:
             seen[entry.member] += 1
             number = seen[entry.member]
             done.append(
-                entry._replace(path=entry.path + f"#{number}" * (number > 1), repeat=number, sample=len(own))
+                replace(entry, path=entry.path + f"#{number}" * (number > 1), repeat=number, sample=len(own))
             )
     return done
 
 
-def _runs(entries: list[Entry]) -> Iterator[tuple[str, list[Entry]]]:
-    """Neighbours with one key and different names, which is what WebDataset takes for a sample."""
+def _runs(entries: list[Listed]) -> Iterator[tuple[str, list[Listed]]]:
+    """Group neighbours with one key and different names, which is what WebDataset takes for a sample."""
     for key, neighbours in groupby(entries, lambda entry: _key(entry.member)):
-        run: dict[str, Entry] = {}
+        run: dict[str, Listed] = {}
         for entry in neighbours:
             if entry.member in run:
                 yield key, list(run.values())

@@ -1,11 +1,11 @@
-"""Which file is a picture's sidecar: the one with that suffix in place of its last, or else of them all."""
+"""A picture's sidecar has its name, with another suffix in place of the last one, or else of them all."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from rayimg.errors import Unusable
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, Entry, Packing, as_mask, entry_at
+from rayimg.sources.archives.members import Listed, TarEntry
+from rayimg.sources.entries import Entries, Entry, Failure, FileEntry, as_mask, entry_at
 from rayimg.table import columns
 
 MOST_BYTES = 16 << 20
@@ -41,7 +42,7 @@ def are_sidecars(plain_names: pa.Array | pa.ChunkedArray, suffixes: Sequence[str
 
 
 def beside(files: Entries, suffix: str) -> Entries:
-    """The first choice for each of these files, which are not in archives."""
+    """Name the likeliest sidecar of each of these files, which are not in archives."""
     if files.having("location").any():
         return Entries.of([renamed(entry.location or entry.path, suffix) for entry in files])
     return Entries.of_paths(_with_suffix(_stems(columns.joined(files.paths), _LAST_SUFFIX), suffix))
@@ -54,42 +55,42 @@ def second_choice(first: Entry, suffix: str) -> Entry | None:
 
 
 def renamed(location: str, suffix: str, old: str = _LAST_SUFFIX) -> Entry:
-    """A URL keeps its query."""
+    """Name the file that has `suffix` in place of `old`. A URL keeps its query."""
     path, mark, query = (
         location.partition("#")[0].partition("?") if names.is_http(location) else (location, "", "")
     )
     location = f"{re.sub(old, '', path)}.{suffix}{mark}{query}"
-    return Entry(names.public(location), location) if names.is_url(location) else entry_at(location)
+    return FileEntry(names.public(location), location) if names.is_url(location) else entry_at(location)
 
 
 class ArchiveSidecars(NamedTuple):
-    """An archive's sidecars. Most are short and have been read, so they need no entries."""
+    """It holds an archive's sidecars. Most are short and have been read, so they need no entries."""
 
     members: pa.Array  # first those with `texts`, then those with `files`
     texts: pa.Array
     files: Entries
-    fault: Entry | None  # the archive's, which may have cost it some
+    fault: Failure | None  # the archive's, which may have cost it some
     repeated: dict[str, list[int]]  # by path, `find`'s answer for each picture whose key has a repeated name
 
     @classmethod
     def among(cls, index: Entries, suffixes: Sequence[str]) -> ArchiveSidecars:
         members, faults = index.column("member"), index.having("fault")
         is_wanted = are_sidecars(members, suffixes)
-        is_read = is_wanted & index.having("data") & ~faults
-        is_read &= ~index.packed_as(Packing.ZIP) & ~index.having("pieces") & (index.sizes() <= MOST_BYTES)
+        is_read = is_wanted & index.having("data") & index.are(TarEntry)
+        is_read &= ~index.having("pieces") & (index.sizes() <= MOST_BYTES)
         texts = _texts(columns.joined(index.column("data").take(columns.numbers(np.flatnonzero(is_read)))))
         is_read[is_read] = as_mask(texts.is_valid())
         unread = np.flatnonzero(is_wanted & ~is_read)
         order = columns.numbers(np.concatenate([np.flatnonzero(is_read), unread]))
         own = np.flatnonzero(faults & ~index.having("member"))
-        fault = next(iter(index.take(own[:1])), None)
+        fault = cast(Failure | None, next(iter(index.take(own[:1])), None))
         repeated = _among_repeats(index, order, suffixes)
         return cls(
             columns.joined(members.take(order)), texts.drop_null(), index.take(unread), fault, repeated
         )
 
     def find(self, pictures: pa.Array, paths: pa.Array, suffixes: Sequence[str]) -> np.ndarray:
-        """For each picture's name and path, and each suffix, a place in `members`, or -1."""
+        """Give each picture, for each suffix, a place in `members`, or -1."""
         places = np.full((len(pictures), len(suffixes)), -1)
         for old in (_LAST_SUFFIX, _ALL_SUFFIXES):
             if not (places < 0).any():
@@ -107,14 +108,14 @@ def _among_repeats(index: Entries, order: pa.Array, suffixes: Sequence[str]) -> 
     """Names that come equally often are paired in order. Otherwise a sidecar goes with its own sample."""
     if not len(rows := np.flatnonzero(index.numbers("repeat"))):
         return {}
-    entries = list(index.take(rows))
+    entries = cast(list[Listed], list(index.take(rows)))
     places = {row: place for place, row in enumerate(order.to_pylist())}
     counts = Counter(entry.member for entry in entries)
     wanted = [(one, places[row]) for row, one in zip(rows.tolist(), entries, strict=True) if row in places]
     by_repeat = {(one.member, one.repeat): place for one, place in wanted}
     by_sample = {(one.member, one.sample): place for one, place in wanted}
 
-    def place(picture: Entry, suffix: str) -> int:
+    def place(picture: Listed, suffix: str) -> int:
         for old in (_LAST_SUFFIX, _ALL_SUFFIXES):
             name = f"{re.sub(old, '', picture.member)}.{suffix}"
             if counts[name] == counts[picture.member] and (name, picture.repeat) in by_repeat:
@@ -135,7 +136,7 @@ def _with_suffix(stems: pa.Array, suffix: str) -> pa.Array:
 
 
 def _texts(data: pa.Array) -> pa.Array:
-    """Null for those that `as_text` would change or refuse."""
+    """Decode the texts, with null for those that `as_text` would change or refuse."""
     everything = b"".join(buffer.to_pybytes() for buffer in data.buffers()[2:] if buffer)
     try:
         if b"\0" not in everything and _BOM not in everything:

@@ -1,70 +1,81 @@
-"""The entries of a tar: its files, with links followed."""
+"""This module turns a tar's members into entries: as columns if they are plain files, or else one by one."""
 
-import io
 import posixpath
-from collections.abc import Callable, Iterator
-from importlib import import_module
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import count
-from typing import IO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rayimg.errors import BadFile
-from rayimg.formats.file import File
 from rayimg.sources import names
 from rayimg.sources.archives import tar
-from rayimg.sources.entries import Entry
+from rayimg.sources.archives.members import Archive, Listed, Member, TarEntry
+from rayimg.sources.entries import Entries
+from rayimg.table import columns
 
-_STREAM_BUFFER = 4 << 20
 _MOST_LINKS = 40  # followed for one name, as on Linux
 
 
-def compression(head: bytes) -> str | None:
-    kinds = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
-    return next((kind for magic, kind in kinds.items() if head.startswith(magic)), None)
-
-
-def open_tar(archive: File) -> IO[bytes]:
-    """The tar's plain bytes, as a stream that is cheap to move forward in."""
-    kind = compression(archive.head)
-    if kind is None:
-        return archive.open()
-    stream: IO[bytes] = io.BufferedReader(archive.open(), _STREAM_BUFFER)  # type: ignore[type-var]
-    return import_module(kind).open(stream)
+def tar_columns(runs: Iterable[tar.Run], archive: Archive, has_data: bool) -> Entries | None:
+    """List a shard in code-point order. Give None if it has links, sparse files or names that need care."""
+    tables = []
+    for run in runs:
+        if any(one.link is not None or one.pieces for one in run.unusual.values()):
+            return None
+        try:
+            arrays = [columns.binaries(run.names()).cast(pa.string()), columns.binaries(run.data)]
+        except pa.ArrowInvalid:  # a name is not UTF-8
+            return None
+        arrays += map(columns.numbers, (run.offsets, run.sizes, list(map(zlib.crc32, run.headers))))
+        tables.append(pa.Table.from_arrays(arrays, ["member", "data", "offset", "size", "crc"]))
+    if not tables:
+        return None
+    members = columns.joined((table := pa.concat_tables(tables))["member"])
+    if pc.starts_with(members, ".").true_count or pc.starts_with(members, "/").true_count:
+        members = pc.replace_substring_regex(members, r"^(?:\.?/)+", "")
+    if len(members.unique()) < len(members) or not pc.min(members).as_py():
+        return None
+    order = pc.sort_indices(members)
+    members, table = members.take(order), table.drop_columns("member").take(order)
+    scheme, outer, nothing = columns.strings(["tar://", f"::{archive.path}", ""])
+    paths = pc.binary_join_element_wise(scheme, members, outer, nothing)
+    own = {name: table[name] for name in table.column_names if has_data or name != "data"}
+    shared = {"location": archive.location, "version": archive.version}
+    return Entries.alike(TarEntry, paths, member=members, packed_size=table["size"], **own, **shared)
 
 
 class TarIndex:
-    """`archive` has what all the entries share. `keeps` says whether one may carry so many bytes."""
+    """It makes an entry of `kind` for each file and link. `keeps` says if one may carry so many bytes."""
 
-    def __init__(self, archive: Entry, keeps: Callable[[int], bool]) -> None:
-        self._archive, self._keeps = archive, keeps
-        self._files: dict[str, Entry] = {}
+    def __init__(self, archive: Archive, kind: type[TarEntry], keeps: Callable[[int], bool]) -> None:
+        self._archive, self._kind, self._keeps = archive, kind, keeps
+        self._files: dict[str, Listed] = {}
         self._links: dict[str, str] = {}
-        self._earlier: list[Entry] = []  # whose names later members have taken
+        self._earlier: list[Listed] = []  # whose names later members have taken
         self._earlier_links: list[tuple[str, str]] = []
 
-    def read(self, stream: IO[bytes]) -> None:
-        """If it raises, whatever came before the damage is still in the index."""
-        path, location, _, _, packing, version = self._archive[:6]
-        for member in tar.members(stream):
-            name, offset, size = names.member_name(member.name), member.offset, member.size
-            if not name:
-                continue
-            if member.link is not None:
-                self._add_link(name, member.link, member.is_hard_link)
-                continue
-            if name in self._files or name in self._links:
-                self._vacate(name)
-            entry = Entry(
-                f"tar://{name}::{path}", location, size, name, packing, version, offset, size, 0, member.crc
-            )
-            if member.pieces:
-                entry = entry._replace(
-                    size=member.pieces[-2], pieces=np.array(member.pieces, "<i8").tobytes()
+    def read(self, read: tar.Read) -> None:
+        """Add the tar's members. If this raises, whatever came before the damage is still in the index."""
+        path, location, version = self._archive
+        for run in tar.runs(read, keeps=self._keeps):
+            for stored, offset, size, crc, link, is_hard, pieces, data in run.members():
+                if not (name := names.member_name(stored)):
+                    continue
+                if link is not None:
+                    self._add_link(name, link, is_hard)
+                    continue
+                if name in self._files or name in self._links:
+                    self._vacate(name)
+                entry = self._kind(
+                    f"tar://{name}::{path}", location, size, 0, name, version, offset, size, crc, data
                 )
-            self._files[name] = entry
-            if self._keeps(size):
-                self._files[name] = entry._replace(data=stream.read(size))
+                if pieces:
+                    entry = replace(entry, size=pieces[-2], pieces=np.array(pieces, "<i8").tobytes())
+                self._files[name] = entry
 
     def _vacate(self, name: str) -> None:
         if name in self._files:
@@ -87,12 +98,12 @@ class TarIndex:
 
     def distrust(self, fault: BadFile, last_only: bool) -> None:
         for name in list(self._files)[-1 if last_only else 0 :]:
-            self._files[name] = self._files[name]._replace(data=None).failed(fault)
+            self._files[name] = self._files[name].failed(fault)
         if not last_only:
-            self._earlier = [entry._replace(data=None).failed(fault) for entry in self._earlier]
+            self._earlier = [entry.failed(fault) for entry in self._earlier]
 
-    def entries(self) -> list[Entry]:
-        """In stored order, if any share a name."""
+    def entries(self) -> list[Listed]:
+        """Give the entries, in stored order if any share a name."""
         files = [*self._earlier, *self._files.values(), *self._linked_files()]
         if self._earlier or self._earlier_links:
             files.sort(key=lambda entry: entry.offset)
@@ -111,7 +122,7 @@ class TarIndex:
             for entry in files
         ]
 
-    def _linked_files(self) -> Iterator[Entry]:
+    def _linked_files(self) -> Iterator[Listed]:
         links = [*self._earlier_links, *self._links.items()]
         folders = {name.rpartition("/")[0] for name in self._files} if links else set()
         for name, link in links:
@@ -120,10 +131,10 @@ class TarIndex:
                 yield self._renamed(self._files[target], name)
             elif target not in folders and "." in name[-5:]:  # else most likely a link to a folder
                 fault = f"it is a link to {link}, which leads to no file in the archive; pack that file too"
-                yield self._renamed(self._archive._replace(fault=fault), name)
+                yield self._renamed(self._archive.failed(fault), name)
 
     def _target(self, name: str) -> str | None:
-        """Where a name leads, through any links on its way. None for a loop, or out of the archive."""
+        """Find where a name leads, through any links on its way. None for a loop, or out of the archive."""
         if len(name) > 8192:
             return None
         done: list[str] = []
@@ -143,6 +154,7 @@ class TarIndex:
                     ahead += link.split("/")[::-1]
         return "/".join(done)
 
-    def _renamed(self, entry: Entry, name: str) -> Entry:
-        data = entry.data if entry.data is not None and self._keeps(len(entry.data)) else None
-        return entry._replace(path=f"tar://{name}::{self._archive.path}", member=name, data=data)
+    def _renamed(self, entry: Listed, name: str) -> Listed:
+        if isinstance(entry, Member) and entry.data is not None and not self._keeps(len(entry.data)):
+            entry = replace(entry, data=None)
+        return replace(entry, path=f"tar://{name}::{self._archive.path}", member=name)

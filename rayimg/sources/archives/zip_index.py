@@ -1,4 +1,4 @@
-"""The entries of a ZIP, from its central directory, under the names that its maker meant."""
+"""This module lists a ZIP from its central directory, under the names that its maker meant."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
-from rayimg.errors import Unusable
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.file import File
 from rayimg.sources import names
-from rayimg.sources.entries import Entry
+from rayimg.sources.archives.members import Archive, Listed, ZipEntry
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo
 
-HEADER_BYTES = 30
 SPLIT = (
     "it is one part of a split ZIP; join the parts first, by `zip -s 0 NAME.zip --out joined.zip` "
     "(or by `cat`, if they are named .zip.001 and so on)"
@@ -33,8 +33,7 @@ _CHARACTERS_OR_SEPARATOR = re.compile(
 )
 
 
-def zip_entries(file: File, archive: Entry, keeps_data: bool) -> Iterator[Entry]:
-    """`archive` has what all the entries share."""
+def zip_entries(file: File, archive: Archive, keeps_data: bool) -> Iterator[Listed]:
     import zipfile
 
     stream = file.open()
@@ -42,26 +41,25 @@ def zip_entries(file: File, archive: Entry, keeps_data: bool) -> Iterator[Entry]
         raise Unusable(SPLIT)
     with zipfile.ZipFile(stream) as index:
         members = index.infolist()
-    path, location, _, _, packing, version = archive[:6]
+    path, location, version = archive
     for member in members:
         name = names.member_name(_name(member))
         if name.endswith("/") or not name:
             continue
-        offset, packed, fault, data = member.header_offset, member.compress_size, None, None
+        size, offset, packed = member.file_size & ~(-1 << 62), member.header_offset, member.compress_size
+        place = version, offset, packed, member.CRC
+        entry = ZipEntry(
+            f"zip://{name}::{path}", location, size, 0, name, *place, None, 0, 0, member.compress_type
+        )
         if member.flag_bits & _ENCRYPTED:
-            fault = "it is encrypted; unpack the ZIP with its password first"
+            yield entry.failed("it is encrypted; unpack the ZIP with its password first")
         elif not (0 <= offset <= file.size - packed and member.file_size < 1 << 62):
-            offset, packed, fault = 0, 0, "the ZIP's index is damaged: the member lies outside the archive"
+            fault = BadFile("the ZIP's index is damaged: the member lies outside the archive")
+            yield replace(entry, offset=0).failed(fault)
         elif keeps_data:
-            data = file.read_range(offset, data_start(file.read_range(offset, HEADER_BYTES)) + packed)
-        size, place = member.file_size & ~(-1 << 62), (offset, packed, member.compress_type, member.CRC)
-        entry = Entry(f"zip://{name}::{path}", location, size, name, packing, version, *place, fault, data)
-        yield entry._replace(damaged=1) if fault and not member.flag_bits & _ENCRYPTED else entry
-
-
-def data_start(header: bytes) -> int:
-    """How far a member's data lies past its local header, whose name and extras vary in length."""
-    return HEADER_BYTES + int.from_bytes(header[26:28], "little") + int.from_bytes(header[28:30], "little")
+            yield replace(entry, data=file.read_range(offset, entry.start_in(file) - offset + packed))
+        else:
+            yield entry
 
 
 def _is_split(stream: IO[bytes], size: int) -> bool:
@@ -91,7 +89,7 @@ def _name(member: ZipInfo) -> str:
 
 
 def _unicode_path(extra: bytes, stored: bytes) -> str | None:
-    """The name in Info-ZIP's extra field, unless its checksum shows that the member was renamed since."""
+    """Give the name in Info-ZIP's extra field, unless its checksum shows a later renaming."""
     start = 0
     while start + 4 <= len(extra):
         kind, length = struct.unpack_from("<2H", extra, start)

@@ -1,0 +1,1 @@
+"""This package turns a source into a listing: a row for each picture, with its id and label."""

@@ -1,4 +1,4 @@
-"""Patterns such as shard-{000..127}.tar and {train,val}, as a shell and WebDataset expand them."""
+"""This module expands patterns such as shard-{000..127}.tar and {train,val}, as a shell does."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def has_braces(name: str) -> bool:
 
 
 def expand(name: str) -> list[str]:
-    """The names, with the last group changing fastest."""
+    """Give the names, with the last group changing fastest."""
     pattern = _without_query(name)
     parts = _GROUP.split(pattern)
     groups = [_choices(part) if number % 2 else ([part], 0) for number, part in enumerate(parts)]
@@ -30,7 +30,7 @@ def expand(name: str) -> list[str]:
 
 
 def _choices(group: str) -> tuple[Sequence[int | str], int]:
-    """And the width that numbers are padded to."""
+    """Give a group's choices, and the width that numbers are padded to."""
     if "," in group:
         return group.split(","), 0
     first, last, step = (*group.split(".."), "1")[:3]

@@ -1,4 +1,4 @@
-"""Gathering what a source's names stand for, in any order, into one labelled listing."""
+"""This module gathers what a source's names stand for, in any order, into one labelled listing."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, Entry
+from rayimg.sources.entries import Entries, Entry, Failure
 from rayimg.sources.listing.labels import (
     PICTURE_FOLDERS,
     class_ids,
@@ -29,7 +29,7 @@ _FLUSH_ROWS = 1 << 15  # entries wait as Python objects until there are this man
 
 
 class _Inner(NamedTuple):
-    """A folder such as cat/images. Only the whole listing tells which of its two names is the label."""
+    """It is a folder such as cat/images. Only the whole listing tells which of its two names is the label."""
 
     name: str
     above: str | None
@@ -68,7 +68,7 @@ class ListingBuilder:
         return not (self._parts or self._waiting)
 
     def add(self, row: int, found: Found, alone: bool) -> bool:
-        """Returns whether any of its files may be an image."""
+        """Add what one name stands for, and say whether any of its files may be an image."""
         has_images = False
         for folders, entries in found.groups:
             label = self._label(found, folders, alone)
@@ -138,7 +138,7 @@ class ListingBuilder:
         self._waiting, self._groups = [], []
 
     def build(self) -> tuple[Listing, np.ndarray]:
-        """The listing, and each file's row."""
+        """Give the listing, and each file's row."""
         self._flush()
         parts, row_parts, code_parts = zip(*self._parts, strict=True)
         files, rows, codes = Entries.concat(parts), np.concatenate(row_parts), np.concatenate(code_parts)
@@ -172,7 +172,7 @@ def _has_twin(home: tuple[str, ...]) -> bool:
 
 
 def _is_faulty(entry: str | Entry) -> bool:
-    return isinstance(entry, Entry) and entry.fault is not None
+    return isinstance(entry, Failure)
 
 
 def _is_other(entry: str | Entry) -> bool:

@@ -1,4 +1,4 @@
-"""Manifests in CSV and TSV, as people save them."""
+"""This module parses lists in CSV and TSV, as people save them."""
 
 import csv
 import io
@@ -98,7 +98,7 @@ def read_table(text: str, header: Header, shown: str, is_path: IsPath) -> pa.Tab
 
 
 def _cells(text: str, delimiter: str) -> list[pa.ChunkedArray]:
-    """The columns as text, each with its header first."""
+    """Give the columns as text, each with its header first."""
     from pyarrow import csv as arrow_csv
 
     width = text.count(delimiter, 0, 1 << 16) + 1  # or fewer
@@ -171,5 +171,5 @@ def _typed(cells: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
 
 
 def _all_match(cells: pa.Array | pa.ChunkedArray, pattern: str) -> bool:
-    """False if there are only nulls."""
+    """Say whether all cells match. It is False if there are only nulls."""
     return bool(pc.all(pc.match_substring_regex(cells, f"^(?:{pattern})$")).as_py())

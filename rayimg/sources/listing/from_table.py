@@ -1,4 +1,4 @@
-"""Entries for the pictures in a table that is in memory. None of them is copied or looked at."""
+"""This module lists a table in memory, of paths or of pictures. No picture is copied or looked at."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +27,7 @@ def held_entries(
     resolve: Resolve,
     shown: pa.Array | None = None,
 ) -> Entries:
-    """An entry for each of `rows`. One with a path in place of its bytes is that file's.
+    """Give an entry for each of `rows`. One with a path in place of its bytes is that file's.
 
     `shown` are the table's own paths for these rows, which outrank those in the cells.
     """
@@ -37,7 +37,7 @@ def held_entries(
         sizes = np.concatenate([cells.lengths(data) for data, _ in halves])[rows]
         paths = pa.concat_arrays([names for _, names in halves]).take(columns.numbers(rows))
     public = column_without_passwords(paths if shown is None else pc.coalesce(shown, paths))
-    files = Entries.of_cells(column, rows, public, sizes.clip(0))
+    files = Entries.of_cells(cells.Cells(column), rows, public, sizes.clip(0))
     named = np.flatnonzero((sizes < 0) & as_mask(paths.is_valid()))
     if not len(named):
         return files
@@ -51,11 +51,11 @@ def held_entries(
 
 def held_column(field: pa.Field, column: pa.ChunkedArray, rows: np.ndarray) -> BulkyColumn:
     no_paths, no_sizes = pa.nulls(len(rows), pa.string()), np.zeros(len(rows), np.int64)
-    return BulkyColumn(field, Entries.of_cells(column, rows, no_paths, no_sizes))
+    return BulkyColumn(field, Entries.of_cells(cells.Cells(column), rows, no_paths, no_sizes))
 
 
 def without_bulky(table: pa.Table) -> tuple[pa.Table, dict[str, BulkyColumn]]:
-    """The table with only the places of its large cells, so that taking rows from it copies none."""
+    """Give the table with only the places of its large cells, so that taking rows from it copies none."""
     bulky = {}
     for index, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
         if cells.is_bulky(field.type) and column.get_total_buffer_size() > cells.BULKY_BYTES * len(table):
@@ -77,7 +77,7 @@ def list_table(
     column = tables.picture_column(table, spec.column) or _rows_of_files(table)
     if column is None:
         raise Error(f"{source.shown}: {tables.no_picture_column(table.schema, spec.column)}.")
-    table = table if column == "label" else tables.without_label_masks(table, spec.paired_column)
+    table = table if column == "label" else tables.without_picture_labels(table, spec.paired_column)
     noted = labels.noted_classes(source.table.schema)
     table, class_names = labels.with_class_names(table, labels.class_names(table.schema))
     rows = np.arange(len(table)) if source.order is None else source.order
@@ -99,7 +99,7 @@ def list_table(
         paths = paths if source.order is None else paths.take(columns.numbers(rows))
         listing, rows = list_paths(paths, "label" not in table.column_names)
         table = tables.take(table, rows)
-    # Rows such as train.parquet#17 bring the masks and boxes that the table lacks.
+    # Rows such as train.parquet#17 bring the columns that the table lacks.
     brought = listing.carried
     for field, values in () if brought is None else zip(brought.schema, brought.columns, strict=True):
         if (name := field.name) not in table.column_names:

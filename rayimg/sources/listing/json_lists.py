@@ -1,4 +1,4 @@
-"""Lists in JSON: JSON Lines, an array of such records or of paths, and COCO."""
+"""This module parses lists in JSON: JSON Lines, an array of such records or of paths, and COCO."""
 
 import json
 import math
@@ -130,7 +130,7 @@ def _as_type(kind: pa.DataType, value: Any) -> Any:
 
 
 def _coco(coco: dict[str, Any], shown: str) -> pa.Table:
-    """A row an image, with its boxes as corners."""
+    """Make a row for each image, with its boxes as corners."""
     record: Any = None
     try:
         categories, boxes, paths = {}, defaultdict(list), {}

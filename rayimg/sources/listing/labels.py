@@ -1,4 +1,4 @@
-"""Labels from folder names, and the ids of labels."""
+"""This module takes labels from folder names or from a table's columns, and numbers them."""
 
 import json
 import re
@@ -24,7 +24,7 @@ _LABELS = ("label", "label_id")
 def folder_label(
     found: Found, folders: Sequence[str], levels: int, alone: bool, root: str | None
 ) -> str | None:
-    """The label of a file that lies `folders` below `found`, which is the only source if `alone`."""
+    """Give the label of a file that lies `folders` below `found`, which is the only source if `alone`."""
     if not levels:
         return None
     if found.kind in ("file", "missing"):
@@ -115,7 +115,7 @@ class Labels(NamedTuple):
 
 
 def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
-    """The names that Hugging Face keeps in the schema, for each column of class numbers."""
+    """Give the names that Hugging Face keeps in the schema, for each column of class numbers."""
     found = {}
     with suppress(AttributeError, KeyError, TypeError, ValueError):  # no metadata, or none of theirs
         for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
@@ -126,14 +126,14 @@ def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
 
 
 def noted_classes(schema: pa.Schema) -> tuple[str, ...]:
-    """The names that an earlier read left in the schema, those of classes with no rows too."""
+    """Give the names that an earlier read left in the schema, those of classes with no rows too."""
     with suppress(KeyError, TypeError, ValueError):
         return composed(map(str, json.loads(schema.metadata[columns.CLASSES_KEY])))
     return ()
 
 
 def if_true_of(table: pa.Table, names: tuple[str, ...]) -> tuple[str, ...]:
-    """`names`, unless the table's labels or ids were changed since they were noted."""
+    """Give `names`, unless the table's labels or ids were changed since they were noted."""
     if not names or not {"label", "label_id"} <= set(table.column_names):
         return ()
     ids = pc.index_in(_respelt(table["label"].cast(pa.string()))[0], columns.strings(names)).cast(pa.int64())
@@ -142,7 +142,7 @@ def if_true_of(table: pa.Table, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def with_class_names(table: pa.Table, known: dict[str, tuple[str, ...]]) -> tuple[pa.Table, tuple[str, ...]]:
-    """The table with `label` and `label_id` from its column of class numbers, and the classes."""
+    """Give the table with `label` and `label_id` from its column of class numbers, and the classes."""
     present = table.column_names
     usable = [name for name in ("label", "label_id", *known) if name in known and name in present]
     if not usable or ("label" in present and usable[0] != "label"):
@@ -201,7 +201,7 @@ def _whole(text: str) -> str | None:
 def _numbered(
     table: pa.Table, names: Sequence[str], classes: Sequence[str] | None, is_part: bool, shown: str
 ) -> Labels:
-    """The labels of a table that has `label` as text. `names` are the classes that came with it."""
+    """Give the labels of a table that has `label` as text. `names` are the classes that came with it."""
     label, present = _respelt(
         table["label"], as_numbers=not names and all(map(WHOLE.fullmatch, classes or ()))
     )

@@ -1,4 +1,4 @@
-"""From whatever the user points at to a listing, with ids and labels."""
+"""The `Lister` turns whatever the user points at into a listing, with ids and labels."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error, as_bad_file, redact, warn
+from rayimg.formats import registry
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources import names
 from rayimg.sources.archives.index import Map
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.listing import manifests, scenes
 from rayimg.sources.listing.builder import ListingBuilder
-from rayimg.sources.listing.companions import without_saved_masks
+from rayimg.sources.listing.companions import without_companions
 from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.listing.path_lists import plain_files
 from rayimg.sources.listing.resolve import Found, Resolver, missing
-from rayimg.sources.listing.table_files import Wanted, Whole, named_rows, table_names, whole_tables
+from rayimg.sources.listing.table_files import Whole, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
@@ -76,7 +77,10 @@ class Lister:
         return listing
 
     def entries(self, names: pa.ChunkedArray, root: str | None) -> Entries:
-        """Exactly one entry a name. One that names no single file has a fault, or fails when opened."""
+        """Give exactly one entry for each name.
+
+        One that names no single file has a fault, or fails when opened.
+        """
         builder = ListingBuilder("", root, 0, None)
         for row, _, found in self._resolve(names.cast(pa.string()), builder, ask_server=False):
             if found.kind in ("folder", "glob"):
@@ -144,17 +148,16 @@ class Lister:
     def _built(self, builder: ListingBuilder, all_columns: bool = False) -> tuple[Listing, np.ndarray]:
         """`all_columns` says that table files are the source itself, and not named by one."""
         if builder.tables:
-            spec = self._spec
-            column = None if spec.column == "path" and not all_columns else spec.column
-            wanted = Wanted(column, spec.paired_column, spec.wanted_column, spec.cuts_regions, all_columns)
-            listing, rows = list_with_tables(builder, wanted, self.resolver.indexer.map, self.entries)
+            listing, rows = list_with_tables(
+                builder, self._spec, all_columns, self.resolver.indexer.map, self.entries
+            )
         else:
             listing, rows = builder.build()
         return scenes.with_scenes(listing, rows, builder.scenes), rows
 
     def _has_image(self, locations: Sequence[str]) -> bool:
         replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])
-        return any(self._spec.is_image(reply.data) for reply in replies if not isinstance(reply, Exception))
+        return any(registry.is_image(reply.data) for reply in replies if not isinstance(reply, Exception))
 
     def _resolve(
         self,
@@ -163,7 +166,7 @@ class Lister:
         ask_server: bool = True,
         must_exist: bool = False,
     ) -> Iterator[tuple[int, str, Found]]:
-        """Adds plain files and rows of tables to `builder` in bulk, and yields each other name."""
+        """Add plain files and rows of tables to `builder` in bulk, and yields each other name."""
         root, given = builder.root, scenes.without_scenes(given, builder.scenes)
 
         def resolve(row: int, name: str | None) -> tuple[int, str, Found]:
@@ -175,7 +178,7 @@ class Lister:
                 )
             found = self.resolver.resolve(name, root, ask_server)
             if found.kind in ("folder", "glob") and not self._spec.keeps_companions:
-                found = found._replace(groups=without_saved_masks(found.groups))
+                found = found._replace(groups=without_companions(found.groups))
             return row, name, found
 
         (least, most), is_arrow = _BULK_ROWS, isinstance(given, pa.ChunkedArray)

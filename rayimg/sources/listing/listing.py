@@ -1,8 +1,8 @@
-"""What a source holds: a row for each file, with its id and label."""
+"""A listing says what a source holds: a row for each file, with its id and label."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,11 +30,10 @@ class ListSpec:
     cuts_regions: bool = False
     keeps_companions: bool = False  # whether STEM.mask.png is listed beside its picture
     early_columns: tuple[str, ...] = ()  # of a table file: read while listing, however large
-    is_image: Callable[[bytes], bool] = bool  # by a file's first bytes
 
 
 class BulkyColumn(NamedTuple):
-    """A column, such as masks, that is too large to copy and is read with the pictures instead."""
+    """It is a column that is too large to copy and is read with the pictures instead."""
 
     field: pa.Field
     cells: Entries

@@ -1,4 +1,4 @@
-"""Lists and tables of paths, as people save them."""
+"""This module reads a file that lists paths, in whichever form people save it."""
 
 import os
 import re
@@ -14,8 +14,6 @@ from rayimg.sources.storage.storage import Request, Storage
 from rayimg.table import columns
 
 _PICTURE_COLUMNS = ("path", "image", "img", "file_name", "url")
-_PICTURE = re.compile(rf"\S*{names.IMAGE_SUFFIX}(?:\?\S*|::.*)?|[a-z][a-z0-9]*://\S+")
-_PICTURE_NAME = re.compile(rf".*{names.IMAGE_SUFFIX}")
 _LABELLED = re.compile(r"(.*\S)[ \t]+(-?[0-9]{1,18})")
 _LABELLED_HEADER = re.compile(rf"(?i)(?:{'|'.join(_PICTURE_COLUMNS)}) +label")
 _TRIED_LINES = 5
@@ -25,7 +23,10 @@ _LINE = re.compile(rf"{QUOTED.pattern}(?![^\r\n])|[^\r\n]+")  # a quoted name ma
 def read_list(
     location: str, storage: Storage, column: str | None = None, root: str | None = None
 ) -> pa.Table | list[str]:
-    """The table, or else the lines, of a list file. `column` holds its paths, which start from `root`."""
+    """Give the table, or else the lines, of a list file.
+
+    `column` holds its paths, which start from `root`.
+    """
     shown = redact(location)
     try:
         data = Path(location).read_bytes() if _is_pipe(location) else storage.open(location).read()
@@ -45,11 +46,13 @@ def read_list(
     is_table = names.plain_name(location).lower().endswith((".csv", ".tsv"))
     folder = root or names.parent(location)
 
+    picture = re.compile(rf"\S*{names.image_suffix()}(?:\?\S*|::.*)?|[a-z][a-z0-9]*://\S+")
+
     def is_path(cell: str) -> bool:
-        if _PICTURE.fullmatch(cell):
+        if picture.fullmatch(cell):
             return True
         if names.is_url(folder):
-            return bool(_PICTURE_NAME.fullmatch(cell))
+            return names.is_named_as_image(cell)
         return os.path.isfile(os.path.join(folder, cell))
 
     if header := find_header(text, [*filter(None, [column]), *_PICTURE_COLUMNS], is_path):
@@ -76,7 +79,7 @@ def read_list(
 
 
 def _exist(lines: list[str], location: str, root: str | None, storage: Storage) -> bool:
-    """Whether any of these lines of the list at `location` names a file or folder as it is."""
+    """Say whether any of these lines of the list at `location` names a file or folder as it is."""
     meant = [names.absolute(line, root or names.parent(location)) for line in lines]
     urls = list(filter(names.is_url, meant))
     return (
@@ -89,7 +92,7 @@ def _exist(lines: list[str], location: str, root: str | None, storage: Storage) 
 
 
 def _labelled(lines: list[str]) -> pa.Table:
-    """Lines of `path label`."""
+    """Parse lines of `path label`."""
     paths, labels = zip(*(line.rsplit(None, 1) for line in lines), strict=True)
     arrays = [columns.strings(list(map(unquoted, paths))), columns.numbers(list(map(int, labels)))]
     return pa.Table.from_arrays(arrays, ["path", "label"])
@@ -100,6 +103,6 @@ def _is_pipe(location: str) -> bool:
 
 
 def _lines(text: str) -> list[str]:
-    """One name a line, so a comma is part of a name."""
+    """Take one name from each line, so a comma is part of a name."""
     lines = _LINE.findall(text) if '"' in text else text.replace("\r", "\n").split("\n")
     return list(filter(None, map(unquoted if '"' in text or "'" in text else str.strip, lines)))

@@ -1,4 +1,4 @@
-"""Picking the plain files out of a long list of names, with no system call for each."""
+"""This module picks the plain files out of a long list of names, with no system call for each."""
 
 import os
 from collections.abc import Iterator
@@ -14,35 +14,37 @@ from rayimg.sources.entries import Entries, as_mask
 from rayimg.table import columns
 
 _NORMAL_PATH = r"^(?:/\.?[^/.\\][^/\\]*)+$"  # absolute, with no "..", "//" or backslash
-_IMAGE_PATH = (
-    rf"^[^*?\[{{\x80-\x{{10ffff}}]*{names.IMAGE_SUFFIX}$"  # no glob, and no accents to spell otherwise
-)
+_PLAIN_STEM = r"^[^*?\[{\x80-\x{10ffff}]*"  # no glob, and no accents to spell otherwise
 _IMAGE_URL = (
-    rf"^(?:(?:https?|s3a?|gc?s|az)://[^@*?\[#{{]*/[^@*?\[#%/{{]*{names.IMAGE_SUFFIX}"
-    rf"|https?://[^@*?#]*/[^@*?#%/]*{names.IMAGE_SUFFIX}\?[^@]*)$"
+    r"^(?:(?:https?|s3a?|gc?s|az)://[^@*?\[#{]*/[^@*?\[#%/{]*SUFFIX"
+    r"|https?://[^@*?#]*/[^@*?#%/]*SUFFIX\?[^@]*)$"
 )
 _LISTED_PATH = rf"^(?:(?:zip|tar)://[^./].*::)?(?:{_NORMAL_PATH[1:-1]}|(?:https?|s3a?|gc?s|az)://[^@]*)$"
 _SCANNED_PER_NAME = 16  # reading this many of a folder's entries costs as much as looking one name up
 
 
 def plain_files(given: pa.Array, root: str | None, must_exist: bool) -> Iterator[tuple[np.ndarray, Entries]]:
-    """The rows and entries of the local files, then of the URLs. Other names must be resolved singly.
+    """Give the rows and entries of the local files, then of the URLs. Other names must be resolved singly.
 
     Unless it `must_exist`, a local name with an image's suffix is taken for a file unseen.
     """
-    paths = _from_root(given, root)
+    paths, suffix = _from_root(given, root), names.image_suffix()
     is_local = _matches(paths, _NORMAL_PATH)
-    is_file = np.zeros(len(paths), bool) if must_exist else is_local & _matches(paths, _IMAGE_PATH)
+    is_file = (
+        np.zeros(len(paths), bool) if must_exist else is_local & _matches(paths, f"{_PLAIN_STEM}{suffix}$")
+    )
     if len(unsure := np.flatnonzero(is_local & ~is_file)):
         is_file[unsure] = _are_files(paths.take(columns.numbers(unsure)))
     if len(rows := np.flatnonzero(is_file)):
         yield rows, Entries.of_paths(paths if is_file.all() else paths.take(columns.numbers(rows))).as_named()
-    if not is_local.all() and len(rows := np.flatnonzero(_matches(paths, _IMAGE_URL))):
+    if not is_local.all() and len(
+        rows := np.flatnonzero(_matches(paths, _IMAGE_URL.replace("SUFFIX", suffix)))
+    ):
         yield rows, Entries.of_paths(paths.take(columns.numbers(rows)), are_urls=True).as_named()
 
 
 def as_listed(given: pa.Array, root: str | None) -> pa.Array:
-    """The names as a listing's `path` would spell them, without a look at the disk."""
+    """Give the names as a listing's `path` would spell them, without a look at the disk."""
     paths = given if pc.starts_with(given, "/").false_count == 0 else _from_root(given, root)
     is_odd = pc.invert(pc.match_substring_regex(paths, _LISTED_PATH))
     if not is_odd.true_count:
@@ -60,7 +62,7 @@ def _as_listed(name: str, root: str | None) -> str:
 
 
 def parent_folders(paths: pa.Array) -> tuple[list[str], np.ndarray]:
-    """The distinct folders, each with its final slash, and which of them each path is in."""
+    """Give the distinct folders, each with its final slash, and which of them each path is in."""
     halves = pc.split_pattern(paths, "/", max_splits=1, reverse=True).values
     folders = halves.take(columns.numbers(np.arange(0, len(halves), 2))).dictionary_encode()
     return [folder + "/" for folder in folders.dictionary.to_pylist()], np.from_dlpack(folders.indices)
@@ -84,7 +86,7 @@ def _from_root(given: pa.Array, root: str | None) -> pa.Array:
 
 
 def _are_files(paths: pa.Array) -> np.ndarray:
-    """True for what a look at their folders shows to be files that may be images."""
+    """Mark what a look at their folders shows to be files that may be images."""
     folders, codes = parent_folders(paths)
     seen: list[str] = []
     for folder, count in zip(folders, np.bincount(codes).tolist(), strict=True):

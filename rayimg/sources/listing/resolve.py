@@ -1,4 +1,4 @@
-"""Working out what one name stands for: a file, folder, glob or archive, here or remote."""
+"""The `Resolver` works out what one name stands for: a file, folder, glob or archive, here or remote."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 from unicodedata import normalize
 
-from rayimg.errors import Error, Unusable, as_bad_file, check_machine, redact
+from rayimg.errors import Error, as_bad_file, check_machine, redact
 from rayimg.sources import names
 from rayimg.sources.archives import repeats
 from rayimg.sources.archives.index import Indexer
 from rayimg.sources.archives.zip_index import SPLIT
-from rayimg.sources.entries import Entry, entry_at
+from rayimg.sources.entries import Entry, Failure, FileEntry, entry_at
 from rayimg.sources.listing import braces
 from rayimg.sources.listing.walk import Group, Walker
 from rayimg.sources.storage.request import UnlistedPage
 from rayimg.sources.storage.storage import Storage
 
 _KEPT_TAR_BYTES = 128 << 20
-_FILE_SUFFIX = re.compile(names.IMAGE_SUFFIX + r"\Z")
 _SPLIT_SUFFIX = re.compile(r"\.(?:z01|zip\.001)\Z", re.IGNORECASE)
 _PIPE = (
     "rayimg runs no commands, so it does not take WebDataset's pipe: addresses; "
@@ -38,12 +37,12 @@ class Found(NamedTuple):
 
 
 def _file(location: str, entry: str | Entry) -> Found:
-    named = (entry_at(entry) if isinstance(entry, str) else entry)._replace(named=1)
+    named = (entry_at(entry) if isinstance(entry, str) else entry).as_named()
     return Found(location, "file", [Group((), [named])])
 
 
 def missing(location: str, cause: str) -> Found:
-    return Found(location, "missing", [Group((), [Entry(names.public(location), fault=cause)])])
+    return Found(location, "missing", [Group((), [Failure(names.public(location), fault=cause)])])
 
 
 def _mode(path: str) -> int:
@@ -55,7 +54,7 @@ def _mode(path: str) -> int:
 
 
 def _other_spellings(name: str) -> list[str]:
-    """Our own escapes for bytes that are not UTF-8, Windows' slashes, and accents as a Mac or PC has them."""
+    """Respell a name: without our escapes, without Windows' slashes, and with a Mac's or a PC's accents."""
     plain = [names.unescaped(name), name.replace("\\", "/")] if "\\" in name else [name]
     spellings = [*plain, normalize("NFC", plain[-1]), normalize("NFD", plain[-1])]
     return [spelling for spelling in dict.fromkeys(spellings) if spelling != name]
@@ -92,7 +91,7 @@ class Resolver:
             try:
                 return self._remote(location, ask_server)
             except UnlistedPage as error:  # one line of a scraped list must not end the job
-                return _file(location, Entry(names.public(location), location, fault=error.args[1]))
+                return _file(location, Failure(names.public(location), location, fault=error.args[1]))
         try:
             mode = os.stat(location).st_mode
         except (OSError, ValueError) as error:
@@ -109,7 +108,7 @@ class Resolver:
         return self._file_or_archive(location, location)
 
     def _is_pattern(self, name: str, root: str | None) -> bool:
-        """Whether it has braces to expand, and no file has that very name."""
+        """Say whether it has braces to expand, and no file has that very name."""
         if not braces.has_braces(name):
             return False
         member, outer = names.split_member(name) or ("", name)
@@ -189,7 +188,7 @@ class Resolver:
                 yield Group(tuple(folders), [path])
 
     def _matching(self, base: str, pattern: str, files: list[tuple[str, Entry]], shown: str) -> Found:
-        """The files that match `pattern`, or lie in a folder that does."""
+        """Give the files that match `pattern`, or lie in a folder that does."""
         from fsspec.utils import glob_translate
 
         # fsspec takes ** only as a whole name. **.jpg goes to any depth, and a** is a*, as in a shell.
@@ -209,11 +208,11 @@ class Resolver:
     def _remote(self, url: str, ask_server: bool) -> Found:
         is_glob = "*" in url.partition("?")[0] if names.is_http(url) else bool(names.GLOB.search(url))
         is_folder = url.endswith("/")
-        entry = Entry(names.public(url), url)
+        entry = FileEntry(names.public(url), url)
         if names.is_http(url):  # only a final slash asks for an index page
             may_be_folder = is_folder and "?" not in url
         else:
-            is_named_as_file = bool(_FILE_SUFFIX.search(url)) or names.is_archive(url)
+            is_named_as_file = names.is_named_as_image(url) or names.is_archive(url)
             may_be_folder = is_folder or (ask_server and not is_named_as_file)
         if may_be_folder and (files := self.walker.remote(url, None if self._recurse else 1)):
             return Found(url, "folder", self.walker.stored(files))
@@ -243,15 +242,14 @@ class Resolver:
         *folders, last = [names.plain_name(archive), *member.split("/")]
         location = os.path.join(*map(names.folder_name, folders), last)  # for labels alone
         if member and key in index:
-            return _file(location, index[key]._replace(unlisted=0))  # its neighbours were not named
+            return _file(location, index[key])
         shown = f"{scheme}://{member}::{names.public(given)}"
-        files = [(entry.member, entry) for entry in index.values()]
+        files: list[tuple[str, Entry]] = [(entry.member, entry) for entry in index.values()]
         prefix = member and member + "/"
         if inside := [(name[len(prefix) :], entry) for name, entry in files if name.startswith(prefix)]:
             return Found(names.folder_name(location), "folder", self.walker.tree(inside))
         if "" not in index and names.GLOB.search(member):
             return self._matching(names.folder_name(names.plain_name(archive)), member, files, shown)
-        fault = (
-            index[""].error() if "" in index else Unusable("the archive has no such member; check the path")
-        )
-        return Found(location, "missing", [Group((), [Entry(shown).failed(fault)])])
+        own = index.get("")
+        fault = own.error() if isinstance(own, Failure) else "the archive has no such member; check the path"
+        return Found(location, "missing", [Group((), [Failure(shown).failed(fault)])])

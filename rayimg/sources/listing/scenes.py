@@ -1,4 +1,4 @@
-"""Names such as `slide.ome.tif#scene=2`, which stand for one of the pictures in a file."""
+"""A name such as `a.ome.tif#scene=2` stands for one of the pictures in a file."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _ENDING = MARK + "[1-9][0-9]{0,8}$"
 
 
 def _marked(names: pa.Array | pa.ChunkedArray) -> dict[int, tuple[str, int]]:
-    """The file and the scene of each name that has one, by its place."""
+    """Give the file and the scene of each name that has one, by its place."""
     if not len(names) or not pc.any(pc.match_substring(names, MARK)).as_py():
         return {}
     places = np.flatnonzero(as_mask(pc.match_substring_regex(names, _ENDING)))
@@ -30,7 +30,7 @@ def _marked(names: pa.Array | pa.ChunkedArray) -> dict[int, tuple[str, int]]:
 def without_scenes(
     given: Sequence[str] | pa.ChunkedArray, scenes: dict[int, int]
 ) -> Sequence[str] | pa.ChunkedArray:
-    """The names of the files. Each scene's number is put in `scenes`, under its name's place."""
+    """Give the names of the files. Each scene's number is put in `scenes`, under its name's place."""
     is_arrow = isinstance(given, pa.ChunkedArray)
     if not is_arrow and MARK not in "".join(filter(None, given)):
         return given
@@ -57,10 +57,10 @@ def scene_path(path: str | None, number: int) -> str | None:
 
 
 def as_scenes(files: Entries, numbers: np.ndarray) -> Entries:
-    """The entries, each standing for the scene of that number. 0 leaves one as it is."""
+    """Give the entries, each standing for the scene of that number. 0 leaves one as it is."""
     places = np.flatnonzero(numbers)
     changed = [
-        entry._replace(path=scene_path(entry.path, number) or "", location=entry.location or entry.path)
+        replace(entry, path=scene_path(entry.path, number) or "", location=entry.location or entry.path)
         for entry, number in zip(files.take(places), numbers[places].tolist(), strict=True)
     ]
     order = np.arange(len(files))
@@ -69,7 +69,7 @@ def as_scenes(files: Entries, numbers: np.ndarray) -> Entries:
 
 
 def scene_numbers(files: Entries) -> np.ndarray:
-    """The scene that each entry stands for, from 1; 0 for a whole file."""
+    """Give the scene that each entry stands for, from 1; 0 for a whole file."""
     numbers = np.zeros(len(files), np.int64)
     if not files.are_local_files:  # a scene's entry has a location that differs from its path
         for place, (_, scene) in _marked(files.paths).items():

@@ -1,4 +1,4 @@
-"""Picking table files, and single rows of them such as `train.parquet#17`, out of a source's names."""
+"""This module finds Parquet and Arrow files among a source's names, and reads what a listing needs."""
 
 import json
 import re
@@ -16,15 +16,16 @@ from rayimg.errors import BadFile, Error, Unusable, as_bad_file, redact
 from rayimg.sources import names
 from rayimg.sources.entries import Entries, Entry, as_mask
 from rayimg.sources.listing import labels
+from rayimg.sources.listing.listing import ListSpec
 from rayimg.sources.listing.resolve import Found
 from rayimg.sources.storage.storage import Storage
+from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.sources.tables.files import TableFile, open_table
 from rayimg.table import columns
 
 _SUFFIX = r"\.(?i:parquet|pq|arrows?|feather|ipc)"
 _TABLE = re.compile(_SUFFIX + r"\Z")
-_IMAGE = re.compile(names.IMAGE_SUFFIX + r"\Z")
 # What Spark, Dask and Hugging Face leave beside the data.
 _BY_PRODUCT = re.compile(r"[/\\](?:_(?:common_)?metadata|cache-[0-9a-f]{16}[^/\\]*\.arrow)\Z|\.crc\Z")
 _MOST_UNKNOWN_FILES = 1 << 15  # a folder that begins with so many is one of images with no suffix
@@ -32,7 +33,7 @@ _JUDGED_FILES = 64
 
 
 class Whole(NamedTuple):
-    """A name that stands for table files and for no image file."""
+    """It is a name that stands for table files and for no image file."""
 
     place: int
     found: Found
@@ -40,7 +41,7 @@ class Whole(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The rows that are named of one file."""
+    """It holds the rows that are named of one file."""
 
     location: str
     places: np.ndarray
@@ -48,7 +49,7 @@ class Rows(NamedTuple):
 
 
 def table_names(given: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Which names are of table files or their rows, and which of rows."""
+    """Mark which names are of table files or their rows, and which of rows."""
     is_table = np.zeros(len(given), bool)
     if not pc.all(pc.ends_with(given, "g")).as_py():  # .jpg and .png, which are much quicker to rule out
         is_table = as_mask(pc.match_substring_regex(given, _SUFFIX + r"(?:\?[^#]*)?(?:#[0-9]{1,18})?$"))
@@ -69,7 +70,7 @@ def named_rows(given: pa.Array, places: np.ndarray, root: str | None) -> Iterato
 def whole_tables(
     place: int, found: Found, has_image: Callable[[list[str]], bool], storage: Storage
 ) -> Whole | Found:
-    """`found` again if it has images, or no table. `has_image` judges files whose names do not tell."""
+    """Give `found` again if it has images, or no table. `has_image` judges files whose names do not tell."""
     groups, seen = iter(found.groups), []
     locations: list[str] = []
     unknown: list[str] = []
@@ -81,7 +82,7 @@ def whole_tables(
         for entry in group.entries:
             location = entry if isinstance(entry, str) else entry.location or entry.path
             name, is_member = names.plain_name(location), isinstance(entry, Entry) and entry.member
-            if is_member or _IMAGE.search(name) or len(unknown) > _MOST_UNKNOWN_FILES:
+            if is_member or names.is_named_as_image(name) or len(unknown) > _MOST_UNKNOWN_FILES:
                 return found._replace(groups=chain(seen, groups))
             if found.kind != "file" and _BY_PRODUCT.search(name):
                 continue
@@ -120,27 +121,18 @@ def _as_saved(locations: list[str], state: str, storage: Storage) -> list[str]:
     return [*locations[: inside[0]], *files, *later]
 
 
-# The steps look at these before any picture is read.
-_LISTED = ("path", "id", "label", "label_id", "region", "paths", "positions", "mask_paths", "mask_names")
+_LISTED = ("path", "id", "label", "label_id")
 _PARTITION = re.compile(r"\w+(?:=|%3D).*")
 _NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 class NoPictures(Unusable):
-    """A sound table with no column of pictures or paths."""
-
-
-class Wanted(NamedTuple):
-    column: str | None
-    masks: str | None
-    boxes: str | None
-    has_tiles: bool
-    all_columns: bool  # else only those above, and the labels
+    """The table is sound, but has no column of pictures or paths."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """All that a listing needs of one file."""
+    """It holds all that a listing needs of one file."""
 
     location: str
     version: int
@@ -151,7 +143,7 @@ class Summary:
     bulky: dict[str, tuple[pa.Field, np.ndarray]]  # the columns left in the file, with each group's bytes
     classes: dict[str, tuple[str, ...]]
     order: list[str]  # of all its columns
-    masks: str | None  # their column's name here, if it has one
+    paired: str | None  # the name that `spec.paired_column` has here, if any
     noted: tuple[str, ...]  # the classes of the read that it was written from
 
     @property
@@ -159,9 +151,9 @@ class Summary:
         return self.column in self.bulky
 
 
-def summarise(wanted: Wanted, storage: Storage, location: str) -> Summary | BadFile:
+def summarise(spec: ListSpec, all_columns: bool, storage: Storage, location: str) -> Summary | BadFile:
     try:
-        return _summary(open_table(storage, location), location, wanted)
+        return _summary(open_table(storage, location), location, spec, all_columns)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         fault = as_bad_file(error)
         is_arrows = not isinstance(error, OSError) or not error.errno
@@ -172,30 +164,36 @@ def summarise(wanted: Wanted, storage: Storage, location: str) -> Summary | BadF
         return as_bad_file(error)
 
 
-def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
+def _summary(file: TableFile, location: str, spec: ListSpec, all_columns: bool) -> Summary:
+    """Without `all_columns`, only the labels and the columns that `spec` names are read."""
+    wanted = None if spec.column == "path" and not all_columns else spec.column
     schema = file.schema
-    spelt = tables.with_our_spelling(pa.Table.from_batches([], schema), "it", (wanted.column, wanted.masks))
-    column = tables.picture_column(spelt, wanted.column, prefer_embedded=True)
-    if column is None and not wanted.all_columns:  # `column` was meant for the table that names this file
+    spelt = tables.with_our_spelling(pa.Table.from_batches([], schema), "it", (wanted, spec.paired_column))
+    column = tables.picture_column(spelt, wanted, prefer_embedded=True)
+    if column is None and not all_columns:  # `column` was meant for the table that names this file
         column = tables.picture_column(spelt, None, prefer_embedded=True)
     if column is None:
-        raise NoPictures(tables.no_picture_column(schema, wanted.column))
+        raise NoPictures(tables.no_picture_column(schema, wanted))
     if column != "label":
-        spelt = tables.without_label_masks(spelt, wanted.masks)
-    if wanted.has_tiles and tables.holds_pictures(spelt.schema, column):
+        spelt = tables.without_picture_labels(spelt, spec.paired_column)
+    if spec.cuts_regions and tables.holds_pictures(spelt.schema, column):
         spelt = tables.without_used_regions(spelt)
-    masks = dict(zip(schema.names, spelt.column_names, strict=True)).get(wanted.masks)
+    paired = dict(zip(schema.names, spelt.column_names, strict=True)).get(spec.paired_column)
     folders = {key: value for key, value in _partitions(location).items() if key not in spelt.column_names}
     whole = pa.schema([*schema, *((key, value.type) for key, value in folders.items())], schema.metadata)
     classes = labels.class_names(whole)
-    needed = (column, masks, wanted.boxes, "label", "label_id", *classes)
+    needed = (column, paired, spec.wanted_column, "label", "label_id", *classes)
     small, bulky = {}, {}
     for field, name in zip(schema, spelt.column_names, strict=True):
-        if name in (column, masks):
+        if name in (column, paired):
             is_bulky = tables.holds_pictures(spelt.schema, name)
-        elif wanted.all_columns or name in needed:
-            is_boxes = (field.metadata or {}).get(b"rayimg") == b"boxes"
-            is_bulky = name not in (*needed, *_LISTED) and not is_boxes and file.is_bulky(field)
+        elif all_columns or name in needed:
+            is_marked = b"rayimg" in (field.metadata or {}) and not cells.is_bulky(field.type)
+            is_bulky = (
+                name not in (*needed, *_LISTED, *spec.early_columns)
+                and not is_marked
+                and file.is_bulky(field)
+            )
         else:
             continue
         if is_bulky:
@@ -206,20 +204,20 @@ def _summary(file: TableFile, location: str, wanted: Wanted) -> Summary:
     sizes = {name: (field, file.sizes(field.name, counts)) for name, field in bulky.items()}
     table = table.rename_columns([small[name] for name in table.column_names])
     for key, value in folders.items():
-        if wanted.all_columns or key in needed:
+        if all_columns or key in needed:
             arrays = [*table.columns, pa.repeat(value, int(counts.sum()))]
             table = pa.Table.from_arrays(arrays, schema=table.schema.append(pa.field(key, value.type)))
-    if masks == "label" and "label" in table.column_names:  # only their values tell paths from classes
-        table = tables.without_label_masks(table, masks)
-        masks = None if "label" in table.column_names else "source_label"
+    if paired == "label" and "label" in table.column_names:  # only their values tell paths from classes
+        table = tables.without_picture_labels(table, paired)
+        paired = None if "label" in table.column_names else "source_label"
     order, noted = [*spelt.column_names, *folders], labels.noted_classes(schema)
     return Summary(
-        location, file.version, table, counts, is_direct, column, sizes, classes, order, masks, noted
+        location, file.version, table, counts, is_direct, column, sizes, classes, order, paired, noted
     )
 
 
 def _partitions(location: str) -> dict[str, pa.Scalar]:
-    """The columns that Hive's layout keeps in folder names, as in `split=train/label=cat/0.parquet`."""
+    """Give the columns that Hive's layout keeps in folder names, as in `split=train/label=cat/0.parquet`."""
     folders = reversed(re.split(r"[/\\]", names.parent(location)))
     found = {}
     for folder in reversed(list(takewhile(_PARTITION.fullmatch, folders))):

@@ -1,4 +1,4 @@
-"""A listing of the rows of Parquet and Arrow files, with any plain files that were named beside them."""
+"""This module lists the rows of Parquet and Arrow files, with any plain files that were named too."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 from rayimg.errors import BadFile, Error, Unusable, redact, warn
 from rayimg.sources import names
 from rayimg.sources.archives.index import Map
-from rayimg.sources.entries import Entries, Packing, entry_at
+from rayimg.sources.entries import DirectCell, Entries, Failure, GroupedCell, entry_at
 from rayimg.sources.listing import labels
 from rayimg.sources.listing.builder import ListingBuilder
 from rayimg.sources.listing.from_table import Resolve, held_column
-from rayimg.sources.listing.listing import BulkyColumn, Listing
-from rayimg.sources.listing.table_files import NoPictures, Rows, Summary, Wanted, Whole, summarise
+from rayimg.sources.listing.listing import BulkyColumn, Listing, ListSpec
+from rayimg.sources.listing.table_files import NoPictures, Rows, Summary, Whole, summarise
 from rayimg.sources.storage.request import is_absent
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
@@ -28,7 +28,7 @@ from rayimg.table import columns
 
 
 class Part(NamedTuple):
-    """Some rows of a listing, before they are numbered."""
+    """It holds some rows of a listing, before they are numbered."""
 
     table: pa.Table  # `path` and their small columns
     files: Entries
@@ -49,9 +49,9 @@ def _row_paths(location: str, rows: np.ndarray) -> pa.Array:
 
 
 def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> Part:
-    """A bad row for each of `rows`, or one for the whole file."""
+    """Give a bad row for each of `rows`, or one for the whole file."""
     paths = columns.strings([_shown(location)]) if rows is None else _row_paths(location, rows)
-    files = Entries.alike(paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
+    files = Entries.alike(Failure, paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
     return Part(pa.Table.from_arrays([paths], ["path"]), files, places)
 
 
@@ -64,10 +64,10 @@ def file_part(
     def entries(field: pa.Field, sizes: np.ndarray) -> Entries:
         is_free = file.is_direct and cells.is_decoded(field.type)  # it is not read until it is decoded
         return Entries.alike(
+            DirectCell if file.is_direct else GroupedCell,
             paths,
             location=file.location,
             size=(sizes // file.counts.clip(1))[groups] * (not is_free),
-            packing=Packing.MAPPED_ROW if file.is_direct else Packing.ROW,
             version=file.version,
             offset=rows - starts[groups],
             group=groups,
@@ -85,10 +85,10 @@ def file_part(
     table = pa.Table.from_arrays([files.paths], ["path"])
     if own.num_columns:
         own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows)
-        if root is None and file.masks in own.column_names and cells.is_text(own[file.masks].type):
-            beside = _beside(own[file.masks].cast(pa.string()), file.location)
+        if root is None and file.paired in own.column_names and cells.is_text(own[file.paired].type):
+            beside = _beside(own[file.paired].cast(pa.string()), file.location)
             own = own.set_column(
-                own.column_names.index(file.masks), own.field(file.masks).with_type(beside.type), beside
+                own.column_names.index(file.paired), own.field(file.paired).with_type(beside.type), beside
             )
         table, classes = (
             own.append_column("path", files.paths),
@@ -98,7 +98,7 @@ def file_part(
 
 
 def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
-    """Relative names of masks start from their table's folder, as its pictures' names do."""
+    """Relative names of paired files start from their table's folder, as its pictures' names do."""
     folder, slash = columns.strings([names.parent(_shown(location)), "/"])
     is_whole = pc.match_substring_regex(given, r"^(?:$|[/~]|file:)|://")
     relative = pc.replace_substring_regex(given, r"^\./", "")
@@ -106,7 +106,7 @@ def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
 
 
 def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) -> tuple[Listing, np.ndarray]:
-    """One listing of all the parts in the source's order, and each row's place in the source."""
+    """Make one listing of all the parts in the source's order, and each row's place in the source."""
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
     fields = {name: one.field for part in reversed(parts) for name, one in part.bulky.items()}
@@ -164,17 +164,20 @@ _MakePart = Callable[[Summary, np.ndarray, np.ndarray], Part]
 
 def list_with_tables(
     builder: ListingBuilder,
-    wanted: Wanted,
+    spec: ListSpec,
+    all_columns: bool,
     map: Map,
     resolve: Resolve,
 ) -> tuple[Listing, np.ndarray]:
-    """The builder's files and the tables' rows, and the place of the name that each was found by."""
+    """Give the builder's files and the tables' rows, and the place of the name that each was found by."""
     wholes = [one for one in builder.tables if isinstance(one, Whole)]
     rows = [one for one in builder.tables if isinstance(one, Rows)]
     locations = list(
         dict.fromkeys([*(at for one in wholes for at in one.locations), *(one.location for one in rows)])
     )
-    summaries: _Summaries = dict(zip(locations, map(partial(summarise, wanted), locations), strict=True))
+    summaries: _Summaries = dict(
+        zip(locations, map(partial(summarise, spec, all_columns), locations), strict=True)
+    )
     if not builder.is_empty:  # beside image files, an unnamed table with no pictures is just another file
         met = [one for one in wholes if one.found.kind != "file"]
         for whole in [one for one in met if not any(_has_pictures(summaries[at]) for at in one.locations)]:
@@ -183,7 +186,7 @@ def list_with_tables(
     make = partial(file_part, root=builder.root, resolve=resolve)
     parts = list(_whole_parts(wholes, summaries, make, is_all=builder.is_empty and not rows))
     for one in rows:
-        parts += _row_parts(one, summaries[one.location], make, must_exist=wanted.all_columns)
+        parts += _row_parts(one, summaries[one.location], make, must_exist=all_columns)
     listing, places = builder.build()
     if not parts:
         return listing, places

@@ -1,4 +1,4 @@
-"""Walking folders, buckets and archives in code-point order, a folder at a time."""
+"""The `Walker` goes through folders, buckets and archives in code-point order, a folder at a time."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ import numpy as np
 
 from rayimg.errors import as_bad_file, log
 from rayimg.sources import names
-from rayimg.sources.archives.index import PACKED_MASK, Indexer, are_packed_masks
-from rayimg.sources.entries import Entries, Entry, entry_at
+from rayimg.sources.archives.index import PACKED_COMPANION, Indexer, are_packed_companions
+from rayimg.sources.entries import Entries, Entry, FileEntry, entry_at
 from rayimg.sources.storage.storage import Storage
 
 _MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
 
 
 class Group(NamedTuple):
-    """Files that follow each other in one folder."""
+    """It holds files that follow each other in one folder."""
 
     folders: tuple[str, ...]  # from below the source down to them
     entries: Sequence[str | Entry] | Entries
@@ -37,14 +37,17 @@ class _Folder(NamedTuple):
 
 @dataclass
 class _Links:
-    """Which links one walk follows. Each route through folders that link to each other would be a row."""
+    """It decides which links one walk follows.
+
+    Each route through folders that link to each other would be a row.
+    """
 
     top: str
     repeated: list[str]
     followed: set[str] = field(default_factory=set)
 
     def follow(self, link: str, place: str, above: _Folder) -> str | None:
-        """Where `link` really leads, or None if it is not entered. `place` is its own real path."""
+        """Find where `link` really leads, or None if it is not entered. `place` is its own real path."""
         target = os.path.realpath(link)
         if any(_is_within(folder, target) for folder in (*above.links, above.real)):
             log.debug("%s links back to %s, so it is not entered", link, target)
@@ -86,7 +89,7 @@ class Walker:
             files, subfolders = _scan(path)
         except OSError as error:
             yield Group(
-                folders, [entry_at(path)._replace(fault=f"the folder cannot be listed: {as_bad_file(error)}")]
+                folders, [entry_at(path).failed(f"the folder cannot be listed: {as_bad_file(error)}")]
             )
             return
         prefix = os.path.join(path, "")
@@ -115,19 +118,19 @@ class Walker:
     def archive(self, location: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
         index = self._indexer.index(location)
         if not (index.is_flat and isinstance(index.entries, Entries)):
-            entries = (one for one in index.entries if not _is_packed_mask(one.member))
+            entries = (one for one in index.entries if not _is_packed_companion(one.member))
             return self.tree(((entry.member, entry) for entry in entries), folders)
-        is_mask = are_packed_masks(index.entries)
-        pictures = index.entries.take(np.flatnonzero(~is_mask)) if is_mask.any() else index.entries
+        is_companion = are_packed_companions(index.entries)
+        pictures = index.entries.take(np.flatnonzero(~is_companion)) if is_companion.any() else index.entries
         return iter([Group(folders, pictures)])
 
     def remote(self, url: str, depth: int | None = None) -> list[tuple[str, Entry]]:
-        """Every file below a URL, with its name from there, in order."""
+        """List every file below a URL, with its name from there, in order."""
         files = self._storage.list(url, depth)
-        return [(name, Entry(names.public(link), link, size)) for name, link, size in files]
+        return [(name, FileEntry(names.public(link), link, size)) for name, link, size in files]
 
     def stored(self, files: Sequence[tuple[str, Entry]], chosen: bool = False) -> Iterator[Group]:
-        """`tree`, with the archives among the files indexed side by side."""
+        """Do as `tree` does, but index the archives among the files side by side."""
         if self._archives or chosen:
             archives = [file for file in files if names.is_archive(file[0]) and not names.is_hidden(file[0])]
             self._indexer.prefetch([one.location or one.path for _, one in archives if not one.member])
@@ -158,12 +161,12 @@ class Walker:
             yield Group(here, entries)
 
 
-def _is_packed_mask(member: str) -> bool:
-    return ".mask." in member and re.match(PACKED_MASK, member) is not None
+def _is_packed_companion(member: str) -> bool:
+    return ".mask." in member and re.match(PACKED_COMPANION, member) is not None
 
 
 def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
-    """The names of the files, in order, and the folders."""
+    """Give the names of the files, in order, and the folders."""
     files, folders = [], []
     with os.scandir(path) as entries:
         for entry in entries:

@@ -1,0 +1,1 @@
+"""This package fetches ranges of bytes from disks, web servers and buckets."""

@@ -1,4 +1,4 @@
-"""What is asked of a disk or a server, and what comes back.
+"""A request asks a disk or a server for a range of a file, and a reply holds that range or a failure.
 
 A file's version is an int64: its size in the high half, and in the low half a hash of its times or ETag.
 A low half of zero means that only the size is known, or that only the size is to be compared.
@@ -72,7 +72,7 @@ def changed() -> BadFile:
 
 
 def checked(reply: Reply, expected: int | None) -> Reply:
-    """`reply`, unless it came from another version of the file."""
+    """Give `reply`, unless it came from another version of the file."""
     if isinstance(reply, Exception) or expected in (None, ANY_VERSION, reply.version):
         return reply
     assert expected is not None
@@ -82,7 +82,7 @@ def checked(reply: Reply, expected: int | None) -> Reply:
 
 
 class Room:
-    """Counts replies and their bytes. One may grow past a file's head only while all fit in `most`."""
+    """It counts replies and their bytes. One may grow past a file's head only while all fit in `most`."""
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.Lock()
@@ -92,7 +92,7 @@ class Room:
         self._promised = self._sound = 0
 
     def promise(self, size: int) -> bool:
-        """Whether a reply may grow by `size`."""
+        """Say whether a reply may grow by `size`."""
         with self._lock:
             if fits := self.held + self._promised + size <= self._most:
                 self._promised += size

@@ -1,4 +1,4 @@
-"""How often a server is asked again, and how its failures are told."""
+"""This module says how often and when a server is asked again, and words its failures."""
 
 import math
 import random
@@ -18,7 +18,7 @@ TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 
 def waits() -> list[float]:
-    """The seconds to wait before each try, varied so that many clients do not come back together."""
+    """Give the seconds to wait before each try, varied so that many clients do not come back together."""
     return [0, *(wait * random.uniform(LEAST_JITTER, 1.25) for wait in BACKOFF_SECONDS)]
 
 
@@ -31,7 +31,7 @@ def gave_up(cause: str) -> GaveUp:
 
 
 def blame(error: Exception, options: Mapping[str, object]) -> str:
-    """`conceal`, for a fault of the file or server. A shortage on this machine, or our own bug, is raised."""
+    """Conceal a fault of the file or server. A shortage on this machine, or our own bug, is raised."""
     cause: BaseException = error
     for _ in range(8):  # libraries wrap a socket's error in their own
         check_machine(cause := cause.__cause__ or cause.__context__ or cause)
@@ -40,7 +40,7 @@ def blame(error: Exception, options: Mapping[str, object]) -> str:
 
 
 def conceal(error: BaseException, options: Mapping[str, object]) -> str:
-    """A library's complaint, with every value of `options` that it may quote taken out."""
+    """Give a library's complaint, with every value of `options` that it may quote taken out."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     pending = list(options.values())
     while pending:
@@ -66,7 +66,7 @@ _EPOCH_TIMES = 1e9  # a larger number is a time, not a count of seconds
 
 
 def told_wait(status: int, field: Callable[[str], str]) -> float:
-    """The seconds, or 0. `field` gives the reply's header of a lower-case name, or ""."""
+    """Give the seconds, or 0. `field` gives the reply's header of a lower-case name, or ""."""
     text = field("retry-after")
     if not text and status == 429:
         text = _window_end(field("ratelimit")) or field("ratelimit-reset") or field("x-ratelimit-reset")

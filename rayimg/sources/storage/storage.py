@@ -1,4 +1,4 @@
-"""Listing and fetching from disks and servers. Their clients are slow to import, so that waits for a URL."""
+"""`Storage` lists and fetches from disks and servers. It imports a slow client only when a URL needs it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Storage:
         self.has_copies, self.max_bytes = has_copies, max_bytes
 
     def fetch(self, requests: Sequence[Request]) -> Replies:
-        """A reply for each request. Remote ones are all in flight at once."""
+        """Give a reply for each request. Remote ones are all in flight at once."""
         if self.relay:
             return self.relay(requests) if requests else []
         by_kind: dict[Fetch, list[int]] = {}
@@ -109,19 +109,19 @@ class Storage:
         return StoredFile(self, location, *unwrap(self.fetch([request])[0]))
 
     def lacks(self, locations: Sequence[str]) -> Sequence[bool]:
-        """For each, whether there is no such file. One that fails in another way may be there."""
+        """Say for each whether there is no such file. One that fails in another way may be there."""
         return [is_absent(reply) for reply in self.fetch([Request(one, 0, 1) for one in locations])]
 
     def expect(self, listed: int | None) -> int | None:
-        """What to ask of a file that was listed as this version. A true copy shares only its size."""
+        """Say what to ask of a file that was listed as this version. A true copy shares only its size."""
         return size_only(listed) if self.has_copies and listed is not None else listed
 
     def serves_ranges(self, url: str) -> bool:
-        """Whether a web server can send a part of this file without all that comes before it."""
+        """Say whether a web server can send a part of this file without all that comes before it."""
         return self._http.serves_ranges(url)
 
     def locate(self, location: str) -> local.Location:
-        """A file or folder that is read whole, by libraries that need a path."""
+        """Give a file or folder that is read whole, by libraries that need a path."""
         if "://" not in location:
             return local.Location(location)
         if names.is_http(location):
@@ -133,7 +133,7 @@ class Storage:
         return reading.Location(location, self.options)
 
     def list(self, url: str, depth: int | None = None) -> Sequence[tuple[str, str, int | None]]:
-        """(relative name, URL, size if known) of each file below a remote folder, in order of name."""
+        """Give (relative name, URL, size if known) of each file below a remote folder, in order of name."""
         if names.is_http(url):
             from rayimg.sources.storage.http import folders
 

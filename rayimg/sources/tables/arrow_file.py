@@ -1,4 +1,4 @@
-"""Reading any rows of an uncompressed Arrow file without mapping it.
+"""This module reads any rows of an uncompressed Arrow file without mapping it.
 
 A map would kill the process if the file were cut short, and show other rows if it were rewritten. So Arrow
 parses a hollow copy: private memory of the file's size that holds only the metadata. Its arrays say by their
@@ -33,7 +33,10 @@ class _NotPlain(Exception):
 
 
 class Layout:
-    """Where the values of a file lie. Never look at the values of `batches`: `rows` gives the real ones."""
+    """It knows where the values of a file lie.
+
+    Never look at the values of `batches`: `rows` gives the real ones.
+    """
 
     def __init__(self, file: File) -> None:
         self.file = file
@@ -202,7 +205,7 @@ def _field(data: bytes, table: int, number: int) -> int:
 
 
 class StoredPixels:
-    """An array that is read only when it is decoded, so that it is still in the cache when it is resized."""
+    """This array is read only when it is decoded, so that it is still in the cache when it is resized."""
 
     __slots__ = ("_file", "_place", "_strides", "dtype", "flags", "nbytes", "shape")
 

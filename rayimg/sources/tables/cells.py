@@ -1,4 +1,4 @@
-"""Pictures that lie in a column's cells: encoded bytes, Hugging Face's struct, or decoded pixels."""
+"""A column's cells may hold pictures: as encoded bytes, as Hugging Face's struct, or as decoded pixels."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def is_embedded(kind: pa.DataType) -> bool:
 
 
 def is_bulky(kind: pa.DataType) -> bool:
-    """Whether a column may hold pictures, or something as large."""
+    """Say whether a column may hold pictures, or something as large."""
     if isinstance(kind, pa.BaseExtensionType) and is_decoded(kind):
         return True
     kind = _storage(kind)
@@ -50,7 +50,7 @@ def is_bulky(kind: pa.DataType) -> bool:
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """The nearest type that Arrow can take rows from, which it cannot from the views that Polars gives."""
+    """Give the nearest type that Arrow can take rows from. It cannot from the views that Polars gives."""
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(without_views(field.type)) for field in kind])
     if pa.types.is_large_list(kind):
@@ -65,7 +65,7 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def takeable(table: pa.Table) -> pa.Table:
-    """The table with each column in its type `without_views`."""
+    """Give the table with each column in its type `without_views`."""
     if all(without_views(kind) == kind for kind in table.schema.types):
         return table
     fields = [field.with_type(without_views(field.type)) for field in table.schema]
@@ -88,7 +88,7 @@ def _tensor_shape(kind: pa.DataType) -> tuple[int, ...]:
 
 
 class Cells:
-    """A column in memory. Pixels are given as views of it."""
+    """It is a column in memory. Pixels are given as views of it."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         self._chunks: list[pa.Array] = column.chunks
@@ -111,7 +111,7 @@ class Cells:
         return [self._slice(self._chunks[at], place) for at, place in pairs]
 
     def take(self, rows: np.ndarray) -> Cells:
-        """A copy of `rows`, which ascend."""
+        """Give a copy of `rows`, which ascend."""
         chunks, places = self._locate(rows)
         used, firsts = np.unique(chunks, return_index=True)
         parts = zip(used, np.split(places, firsts[1:]), strict=False)
@@ -139,7 +139,7 @@ def take(array: pa.Array, places: np.ndarray) -> pa.Array:
 
 
 def bytes_and_paths(array: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The two halves of an encoded column, each null where its cell is."""
+    """Give the two halves of an encoded column, each null where its cell is."""
     parts = {"bytes": array}
     if pa.types.is_struct(array.type):
         parts = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
@@ -149,7 +149,7 @@ def bytes_and_paths(array: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def lengths(data: pa.Array) -> np.ndarray:
-    """Of each cell of bytes, or -1 for a null, with no look at the bytes themselves."""
+    """Give the length of each cell of bytes, or -1 for a null, with no look at the bytes themselves."""
     if data.null_count == len(data):
         return np.full(len(data), -1)
     if data.type == pa.binary_view():  # each view is four 32-bit words, of which the length is the first
@@ -163,7 +163,7 @@ def lengths(data: pa.Array) -> np.ndarray:
 
 
 def getter(array: pa.Array) -> Getter:
-    """A function from a row of `array` to its cell."""
+    """Give a function from a row of `array` to its cell."""
     if not is_encoded(array.type):
         return _pixel_getter(array)
     data, paths = bytes_and_paths(array)
@@ -249,7 +249,7 @@ def _numbers(values: pa.Array) -> np.ndarray:
 
 
 def _in_order(pixels: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    """A tensor with its channels last. Arrow's may be stored with their axes in another order."""
+    """Give a tensor with its channels last. Arrow's may be stored with their axes in another order."""
     permutation, names = getattr(kind, "permutation", None), getattr(kind, "dim_names", None)
     pixels = pixels.transpose(permutation) if permutation else pixels
     first = names[permutation[0] if permutation else 0].lower() if names else ""

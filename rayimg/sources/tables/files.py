@@ -1,4 +1,4 @@
-"""Parquet and Arrow IPC files, read in parts through `Storage`. A group is a row group or a record batch."""
+"""This module reads Parquet and Arrow files in parts. A group is a row group or a record batch."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ class TableFile(ABC):
 
     @abstractmethod
     def sizes(self, name: str, counts: np.ndarray) -> np.ndarray:
-        """About how many bytes a column has in each group."""
+        """Estimate how many bytes a column has in each group."""
 
     @abstractmethod
     def batches(self, name: str, group: int) -> Iterator[pa.Array]:
-        """One group of a column, a little at a time."""
+        """Give one group of a column, a little at a time."""
 
     def is_bulky(self, field: pa.Field) -> bool:
         return cells.is_bulky(field.type)
@@ -74,7 +74,10 @@ def open_table(storage: Storage, location: str, version: int | None = None) -> T
 
 
 class _Stream(io.RawIOBase):
-    """What Arrow reads from. `fetched` has (start, bytes) in order, and saves requests for those parts."""
+    """Arrow reads a file through this.
+
+    `fetched` has (start, bytes) in order, and saves requests for those parts.
+    """
 
     def __init__(self, file: StoredFile, fetched: Sequence[tuple[int, bytes]] = ()) -> None:
         self._file, self._fetched, self._position = file, fetched, 0
@@ -135,7 +138,7 @@ class _Parquet(TableFile):
         return Contents(table, np.array([group.num_rows for group in self._groups], np.int64))
 
     def _fetch(self, leaves: list[int]) -> list[tuple[int, bytes]]:
-        """These leaves of every group, all at once. Arrow would wait for each in turn."""
+        """Fetch these leaves of every group, all at once. Arrow would wait for each in turn."""
         spans: list[list[int]] = []
         for chunk in (group.column(leaf) for group in self._groups for leaf in leaves):
             start = chunk.dictionary_page_offset or chunk.data_page_offset

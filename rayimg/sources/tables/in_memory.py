@@ -1,9 +1,10 @@
-"""Tables of any library as sources: which column has the pictures, and what becomes of the others."""
+"""This module takes any library's table as a source, and says which column has the pictures."""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error
-from rayimg.sources.names import IMAGE_SUFFIX
+from rayimg.sources.names import image_suffix
 from rayimg.sources.streams import all_batches
 from rayimg.sources.tables.cells import is_decoded, is_embedded, is_text, takeable, without_views
 from rayimg.table import columns
@@ -35,8 +36,8 @@ def is_ray_dataset(source: object) -> TypeGuard[ray.data.Dataset]:
     return hasattr(source, "map_batches") and hasattr(source, "to_pandas")
 
 
-def as_table(source: Any, boxes: str | None = None) -> SourceTable | None:
-    """`source` as an Arrow table, if it is a table of any library's. `boxes` names a column of them."""
+def as_table(source: Any, nested: str | None = None) -> SourceTable | None:
+    """Give `source` as an Arrow table, if it is any library's table. `nested` names a column of lists."""
     if isinstance(source, SourceTable):
         return source
     if isinstance(source, pa.Table):
@@ -46,7 +47,7 @@ def as_table(source: Any, boxes: str | None = None) -> SourceTable | None:
     if any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__):
         return _from_huggingface(source)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return SourceTable(_from_pandas(source, boxes))
+        return SourceTable(_from_pandas(source, nested))
     if isinstance(source, pa.RecordBatchReader):
         return SourceTable(pa.Table.from_batches(list(all_batches(source)), source.schema))
     if isinstance(source, pa.RecordBatch) or (
@@ -62,26 +63,26 @@ def _from_huggingface(source: Any) -> SourceTable | None:
             f"A {type(source).__name__} has the splits {', '.join(map(str, source))}. "
             f"Pass one of them, such as dataset[{str(next(iter(source), 'train'))!r}]."
         )
-    if hasattr(source, "_ex_iterable"):
+    datasets = sys.modules["datasets"]
+    if isinstance(source, datasets.IterableDataset):
         raise Error("A streaming dataset has no table. Pass its Parquet files, such as hf://datasets/…/data.")
-    if not hasattr(source, "_indices"):  # a column
+    if not isinstance(source, datasets.Dataset):  # a column
         return None
-    table = source.data.table.replace_schema_metadata(source.features.arrow_schema.metadata)
-    if source._indices is None:
-        return SourceTable(table)
-    return SourceTable(
-        table, order=np.from_dlpack(source._indices.column(0).cast(pa.int64()).combine_chunks())
-    )
+    # The private `_indices` gives the rows after a shuffle or filter. The public way copies the pictures.
+    indices = getattr(source, "_indices", None)
+    table = source.data.table if hasattr(source, "_indices") else source.with_format("arrow")[:]
+    order = None if indices is None else np.from_dlpack(indices.column(0).cast(pa.int64()).combine_chunks())
+    return SourceTable(table.replace_schema_metadata(source.features.arrow_schema.metadata), order=order)
 
 
-def _from_pandas(frame: Any, boxes: str | None) -> pa.Table:
+def _from_pandas(frame: Any, nested: str | None) -> pa.Table:
     plain, own = frame.copy(deep=False), {}
     for place, (name, cells) in enumerate(frame.items()):
         if cells.dtype == object and (
             name == "path" or any(isinstance(one, os.PathLike) for one in cells[:64])
         ):
             plain.isetitem(place, cells.map(str, na_action="ignore"))
-        elif cells.dtype == object and name in (boxes, "boxes"):
+        elif cells.dtype == object and name in (nested, "boxes"):
             plain.isetitem(place, cells.map(_as_lists))
         elif cells.dtype == object and any(
             isinstance(one, np.ndarray) and one.ndim > 1 for one in cells[:64]
@@ -103,7 +104,7 @@ def _from_pandas(frame: Any, boxes: str | None) -> pa.Table:
 
 
 def with_marks_of(frame: Any, table: pa.Table) -> pa.Table:
-    """Put back the fields' marks, such as that of a column of boxes, which pandas keeps in `attrs`."""
+    """Put back the fields' marks, which pandas keeps in `attrs`."""
     marks = frame.attrs.get("rayimg")
     for place, field in enumerate(table.schema if isinstance(marks, dict) else ()):
         if field.name in marks:
@@ -112,7 +113,7 @@ def with_marks_of(frame: Any, table: pa.Table) -> pa.Table:
 
 
 def _as_lists(cell: Any) -> Any:
-    """Turn an array or tensor of boxes into lists, since Arrow takes no cell of two axes."""
+    """Turn an array or tensor into lists, since Arrow takes no cell of two axes."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     return list(map(_as_lists, cell)) if isinstance(cell, list | tuple) else cell
 
@@ -141,7 +142,7 @@ def integer_type(values: list[int]) -> pa.DataType:
 
 
 def _pixel_column(name: str, cells: Any) -> pa.Array:
-    """NumPy arrays as tensors, which Arrow would refuse for having more than one axis."""
+    """Store NumPy arrays as tensors, which Arrow would refuse for having more than one axis."""
     arrays = [one if isinstance(one, np.ndarray) else None for one in cells]
     present = [one for one in arrays if one is not None]
     dtypes = {one.dtype for one in present}
@@ -167,7 +168,7 @@ def with_our_spelling(table: pa.Table, shown: str, keep: tuple[str | None, ...] 
 
 
 def picture_column(table: pa.Table, wanted: str | None, prefer_embedded: bool = False) -> str | None:
-    """The column that holds the pictures, or None if there is none."""
+    """Give the column that holds the pictures, or None if there is none."""
     kinds = dict(zip(table.column_names, table.schema.types, strict=True))
     in_any_case = [name for usual in _USUAL_NAMES for name in kinds if name.lower() == usual]  # LAION has URL
     usable = [
@@ -183,12 +184,12 @@ def picture_column(table: pa.Table, wanted: str | None, prefer_embedded: bool = 
 
 
 def holds_pictures(schema: pa.Schema, name: str | None) -> bool:
-    """Whether the pictures are in the column itself. Bytes under the name `path` are names."""
+    """Say whether the pictures are in the column itself. Bytes under the name `path` are names."""
     return name != "path" and name in schema.names and is_embedded(schema.field(name).type)
 
 
 def no_picture_column(schema: pa.Schema, wanted: str | None) -> str:
-    """The cause, to follow a table's name."""
+    """Give the cause, to follow a table's name."""
     if wanted in schema.names:
         return (
             f"its column {wanted!r} holds {schema.field(wanted).type}, not paths, bytes or pixels. "
@@ -206,30 +207,30 @@ def as_paths(column: pa.ChunkedArray, shown: str) -> pa.ChunkedArray:
 
 
 def set_aside(table: pa.Table, name: str) -> pa.Table:
-    """The table with its column `name`, if it has one, as `source_<name>`."""
+    """Rename the column `name`, if there is one, to `source_<name>`."""
     free = name
     while free in table.column_names:
         free = f"source_{free}"
     return renamed(table, name, free)
 
 
-def without_label_masks(table: pa.Table, masks: str | None) -> pa.Table:
-    """Segmentation data often has its masks under `label`. They become `source_label`."""
+def without_picture_labels(table: pa.Table, paired: str | None) -> pa.Table:
+    """Rename `label` to `source_label` if it holds pictures, as it often does for segmentation."""
     if "label" not in table.column_names:
         return table
     label = table["label"]
-    if masks == "label" and is_text(label.type):
+    if paired == "label" and is_text(label.type):
         some = as_paths(label, "label").drop_null()[:64].to_pylist()
-        are_masks = any(re.search(IMAGE_SUFFIX + r"(?:$|\?|::)", name) for name in some)
+        are_pictures = any(re.search(image_suffix() + r"(?:$|\?|::)", name) for name in some)
     else:
-        are_masks = is_embedded(label.type) and (
-            masks == "label" or label.type.num_fields or is_decoded(label.type)
+        are_pictures = is_embedded(label.type) and (
+            paired == "label" or label.type.num_fields or is_decoded(label.type)
         )
-    return set_aside(table, "label") if are_masks else table
+    return set_aside(table, "label") if are_pictures else table
 
 
 def without_used_regions(table: pa.Table) -> pa.Table:
-    """The pictures that an earlier read gave are cut already, so its `region` lists no tiles of them."""
+    """The pictures that an earlier read gave are cut already, so its `region` does not apply again."""
     return set_aside(table, "region") if "file_bytes" in table.column_names else table
 
 
@@ -238,7 +239,9 @@ def renamed(table: pa.Table, old: str, new: str) -> pa.Table:
 
 
 def standardise(table: pa.Table, by_kind: bool) -> pa.Table:
-    """The table with `path`, `label`, `id` and `label_id` in our types. One that does not fit is set aside.
+    """Give the table with `path`, `label`, `id` and `label_id` in our types.
+
+    One that does not fit is set aside.
 
     With `by_kind` text is never taken for an id, nor a number for a path. Labels may be either.
     """

@@ -1,4 +1,4 @@
-"""Orders and cuts for the rows of table files, whose groups can only be read from front to back."""
+"""This module orders and reads many cells. A table file's group can only be read from front to back."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
 from rayimg.errors import BadFile, as_bad_file, reworded
-from rayimg.sources.entries import Entries, Entry, Packing
+from rayimg.sources.entries import CellEntry, DirectCell, Entries, Entry
 from rayimg.sources.storage.request import changed
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.tables import cells
@@ -43,11 +43,11 @@ def mixing(window_bytes: int | None) -> Iterator[None]:
 
 
 class RowPlaces:
-    """Where each entry lies. Those that are not read with their group have the group -1."""
+    """It knows where each entry lies. Those that are not read with their group have the group -1."""
 
     def __init__(self, files: Entries, is_grouped: np.ndarray | None = None) -> None:
         self._files = files
-        self.is_grouped = files.packed_as(Packing.ROW) if is_grouped is None else is_grouped
+        self.is_grouped = files.are_grouped if is_grouped is None else is_grouped
         self.rows, self.sizes = files.numbers("offset"), files.numbers("size")
 
     @cached_property
@@ -56,7 +56,7 @@ class RowPlaces:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Numbered from 0 across all the files."""
+        """Number the groups from 0 across all the files."""
         groups, chosen = np.full(len(self.rows), -1), self.is_grouped
         keys = self.file_numbers[chosen] << 32 | self._files.numbers("group")[chosen]
         groups[chosen] = np.unique(keys, return_inverse=True)[1]
@@ -78,7 +78,7 @@ class RowPlaces:
         return mixed[np.argsort(windows[mixed], kind="stable")]
 
     def edges(self, within_groups: bool) -> np.ndarray:
-        """The places where a cut parts no group or, `within_groups`, sends no group's reader back."""
+        """Give the places where a cut parts no group or, `within_groups`, sends no group's reader back."""
         count, places = len(self.rows), np.flatnonzero(self.is_grouped)
         places = places[np.lexsort((self.rows[places], self.groups[places]))]
         early, late = places[:-1], places[1:]
@@ -90,7 +90,7 @@ class RowPlaces:
         return np.flatnonzero(spanning.cumsum() == 0)
 
     def aligned(self, cuts: list[int]) -> list[int]:
-        """`cuts` moved to the edges of groups that are near, and thinned out inside very large groups."""
+        """Move `cuts` to the edges of groups that are near, and thin them out inside very large groups."""
         edges, given = self.edges(within_groups=False), np.array(cuts)
         after = edges.searchsorted(inner := given[1:-1]).clip(1)
         low, high = edges[after - 1], edges[after]
@@ -124,8 +124,8 @@ class RowLoader(Generic[Value]):
 
     def __init__(self, files: Entries, storage: Storage, unpack: Unpack[Value]) -> None:
         self._files, self._storage, self._unpack = files, storage, unpack
-        self._is_held, self._is_direct = files.packed_as(Packing.CELL), files.packed_as(Packing.MAPPED_ROW)
-        is_grouped = files.packed_as(Packing.ROW)
+        self._is_held, self._is_direct = files.are_held_cells, files.are(DirectCell)
+        is_grouped = files.are_grouped
         if storage.relay:
             is_grouped, self._is_direct = is_grouped | self._is_direct, np.zeros(len(files), bool)
         self._is_other = ~(self._is_held | self._is_direct | is_grouped)
@@ -137,7 +137,7 @@ class RowLoader(Generic[Value]):
         self._tables: dict[str, _Table] = {}
 
     def windows(self) -> Generator[tuple[int, list[Value | BadFile | Entry]]]:
-        """Runs of values, each with the place of its first."""
+        """Give runs of values, each with the place of its first."""
         where, ends = self._where, columns.offsets(self._where.sizes)
         ahead = (_REMOTE_AHEAD if self._is_remote else _LOCAL_AHEAD) * bool(where.is_grouped.any())
         last = np.zeros(where.groups.max(initial=0) + 1, np.int64)
@@ -225,10 +225,10 @@ class RowLoader(Generic[Value]):
                 return [_fault(error)]
         return [value for one in places[:, None] for value in self._read_directly(one)]
 
-    def _entry(self, place: int) -> Entry:
-        return next(iter(self._files.slice(place, place + 1)))
+    def _entry(self, place: int) -> CellEntry:
+        return cast(CellEntry, next(iter(self._files.slice(place, place + 1))))
 
-    def _table(self, entry: Entry) -> _Table:
+    def _table(self, entry: CellEntry) -> _Table:
         table = self._tables.pop(entry.location, None) or _Table(self._storage, entry)
         self._tables[entry.location] = table
         _trim(self._tables, _OPEN_GROUPS)
@@ -236,7 +236,7 @@ class RowLoader(Generic[Value]):
 
 
 def _split(places: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
-    """The places of each key, in their order."""
+    """Give the places of each key, in their order."""
     places = places[np.argsort(keys[places], kind="stable")]
     return np.split(places, np.flatnonzero(np.diff(keys[places])) + 1) if len(places) else []
 
@@ -252,9 +252,9 @@ def _fault(error: Exception) -> BadFile:
 
 
 class _Table:
-    """A file that is opened by the first thread to need it."""
+    """The first thread that needs this file opens it."""
 
-    def __init__(self, storage: Storage, entry: Entry) -> None:
+    def __init__(self, storage: Storage, entry: CellEntry) -> None:
         self._storage, self._entry, self._lock = storage, entry, threading.Lock()
         self._file: TableFile | None = None
 
@@ -266,9 +266,9 @@ class _Table:
 
 
 class _GroupReader:
-    """Reads on through one group. It begins again only if it is asked for a row that it has passed."""
+    """It reads on through one group. It begins again only if it is asked for a row that it has passed."""
 
-    def __init__(self, table: _Table, entry: Entry) -> None:
+    def __init__(self, table: _Table, entry: CellEntry) -> None:
         self._table, self._entry = table, entry
         self._batches: Iterator[pa.Array] | None = None
         self._batch, self._start = pa.nulls(0), 0

@@ -1,1 +1,1 @@
-"""HTTP(S). `client` decides what to ask and what the answers mean; `curl` carries the requests."""
+"""This package speaks HTTP(S). `client` decides what to ask and what answers mean; `curl` carries them."""

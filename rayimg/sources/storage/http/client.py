@@ -1,4 +1,4 @@
-"""Reading files over HTTP: ranges, redirects and retries."""
+"""The `Client` reads files over HTTP, with ranges, redirects and retries."""
 
 from __future__ import annotations
 
@@ -29,21 +29,14 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Client:
-    """One job's settings, and what it has learnt about hosts. Safe to use from many threads."""
+    """It holds one job's settings, and what it has learnt about hosts. Many threads may share it."""
 
     def __init__(self, options: Mapping[str, object], max_bytes: int) -> None:
         self._settings, self.max_bytes = read_settings(options), max_bytes
         self.hosts = Hosts()
 
-    def _submit(self, tasks: Sequence[Task[Result]], origins: Sequence[str] = ()) -> Future[list[Result]]:
-        if self._settings.for_aiohttp:
-            from rayimg.sources.storage.http import aiohttp_session
-
-            return aiohttp_session.submit(tasks, self._settings)
-        return curl.submit(tasks, self._settings, origins)
-
     def run(self, tasks: Sequence[Task[Result]]) -> list[Result]:
-        results = self._submit(tasks)
+        results = curl.submit(tasks, self._settings)
         try:
             return results.result()
         finally:
@@ -54,7 +47,7 @@ class Client:
 
     def start(self, requests: Sequence[Request], room: Room) -> Future[list[Reply]]:
         origins = ["".join(request.location.split("/", 3)[:3]) for request in requests]
-        return self._submit([self._read_into(room, request) for request in requests], origins)
+        return curl.submit([self._read_into(room, request) for request in requests], self._settings, origins)
 
     def _read_into(self, room: Room, request: Request) -> Task[Reply]:
         reply = yield from self._read(request, claim := Claim(room))
@@ -117,7 +110,7 @@ class Client:
         to: BinaryIO | None = None,
         claim: Claim | None = None,
     ) -> Task[Exchange]:
-        """The reply at the end of any redirects, tried again while it fails in a way that may pass."""
+        """Give the reply at the end of any redirects, tried again while it fails in a way that may pass."""
         origin, path, authorization = split_url(url)
         if self._settings.query:
             path += ("&" if "?" in path else "?") + self._settings.query

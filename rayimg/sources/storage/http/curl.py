@@ -1,4 +1,4 @@
-"""Carrying all of a process's requests by libcurl, on a few threads that share out its limits on connections.
+"""This module carries all of a process's requests by libcurl, on a few threads that share its connections.
 
 A request that waits costs no thread. One would be too few: it waits for the GIL at each part of each reply.
 """
@@ -10,7 +10,6 @@ import itertools
 import os
 import selectors
 import socket
-import ssl
 import sys
 import threading
 import time
@@ -36,11 +35,16 @@ _IDLE_SECONDS = 5  # after which the thread ends and its connections close
 _TICK_SECONDS = 0.1  # between looks at the clocks
 # Unlike epoll, poll takes no system call, and so no hand-over of the GIL, to watch a socket.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_NOT_TRANSIENT = (pycurl.E_URL_MALFORMAT, pycurl.E_SSL_CACERT, pycurl.E_SSL_CACERT_BADFILE)
+_NOT_TRANSIENT = (
+    pycurl.E_URL_MALFORMAT,
+    pycurl.E_SSL_CERTPROBLEM,
+    pycurl.E_SSL_CACERT,
+    pycurl.E_SSL_CACERT_BADFILE,
+)
 
 
 class _Call(Generic[Result]):
-    """What one caller of `submit` waits for."""
+    """It is what one caller of `submit` waits for."""
 
     def __init__(self, settings: Settings, count: int) -> None:
         self.settings, self._count = settings, count
@@ -74,7 +78,9 @@ _loops: dict[int, dict[int, _Loop]] = {}
 _locks: dict[int, threading.Lock] = {}
 
 
-def submit(tasks: Sequence[Task[Result]], settings: Settings, origins: Sequence[str]) -> Future[list[Result]]:
+def submit(
+    tasks: Sequence[Task[Result]], settings: Settings, origins: Sequence[str] = ()
+) -> Future[list[Result]]:
     """Run the tasks side by side, until they end or the future is cancelled.
 
     A task whose origin is given, and rare, goes to the loop that may have a connection to it already.
@@ -102,7 +108,7 @@ def submit(tasks: Sequence[Task[Result]], settings: Settings, origins: Sequence[
 
 
 def _most_sockets() -> int:
-    """A quarter of the descriptors, since one that is connecting may take two or three."""
+    """Allow a quarter of the descriptors, since one that is connecting may take two or three."""
     if sys.platform == "win32":
         return CONNECTIONS
     import resource
@@ -305,8 +311,5 @@ def _configure(handle: pycurl.Curl, settings: Settings) -> None:
     if settings.proxy is not None:
         handle.setopt(pycurl.PROXY, settings.proxy)
         handle.setopt(pycurl.NOPROXY, "")
-    trusted = ssl.get_default_verify_paths()  # what Python trusts; libcurl's wheel has its own idea
-    if trusted.cafile:
-        handle.setopt(pycurl.CAINFO, trusted.cafile)
-    if trusted.capath and (not trusted.cafile or trusted.openssl_capath_env in os.environ):
-        handle.setopt(pycurl.CAPATH, trusted.capath)  # not always, since it turns libcurl's cache of them off
+    for name, value in settings.for_curl.items():
+        handle.setopt(getattr(pycurl, name), value)

@@ -1,4 +1,4 @@
-"""One request and its reply, whatever carries them."""
+"""An exchange is one request and its reply."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SLOWEST_SIZED, _SLOWEST_UNSIZED = 1 << 10, 1 << 20
 
 
 class Claim:
-    """How far one file may be kept, which grows while there is room."""
+    """It says how far one file may be kept, which grows while there is room."""
 
     __slots__ = ("room", "stop")
 
@@ -37,7 +37,7 @@ class Claim:
 
 
 class Exchange:
-    """The carrier adds the header `lines`, calls `write` with the body, and sets `failure` if it must.
+    """libcurl's loop adds the header `lines`, calls `write` with the body, and sets `failure` if it must.
 
     Only the file's bytes from `start` to `stop` are kept: in `parts`, unless `keep` is replaced.
     """
@@ -63,11 +63,11 @@ class Exchange:
 
     @property
     def seconds(self) -> float:
-        """Since it was sent, give or take a look at the clock."""
+        """Give the time since it was sent, give or take a look at the clock."""
         return time.monotonic() - self._started if self._started else 0
 
     def is_hopeless(self) -> bool:
-        """Sets `failure` if its host is not worth waiting for."""
+        """Set `failure` if its host is not worth waiting for."""
         if self.host.is_silent and not self.lines:
             self.failure = TimeoutError("every request to it has timed out")
         return self.failure is not None
@@ -98,7 +98,7 @@ class Exchange:
                 self.offset = int(span[1])
 
     def write(self, data: bytes) -> int | None:
-        """Gives 0 to end the transfer, as libcurl expects."""
+        """Take a part of the body. Give 0 to end the transfer, as libcurl expects."""
         if not self.status:
             self.read_headers()
         self.received += len(data)
@@ -126,7 +126,7 @@ class Exchange:
         return 0 if self.is_cut_off or self.failure else None
 
     def check_clock(self, settings: Settings) -> None:
-        """Sets `failure` if the reply has stalled or seems endless. The carrier calls this often."""
+        """Set `failure` if the reply has stalled or seems endless. The carrier calls this often."""
         now, progress = time.monotonic(), 1 + len(self.lines) + self.received
         self._started = self._started or now
         if progress != self._progress:

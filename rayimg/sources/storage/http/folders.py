@@ -1,4 +1,4 @@
-"""Folders on web servers: their index pages, and files that are downloaded whole."""
+"""This module lists a web server's folders by their index pages, and downloads whole files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ABSENT = (404, 410)
 
 
 def list_files(client: Client, url: str, depth: int | None) -> list[tuple[str, str, int | None]]:
-    """The files that index pages link to. All the pages of one level are fetched side by side."""
+    """Give the files that index pages link to. All the pages of one level are fetched side by side."""
     files: dict[str, str] = {}
     folders = [""]
     for _ in range(min(depth or sys.maxsize, _DEEPEST + 1)):
@@ -60,7 +60,7 @@ class _Anchors(HTMLParser):
 
 
 def _links(page: Exchange) -> list[str]:
-    """The escaped names of the files and folders that lie directly in the page's folder."""
+    """Give the escaped names of the files and folders that lie directly in the page's folder."""
     anchors = _Anchors()
     anchors.feed(b"".join(page.parts).decode("utf-8", "surrogateescape"))
     base = urljoin(page.url, ".")

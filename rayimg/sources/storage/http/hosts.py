@@ -1,4 +1,4 @@
-"""What one job has learnt about each host: whether it answers, and when it may be asked again."""
+"""This module tracks whether each host answers and when it may be asked, and queues requests for it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NOTICED_SECONDS = 10  # a longer pause would look like a hang
 
 
 class Hosts(dict[str, "Host"]):
-    """By origin."""
+    """It holds each host under its origin."""
 
     any_answers = False
 
@@ -25,7 +25,7 @@ class Hosts(dict[str, "Host"]):
 
 
 class Host:
-    """One that has ever answered is never given up: each of its files gets all its tries."""
+    """A host that has ever answered is never given up: each of its files gets all its tries."""
 
     def __init__(self, origin: str, hosts: Hosts) -> None:
         self.origin, self._hosts = origin, hosts
@@ -41,7 +41,7 @@ class Host:
         return self.is_given_up and self._silent_until > time.monotonic()
 
     def share(self, slots: int) -> int:
-        """How many of `slots` it may hold now. Until it answers, it leaves the other hosts their part."""
+        """Say how many of `slots` it may hold now. Until it answers, it leaves the other hosts their part."""
         if self.paused_until and self.paused_until > time.monotonic():
             return 0
         if self.has_answered:
@@ -99,7 +99,7 @@ class Turns(Generic[Item]):
         self.waiting += 1
 
     def due(self) -> Iterator[Item]:
-        """Each that may start now. Call `done` for each."""
+        """Give each request that may start now. Call `done` for each."""
         while self._freed:  # its connection is still open, and would be closed to make room for another's
             host = self._freed.pop()
             if self._queues.get(host) and self._has_slot(host, self.slots // len(self._queues)):

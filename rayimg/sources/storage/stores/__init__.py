@@ -1,1 +1,1 @@
-"""Buckets and whatever else fsspec reaches, except the web."""
+"""This package reaches buckets, and whatever else fsspec knows but the web."""

@@ -1,9 +1,11 @@
-"""fsspec's filesystems, each set up so that our time-outs and tries hold for it."""
+"""This module sets up fsspec's filesystems so that our time-outs and tries hold for them."""
 
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any, TypeVar
@@ -13,17 +15,19 @@ import fsspec
 from rayimg.errors import BadFile, Error, Unusable, redact, reworded
 from rayimg.sources import names
 from rayimg.sources.storage import retries
+from rayimg.sources.storage.http.hosts import Hosts
 
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
+_hosts = Hosts()  # which remember the waits that buckets have asked for
 _locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
 
 
 def filesystem(url: str, options: Mapping[str, object]) -> Any:
-    """One filesystem for each server and process, so that connections are reused but never across a fork."""
+    """Keep a filesystem for each server and process, so connections are reused but not across a fork."""
     origin = names.origin(url)
     key = os.getpid(), origin, repr(options)
     with _locks.setdefault(os.getpid(), threading.Lock()):
@@ -33,8 +37,14 @@ def filesystem(url: str, options: Mapping[str, object]) -> Any:
 
 
 def inner_path(fs: Any, url: str) -> str:
-    """The name that `fs` knows a URL by, past any prefix such as simplecache::."""
+    """Give the name that `fs` knows a URL by, past any prefix such as simplecache::."""
+    # fsspec documents this name, and those of the coroutines that `call` uses, despite their underscores.
     return fs._strip_protocol(url[names.origin(url).rfind("::") + 1 :].removeprefix(":"))
+
+
+def has_s3_calls(fs: Any) -> bool:
+    """Say whether S3 can be called directly. An s3fs that lacks these names is used like any other store."""
+    return all(hasattr(fs, name) for name in ("_call_s3", "req_kw", "get_s3", "set_session"))
 
 
 def _make(origin: str, options: dict[str, Any]) -> Any:
@@ -80,24 +90,21 @@ def _gcs(origin: str, options: dict[str, Any]) -> Any:
     if "timeout" not in (options.get("session_kwargs") or {}):
         options.setdefault("requests_timeout", aiohttp.ClientTimeout(sock_connect=stall, sock_read=stall))
     fs = _plain(origin, options)
-    if once := getattr(type(fs)._request, "__wrapped__", None):  # gcsfs has no setting for its six tries
-        fs._request = MethodType(gcsfs.retry.retry_request(once, retries=2), fs)
+    with suppress(AttributeError):  # gcsfs has no setting for its six tries, and may rename what is used here
+        fs._request = MethodType(gcsfs.retry.retry_request(type(fs)._request.__wrapped__, retries=2), fs)
     return fs
 
 
 def _azure(origin: str, options: dict[str, Any]) -> Any:
     fs = _plain(origin, options)
     # adlfs has no setting for tries, and passes its time-outs to only some of its requests.
-    waits = fs.service_client._pipeline._transport.connection_config
-    waits.timeout = options.get("connection_timeout") or _CONNECT_SECONDS
-    waits.read_timeout = options.get("read_timeout") or options.get("timeout") or retries.STALL_SECONDS
-    policy = fs.service_client._config.retry_policy
-    policy.total_retries, policy.initial_backoff, policy.increment_base, policy.random_jitter_range = (
-        1,
-        0,
-        0.2,
-        0,
-    )
+    with suppress(AttributeError):  # with another inside, the library keeps its own
+        waits = fs.service_client._pipeline._transport.connection_config
+        waits.timeout = options.get("connection_timeout") or _CONNECT_SECONDS
+        waits.read_timeout = options.get("read_timeout") or options.get("timeout") or retries.STALL_SECONDS
+        policy = fs.service_client._config.retry_policy
+        policy.total_retries, policy.increment_base = 1, 0.2
+        policy.initial_backoff = policy.random_jitter_range = 0
     return fs
 
 
@@ -114,12 +121,19 @@ async def call(fs: Any, method: str, *arguments: str, **keywords: object) -> Any
     return await asyncio.to_thread(getattr(fs, method), *arguments, **keywords)
 
 
-async def retried(attempt: Callable[[], Awaitable[Result]], options: Mapping[str, object]) -> Result:
-    """Raises FileNotFoundError or BadFile, made anew since the library's own may hold credentials."""
-    pause = waited = 0.0
+async def retried(
+    attempt: Callable[[], Awaitable[Result]], url: str, options: Mapping[str, object]
+) -> Result:
+    """Try until `attempt` succeeds. A wait that the bucket of `url` asks for holds all requests to it.
+
+    It raises FileNotFoundError or BadFile, made anew since the library's own may hold credentials.
+    """
+    host, waited = _hosts[names.public(names.origin(url))], 0.0
     for wait in retries.waits():
         if wait:
-            await asyncio.sleep(max(wait, pause))
+            await asyncio.sleep(wait)
+        while (pause := host.paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
         try:
             return await attempt()
         except FileNotFoundError:
@@ -135,18 +149,19 @@ async def retried(attempt: Callable[[], Awaitable[Result]], options: Mapping[str
             pause = retries.told_wait(status, partial(_header, error))
             if (waited := waited + pause) > retries.LONGEST_WAIT:
                 raise retries.too_long(f"the server refuses it ({cause})", pause) from None
+            host.pause(pause)
     raise retries.gave_up(cause)
 
 
 def _header(error: Exception, name: str) -> str:
-    """Of the reply behind a library's exception. gcsfs keeps none."""
+    """Give a header of the reply behind a library's exception. gcsfs keeps none."""
     if isinstance(reply := getattr(error.__cause__, "response", None), dict):
         return reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name, "")
     return (getattr(getattr(error, "response", None), "headers", None) or {}).get(name, "")
 
 
 def status_of(error: Exception) -> int:
-    """The HTTP status behind a library's exception, or 0."""
+    """Give the HTTP status behind a library's exception, or 0."""
     if type(error) is OSError and str(error).startswith("Forbidden"):  # as gcsfs says it
         return 403
     if isinstance(reply := getattr(error.__cause__, "response", None), dict):  # botocore's, below s3fs's

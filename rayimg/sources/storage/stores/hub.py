@@ -1,4 +1,4 @@
-"""Files on the Hugging Face Hub. Its library says where each is, and our HTTP client lists and fetches them.
+"""This module reads the Hugging Face Hub. Its library locates each file, and our HTTP client does the rest.
 
 The library's own requests would multiply our tries by six, and those that list have no time-out.
 """
@@ -55,17 +55,17 @@ class Hub:
         for request in requests:  # in turn, since only the first of a repository asks the server
             attempt = partial(asyncio.to_thread, _web_address, fs, inner_path(fs, request.location))
             try:
-                urls.append(await retried(attempt, self._options))
+                urls.append(await retried(attempt, request.location, self._options))
             except (BadFile, FileNotFoundError) as error:
                 urls.append(type(error)(*error.args))  # without the context, which may hold credentials
         return urls
 
     def list_files(self, url: str, depth: int | None) -> list[tuple[str, str, int | None]]:
-        """The files below a folder of a repository. Raises BadFile if any part cannot be listed."""
+        """Give the files below a folder of a repository. Raises BadFile if any part cannot be listed."""
         fs = filesystem("hf://", self._options)
         attempt = partial(asyncio.to_thread, fs.resolve_path, inner_path(fs, url))
         try:
-            found = sync(get_loop(), retried, attempt, self._options)
+            found = sync(get_loop(), retried, attempt, url, self._options)
         except FileNotFoundError:
             return []
         api = f"{fs.endpoint}/api/{found.repo_type}s/{found.repo_id}/tree/{quote(found.revision, safe='')}"
@@ -86,7 +86,7 @@ class Hub:
     def _tree(
         self, api: str, folder: str, is_top: bool, is_deep: bool, peers: int
     ) -> Task[tuple[Tree, bool]]:
-        """A folder's entries, and whether they include all that is below it.
+        """Give a folder's entries, and whether they include all that is below it.
 
         Pages come only in turn, so a tree of many pages is split by its folders if it has few.
         """
@@ -102,7 +102,7 @@ class Hub:
         return entries, is_deep
 
     def _page(self, api: str, folder: str, is_top: bool, query: str) -> Task[tuple[Tree, str | None]]:
-        """Its entries, and the query for the next page."""
+        """Give a page's entries, and the query for the next page."""
         url = f"{api}/{quote(folder, safe='')}".removesuffix("/")
         reply = yield from self._client.get(f"{url}?{query}", 0, _LARGEST_PAGE)
         if reply.status == 404 and is_top and query in ("recursive=True", "recursive=False"):

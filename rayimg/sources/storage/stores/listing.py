@@ -1,4 +1,4 @@
-"""Listing a bucket, with its prefixes side by side."""
+"""This module lists a bucket, with its prefixes side by side."""
 
 import asyncio
 import re
@@ -15,7 +15,14 @@ from fsspec.asyn import AsyncFileSystem, get_loop, sync
 
 from rayimg.errors import Unusable
 from rayimg.sources import names
-from rayimg.sources.storage.stores.filesystems import Result, call, filesystem, inner_path, retried
+from rayimg.sources.storage.stores.filesystems import (
+    Result,
+    call,
+    filesystem,
+    has_s3_calls,
+    inner_path,
+    retried,
+)
 
 Files = list[tuple[str, int | None]]  # path and size
 
@@ -29,14 +36,14 @@ _is_our_listing = ContextVar("is_our_listing", default=False)
 def list_files(
     url: str, depth: int | None, options: Mapping[str, object]
 ) -> list[tuple[str, str, int | None]]:
-    """Raises BadFile if the folder cannot be listed."""
+    """List the files below a folder. Raise BadFile if it cannot be listed."""
     fs = filesystem(url, options)
     base = inner_path(fs, url).rstrip("/") + "/"
     fs.invalidate_cache()  # the filesystem is kept, and files may have been added since
-    lister = _Lister(fs, options)
-    is_s3 = hasattr(fs, "_call_s3") and base != "/"
+    lister = _Lister(fs, url, options)
+    is_direct = has_s3_calls(fs) and base != "/"
     try:
-        found = sync(get_loop(), lister.s3 if is_s3 else lister.folder, base, depth)
+        found = sync(get_loop(), lister.s3 if is_direct else lister.folder, base, depth)
     except FileNotFoundError:
         return []
     base = base.lstrip("/")
@@ -50,12 +57,9 @@ def list_files(
 
 
 class _Lister:
-    def __init__(self, fs: Any, options: Mapping[str, object]) -> None:
-        self._fs, self._options, self._turns = (
-            fs,
-            options,
-            asyncio.Semaphore(_AT_ONCE if fs.async_impl else 8),
-        )
+    def __init__(self, fs: Any, url: str, options: Mapping[str, object]) -> None:
+        self._fs, self._url, self._options = fs, url, options
+        self._turns = asyncio.Semaphore(_AT_ONCE if fs.async_impl else 8)
         # The generic `find` is a slow walk that hides errors. A store's own lists all that is below at once.
         self._has_find = type(fs).find is not AbstractFileSystem.find or fs.async_impl
         if fs.async_impl and type(fs)._find is AsyncFileSystem._find:
@@ -111,7 +115,7 @@ class _Lister:
 
     async def _ask(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
         async with self._turns:
-            return await retried(attempt, self._options)
+            return await retried(attempt, self._url, self._options)
 
 
 def _parse_keys(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:

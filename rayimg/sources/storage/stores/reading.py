@@ -1,6 +1,7 @@
-"""Objects that are stored with a Content-Encoding, as `gsutil cp -Z` leaves them.
+"""This module fetches ranges and whole files from a store, with many requests in flight.
 
-Their listed size and their ranges count the packed bytes, so each is fetched whole and then unpacked.
+An object may be stored with a Content-Encoding, as `gsutil cp -Z` leaves it. Its listed size and its ranges
+then count the packed bytes, so it is fetched whole and unpacked.
 """
 
 from __future__ import annotations
@@ -25,7 +26,14 @@ from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources import names
 from rayimg.sources.storage import local
 from rayimg.sources.storage.request import ANY_VERSION, Part, Reply, Request, make_version
-from rayimg.sources.storage.stores.filesystems import call, filesystem, inner_path, retried, status_of
+from rayimg.sources.storage.stores.filesystems import (
+    call,
+    filesystem,
+    has_s3_calls,
+    inner_path,
+    retried,
+    status_of,
+)
 
 _GZIP = b"\x1f\x8b"
 _KEPT_BYTES = 128 << 20
@@ -44,7 +52,7 @@ def is_gzip(encoding: object) -> bool:
 
 
 class Unpacked:
-    """The latest of them, so that the many ranges of one archive or table share a download."""
+    """It keeps the latest encoded objects, so that the ranges of an archive or table share a download."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -69,15 +77,8 @@ class Unpacked:
         return _range_of(whole, request)
 
     async def _download(self, fs: Any, path: str, mark: str | None) -> Part:
-        source = (
-            _from_s3
-            if hasattr(fs, "_call_s3")
-            else _from_azure
-            if hasattr(fs, "service_client")
-            else _from_gcs
-        )
         packed = bytearray()
-        async with aclosing(source(fs, path)) as pieces:
+        async with aclosing(_stored_bytes(fs, path)) as pieces:
             async for piece in pieces:
                 packed += piece
                 check_size(len(packed), self._max_bytes, "the start of the gzip-encoded object")
@@ -104,6 +105,16 @@ def _range_of(whole: Part, request: Request) -> Part:
     return whole._replace(data=whole.data[request.start : request.start + request.length])
 
 
+def _stored_bytes(fs: Any, path: str) -> AsyncGenerator[bytes]:
+    if has_s3_calls(fs):
+        return _from_s3(fs, path)
+    if hasattr(fs, "service_client"):
+        return _from_azure(fs, path)
+    if hasattr(fs, "_get_headers") and hasattr(fs, "_get_params"):
+        return _from_gcs(fs, path)
+    raise Unusable("it is stored with Content-Encoding: gzip, which its library cannot give; store it plain")
+
+
 async def _from_s3(fs: Any, path: str) -> AsyncGenerator[bytes]:
     reply = await fs._call_s3("get_object", **s3_object(fs, path))
     with closing(reply["Body"]) as body:
@@ -112,8 +123,9 @@ async def _from_s3(fs: Any, path: str) -> AsyncGenerator[bytes]:
 
 
 def s3_object(fs: Any, path: str) -> dict[str, str]:
+    """Give the arguments that name an object. `req_kw` carries requester_pays."""
     bucket, key, version_id = fs.split_path(path)
-    return {"Bucket": bucket, "Key": key} | ({"VersionId": version_id} if version_id else {})
+    return {"Bucket": bucket, "Key": key, **fs.req_kw} | ({"VersionId": version_id} if version_id else {})
 
 
 async def _from_gcs(fs: Any, path: str) -> AsyncGenerator[bytes]:
@@ -155,7 +167,7 @@ def fetch(requests: Sequence[Request], options: Mapping[str, object], unpacked: 
         if isinstance(fs := filesystems[names.origin(request.location)], BadFile):
             return fs
         try:
-            return await retried(partial(_fetch_object, fs, request, unpacked), options)
+            return await retried(partial(_fetch_object, fs, request, unpacked), request.location, options)
         except (BadFile, FileNotFoundError) as error:
             return type(error)(*error.args)  # without the context, which may hold credentials
 
@@ -168,7 +180,7 @@ def fetch(requests: Sequence[Request], options: Mapping[str, object], unpacked: 
 async def _fetch_object(fs: Any, request: Request, unpacked: Unpacked) -> Part:
     path = inner_path(fs, request.location)
     try:
-        fetch_range = _fetch_from_s3 if hasattr(fs, "_call_s3") else _fetch_range
+        fetch_range = _fetch_from_s3 if has_s3_calls(fs) else _fetch_range
         return unpacked.kept(request) or await fetch_range(fs, path, request)
     except IsEncoded as found:
         return await unpacked.fetch(fs, path, request, found.mark)
@@ -225,7 +237,7 @@ async def _read(fs: Any, path: str, start: int, stop: int) -> bytes:
 
 
 async def _fetch_from_s3(fs: Any, path: str, request: Request) -> Part:
-    """One GET, which tells the size and ETag too. s3fs's `cat_file` drops both."""
+    """Fetch by one GET, which tells the size and ETag too. s3fs's `cat_file` drops both."""
     where = s3_object(fs, path)
     span = f"bytes={request.start}-{request.start + max(request.length, 1) - 1}"
     data = b""
@@ -254,7 +266,7 @@ async def _fetch_from_s3(fs: Any, path: str, request: Request) -> Part:
 
 class Location(local.RemoteLocation):
     def __init__(self, url: str, options: Mapping[str, object]) -> None:
-        self._options = options
+        self._url, self._options = url, options
         if "::" in url:  # in an archive or a cache; a kept instance would miss changes
             self._fs, self.path = fsspec.core.url_to_fs(url, **{**options, "skip_instance_cache": True})
         else:
@@ -287,7 +299,7 @@ class Location(local.RemoteLocation):
 
     def _call(self, method: str, *arguments: str, **keywords: object) -> Any:
         attempt = partial(call, self._fs, method, *arguments, **keywords)
-        return sync(get_loop(), retried, attempt, self._options)
+        return sync(get_loop(), retried, attempt, self._url, self._options)
 
 
 def _marks(entry: Mapping[str, object]) -> list[str]:
