@@ -11,8 +11,8 @@ from rayimg.core.samples import Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.pixels.crop import Box, CenterCrop, Placement, RandomCrop, draw_crops
-from rayimg.sources.entries import as_mask
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 from rayimg.table.regions import region_column
 from rayimg.table.schema import CROP_KEY, REGION
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from rayimg.core.pictures import Picture
 from rayimg.core.samples import SampleTable
 from rayimg.core.steps import Context, Step
-from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.scenes import as_scenes
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 _TIFF = r"(?i)\.(?:tiff?|btf|tf8|svs|ptif|qptiff|exr)(?:$|::|\?[^#]*$)"
 

@@ -24,6 +24,7 @@ from rayimg.sources import names
 from rayimg.sources.storage.request import Part, Request
 from rayimg.sources.storage.storage import Storage, StoredFile
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 if TYPE_CHECKING:
     from rayimg.sources.opening import Opener
@@ -337,22 +338,6 @@ class Entries:
 
     def _has(self, field: str) -> bool:
         return field in self._table.column_names
-
-
-def as_mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Convert Arrow's booleans to NumPy's, with null as False. `to_numpy` would import pandas."""
-    mask = np.zeros(len(flags), bool)
-    if len(flags):
-        mask[np.asarray(np.from_dlpack(pc.indices_nonzero(flags)), np.intp)] = True
-    return mask
-
-
-def as_floats(values: pa.Array) -> np.ndarray:
-    """Convert Arrow's floats to NumPy's, with NaN for a null."""
-    found = np.full(len(values), np.nan)
-    if values.null_count < len(values):
-        found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
-    return found
 
 
 def entry_at(path: str) -> FileEntry:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Built = TypeVar("Built")
 CLASSES_KEY = b"rayimg.classes"  # in a schema's metadata: the name of each label_id, as JSON
@@ -95,3 +96,19 @@ def places_by_key(keys: np.ndarray) -> list[np.ndarray]:
     """The places of each distinct key, in their own order."""
     order = keys.argsort(kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def as_mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Convert Arrow's booleans to NumPy's, with null as False. `to_numpy` would import pandas."""
+    mask = np.zeros(len(flags), bool)
+    if len(flags):
+        mask[np.asarray(np.from_dlpack(pc.indices_nonzero(flags)), np.intp)] = True
+    return mask
+
+
+def as_floats(values: pa.Array) -> np.ndarray:
+    """Convert Arrow's floats to NumPy's, with NaN for a null."""
+    found = np.full(len(values), np.nan)
+    if values.null_count < len(values):
+        found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
+    return found

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from rayimg.sources.entries import as_floats, as_mask
 from rayimg.table import columns
+from rayimg.table.columns import as_floats, as_mask
 from rayimg.table.schema import REGION
 
 

@@ -17,7 +17,7 @@ from rayimg.core.spec import Spec
 from rayimg.errors import Error
 from rayimg.options import Options
 from rayimg.pixels.mode import CHANNELS
-from rayimg.sources.entries import as_mask
+from rayimg.table.columns import as_mask
 from rayimg.table.pandas_note import would_round
 from rayimg.table.schema import BOXES
 from rayimg.table.stacking import common_type

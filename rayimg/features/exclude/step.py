@@ -16,11 +16,11 @@ from rayimg.errors import Error, redact
 from rayimg.features.exclude.checkpoint import read_outputs
 from rayimg.features.exclude.repeats import Row, done_among, is_comparable, those_of
 from rayimg.options import Options
-from rayimg.sources.entries import as_mask
 from rayimg.sources.listing.path_lists import as_listed
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streams import all_batches
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 from rayimg.table.regions import edges_of
 
 _FORMS = "a list of paths, a table with `path`, or a Parquet file, a tar or a folder of them"

@@ -14,10 +14,11 @@ from rayimg.core.steps import Context
 from rayimg.errors import BadFile, Error, Unusable, as_bad_file, redact
 from rayimg.formats.file import File
 from rayimg.sources.archives import sidecars
-from rayimg.sources.entries import Entries, as_mask
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.storage.request import is_absent
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 from rayimg.threads import Pool
 
 Text = str | BadFile | None

@@ -11,9 +11,9 @@ from rayimg.core.samples import Files, SampleTable
 from rayimg.errors import Error, redact
 from rayimg.features.tiles.grid import Tiles
 from rayimg.options import Options
-from rayimg.sources.entries import as_floats, as_mask
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
+from rayimg.table.columns import as_floats, as_mask
 from rayimg.table.regions import edges_of
 from rayimg.table.schema import CROP_KEY, REGION
 

@@ -19,8 +19,9 @@ from rayimg.sources.archives.sidecars import ArchiveSidecars, are_sidecars, shor
 from rayimg.sources.archives.tar import compression, open_tar
 from rayimg.sources.archives.tar_index import TarIndex, tar_columns
 from rayimg.sources.archives.zip_index import zip_entries
-from rayimg.sources.entries import Entries, as_mask, entry_at
+from rayimg.sources.entries import Entries, entry_at
 from rayimg.sources.storage.storage import Storage
+from rayimg.table.columns import as_mask
 
 Result = TypeVar("Result")
 _ARCHIVE = rf"(?i)\.(?:{'|'.join(end[1:] for end in names.ARCHIVE_SUFFIXES)})$"

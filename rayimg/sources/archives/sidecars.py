@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from rayimg.errors import Unusable
 from rayimg.sources import names
 from rayimg.sources.archives.members import Listed, TarEntry
-from rayimg.sources.entries import Entries, Entry, Failure, FileEntry, as_mask, entry_at
+from rayimg.sources.entries import Entries, Entry, Failure, FileEntry, entry_at
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 MOST_BYTES = 16 << 20
 _LAST_SUFFIX, _ALL_SUFFIXES = r"\.[^./]*$", r"\.[^/]*$"

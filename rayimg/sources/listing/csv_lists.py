@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error
-from rayimg.sources.entries import as_mask
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 IsPath = Callable[[str], bool]  # whether a cell names a picture
 

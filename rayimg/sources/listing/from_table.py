@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from rayimg.credentials import column_without_passwords
 from rayimg.errors import Error
-from rayimg.sources.entries import Entries, as_mask
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing import labels
 from rayimg.sources.listing.listing import BulkyColumn, Listing, ListSpec
 from rayimg.sources.listing.table_files import table_names
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 Resolve = Callable[[pa.ChunkedArray, str | None], Entries]  # from names and their root
 

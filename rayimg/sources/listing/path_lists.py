@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, as_mask
+from rayimg.sources.entries import Entries
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 _NORMAL_PATH = r"^(?:/\.?[^/.\\][^/\\]*)+$"  # absolute, with no "..", "//" or backslash
 _PLAIN_STEM = r"^[^*?\[{\x80-\x{10ffff}]*"  # no glob, and no accents to spell otherwise

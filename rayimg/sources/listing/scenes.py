@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.sources.entries import Entries, as_mask
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 MARK = "#scene="
 _ENDING = MARK + "[1-9][0-9]{0,8}$"

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from rayimg.errors import BadFile, Error, Unusable, as_bad_file, redact
 from rayimg.sources import names
-from rayimg.sources.entries import Entries, Entry, as_mask
+from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.listing import labels
 from rayimg.sources.listing.listing import ListSpec
 from rayimg.sources.listing.resolve import Found
@@ -23,6 +23,7 @@ from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.sources.tables.files import TableFile, open_table
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 _SUFFIX = r"\.(?i:parquet|pq|arrows?|feather|ipc)"
 _TABLE = re.compile(_SUFFIX + r"\Z")
