@@ -1,5 +1,4 @@
 import os
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +26,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "local_ray" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
-
-
-def c_modules():
-    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
-    return [module["name"] for module in project["tool"]["setuptools"]["ext-modules"]]
 
 
 @pytest.fixture(scope="session")

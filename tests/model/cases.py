@@ -16,11 +16,13 @@ tile_sizes = st.tuples(st.integers(6, 20), st.integers(6, 20))
 random_crops = st.builds(rayimg.RandomCrop, flip=st.sampled_from([0.5, 0, 1]), seed=st.integers(0, 9))
 center_crops = st.builds(rayimg.CenterCrop, st.sampled_from([0.875, 0.5]))
 
+fits = st.one_of(*map(st.just, ["stretch", "crop", "pad", "inside"]), random_crops, center_crops)
+
 # Each option has its chance of being given, in tenths, and its values. True is filled in by the source.
 OPTIONS = {
     "on_error": (8, st.sampled_from(["record", "skip"])),
-    "size": (6, sizes),
-    "fit": (8, st.sampled_from(["stretch", "crop", "pad", "inside"]) | random_crops | center_crops),
+    "size": (7, sizes),
+    "fit": (8, fits),
     "interpolation": (4, st.sampled_from(["nearest", "bilinear", "bicubic"])),
     "mode": (5, st.sampled_from(["RGB", "L", "RGBA"])),
     "background": (5, st.sampled_from([(200, 30, 90), False])),
@@ -28,8 +30,8 @@ OPTIONS = {
         2,
         st.builds(rayimg.Tiles, tile_sizes, st.none() | tile_sizes, edge=st.sampled_from(["drop", "pad"])),
     ),
-    "masks": (3, st.just(True)),
-    "boxes": (4, st.just(True)),
+    "masks": (5, st.just(True)),
+    "boxes": (7, st.just(True)),
     "sidecars": (3, st.just(["txt"])),
     "shuffle": (3, st.integers(0, 9)),
     "exclude": (2, st.lists(st.integers(0, 7), min_size=1, max_size=2)),  # places in the listing
@@ -72,7 +74,7 @@ NOT_OF_PIXELS = set(OPTIONS) - {"size", "fit", "interpolation", "mode", "backgro
 stacking = {
     "size": sizes,
     "mode": OPTIONS["mode"][1],
-    "fit": OPTIONS["fit"][1].filter(lambda fit: fit != "inside"),
+    "fit": fits.filter(lambda fit: fit != "inside"),
 }
 pixel_options = options(NOT_OF_PIXELS)
 pixel_options_that_stack = options(NOT_OF_PIXELS, **stacking)

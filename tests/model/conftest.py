@@ -4,6 +4,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 
 from tests.model.sources import Place
 
@@ -18,6 +19,12 @@ class Server(ThreadingHTTPServer):
 
     def handle_error(self, request, address):
         """Stay quiet when a client hangs up, as one does that has read a header."""
+
+
+@pytest.fixture(autouse=True)
+def fresh_examples(monkeypatch):
+    """Stop Hypothesis from spending most of the few examples on near copies. It has no setting for that."""
+    monkeypatch.setattr(ConjectureRunner, "generate_mutations_from", lambda runner, data: None)
 
 
 @pytest.fixture(scope="package")

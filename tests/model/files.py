@@ -137,5 +137,7 @@ def items_from(seeds):
     return made
 
 
-# One draw for each item is quick, and a failing case still shrinks to the items that matter.
-items = st.lists(st.sampled_from(range(10_000)), min_size=1, max_size=7).map(items_from)
+# A seed for each item is quick, and a failing case still shrinks to the items that matter. Its halves are
+# small because Hypothesis mixes larger constants from rayimg's source into its draws, and those change.
+seeds = st.builds(lambda high, low: 100 * high + low, st.integers(0, 99), st.integers(0, 99))
+items = st.lists(seeds, min_size=1, max_size=7).map(items_from)

@@ -31,6 +31,17 @@ FAULTS = {
         has_scenes(case) and "sidecars" in case.options and repeats_a_name(case)
     ),
 }
+FAULTS |= {
+    "A Loader of tiles stops at a file that is no picture": lambda test, case: (
+        "rank" in test and "tiles" in case.options and any(item.file.suffix == "md" for item in case.items)
+    ),
+    "save turns a thin picture whose width and channels equal `size`": lambda test, case: (
+        "saved" in test and case.options.get("fit") == "inside" and case.options["size"][1] <= 4
+    ),
+    "Excluding one scene changes the seeded crop of the next": lambda test, case: (
+        "excluding" in test and has_scenes(case) and hasattr(case.options.get("fit"), "seed")
+    ),
+}
 
 
 @contextmanager

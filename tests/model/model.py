@@ -268,6 +268,10 @@ def pixels(sample, options):
         (left, top, right, bottom), size = sample.view.region, sample.view.size
         if sample.picture.format == "jpeg" and min((right - left) / size[0], (bottom - top) / size[1]) >= 2:
             tolerance += 6  # it may be shrunk while it is decoded
+        if "A" in image.mode and interpolation == "bicubic" and image.getextrema()[-1][1] == 255:
+            is_padded = sample.tile and (sample.tile[2] > image.width or sample.tile[3] > image.height)
+            if is_padded or image.getextrema()[-1][0] == 0:
+                tolerance += 24  # opacity overshoots beside clear padding, and 8 bits cannot hold that
     return {"image": Pixels(viewed(image, sample, interpolation, fill), tolerance)}
 
 

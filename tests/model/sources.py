@@ -90,7 +90,11 @@ def found(items, options, path_of):
         is_other = item.file.suffix == "md"
         entries.append(entry(item, path, label=label, is_other=is_other, makes_a_class=not is_other))
     if "sidecars" in options:  # they give no rows, but take places in the listing
-        entries += [Entry(path_of(f"{item.stem}.txt"), b"", is_other=True) for item in items if item.caption]
+        entries += [
+            Entry(path_of(f"{item.stem}.txt"), b"", is_other=True, makes_a_class=False)
+            for item in items
+            if item.caption
+        ]
         names = sorted(item.name for item in items) + [f"{item.stem}.txt" for item in items if item.caption]
         entries = [each for _, each in sorted(zip(names, entries, strict=True), key=lambda pair: pair[0])]
     return entries

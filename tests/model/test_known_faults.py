@@ -57,3 +57,25 @@ def test_a_scene_of_a_repeated_member_reloads_with_its_own_sidecar(tmp_path):
             archive.addfile(member, io.BytesIO(data))
     rows = rayimg.read(rayimg.scan(tmp_path / "a.tar"), sidecars=["txt"])
     assert rows["txt"].to_pylist() == ["first", "first", "second", "second"]
+
+
+@pytest.mark.xfail(reason="see known_faults.py")
+def test_a_loader_of_tiles_passes_over_other_files(tmp_path):
+    write(tmp_path / "pictures/a.png", File("rgb png", 20, 10).data)
+    write(tmp_path / "pictures/b.md", File("notes md", 0, 0).data)
+    (batch,) = rayimg.Loader(tmp_path / "pictures", tiles=rayimg.Tiles((10, 10)))
+    assert len(batch["image"]) == 2
+
+
+@pytest.mark.xfail(reason="see known_faults.py")
+def test_a_thin_thumbnail_is_saved_with_its_own_axes(tmp_path):
+    rows = rayimg.read(write(tmp_path / "a.png", File("rgba png", 18, 3).data), size=(4, 4), fit="inside")
+    rayimg.save(rows, tmp_path / "saved")
+    assert rayimg.to_numpy(rayimg.read(tmp_path / "saved")["image"]).shape == (1, 1, 4, 4)
+
+
+@pytest.mark.xfail(reason="see known_faults.py")
+def test_a_resumed_job_gives_a_scene_the_same_crop(scenes):
+    options = {"size": (8, 8), "fit": rayimg.RandomCrop(seed=0)}
+    whole = rayimg.read(scenes, **options)
+    assert rayimg.read(scenes, exclude=whole[:1], **options)["region"] == whole[1:]["region"]

@@ -8,11 +8,23 @@ from hypothesis import strategies as st
 
 import rayimg
 from tests.model import model
-from tests.model.cases import ANNOTATIONS, NAMED_SOURCES, cases, examples, pixel_options
+from tests.model.cases import (
+    ANNOTATIONS,
+    NAMED_SOURCES,
+    NOT_OF_PIXELS,
+    OPTIONS,
+    cases,
+    examples,
+    fits,
+    pixel_options,
+    sizes,
+)
+from tests.model.cases import options as drawn_options
 from tests.model.compare import as_samples, check, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 skip = st.just("skip")
+annotated = cases(["table of paths"], without=set(OPTIONS), masks=st.just(True), boxes=st.just(True))
 
 
 def only(options, names):
@@ -117,3 +129,16 @@ def test_a_job_resumes_by_excluding_what_is_done(new_place, case, done, pack):
         return sorted(map(str, table.select({"id", "path", "region"} & set(table.column_names)).to_pylist()))
 
     assert names(rest) == names(table[done:]), f"{names(rest)} are left, not {names(table[done:])}"
+
+
+@examples(25, case=annotated, second=drawn_options(NOT_OF_PIXELS, size=sizes, fit=fits), flip=st.booleans())
+def test_annotations_follow_a_flip_or_padding_into_the_next_read(new_place, case, second, flip):
+    """The first read keeps every pixel of one picture, so its mask has lost nothing."""
+    source, first, entries = case.store(new_place())
+    sample = model.samples(entries[:1], first)[0]
+    assume(not model.is_bad(sample, first))
+    width, height = sample.picture.size
+    whole = rayimg.RandomCrop(scale=(1, 1), ratio=(width / height,) * 2, flip=1, seed=0)
+    view = {"size": (height, width), "fit": whole} if flip else {"size": (height, width + 7), "fit": "pad"}
+    table = rayimg.read(source[:1], **first, **view)
+    check(lambda: rayimg.read(table, **second), [sample], second | first)
