@@ -10,6 +10,7 @@ from rayimg.credentials import without_password
 from rayimg.formats import registry
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
+SCENE_MARK = "#scene="
 GLOB = re.compile(r"[*?\[]")
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a name that is not UTF-8

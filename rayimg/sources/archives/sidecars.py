@@ -20,6 +20,7 @@ from rayimg.table.columns import as_mask
 
 MOST_BYTES = 16 << 20
 _LAST_SUFFIX, _ALL_SUFFIXES = r"\.[^./]*$", r"\.[^/]*$"
+_SCENE = re.compile(rf"{names.SCENE_MARK}\d+$")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -101,7 +102,7 @@ class ArchiveSidecars(NamedTuple):
             found = pc.coalesce(pc.index_in(wanted, self.members), columns.numbers([-1], np.int32)[0])
             places = np.where(places < 0, np.from_dlpack(found).reshape(len(suffixes), -1).T, places)
         for row, path in enumerate(paths.to_pylist() if self.repeated else ()):
-            places[row] = self.repeated.get(path, places[row])
+            places[row] = self.repeated.get(_SCENE.sub("", path), places[row])
         return places
 
 

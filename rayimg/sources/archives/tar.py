@@ -165,39 +165,44 @@ class _Parser:
         headers, offsets, sizes, data = run.headers, run.offsets, run.sizes, run.data
         keep, keeps, overrides = self._keep, self._keeps, self._overrides
         window, start, position = self._window, self._start, self._position
+        passed, concerns_us, last = run.passed, _PAX_KEYS.search, len(window) - BLOCK
         for _ in range(most):  # This loop is what a large shard costs, so it calls as little as it can.
-            at = position - start
-            if len(header := window[at : at + BLOCK]) < BLOCK:
+            if (at := position - start) > last:
                 self._position = position
-                header, window, start, at = self._block(), self._window, self._start, position - self._start
-            position += BLOCK
+                self._block()
+                window, start = self._window, self._start
+                at, last = position - start, len(window) - BLOCK
+            header = window[at : (at := at + BLOCK)]
             try:
-                size = int(header[124:136].rstrip(b"\0"), 8)
+                size = int(header[124:135], 8) if header[135] <= 32 else -1
             except ValueError:
                 size = -1
             kind = header[156]
-            if kind == _PAX and 0 <= size <= BLOCK:  # most hold only a time
-                record = window[at + BLOCK : at + BLOCK + size]
-                if len(record) == size and not _PAX_KEYS.search(record):
-                    run.passed[position - BLOCK] = header
-                    position += size + BLOCK - 1 & -BLOCK
-                    continue
+            if kind == _PAX and 0 <= size <= BLOCK and at <= last and not concerns_us(window, at, at + size):
+                passed[position] = header  # most hold only a time
+                position += 2 * BLOCK if size else BLOCK
+                continue
+            position += BLOCK
             if kind != _FILE or size < 0 or overrides:
                 self._position = position
                 if not (found := self._sound(header)):
                     return False
                 member, header = self._unusual(found)
                 window, start, position = self._window, self._start, self._position
+                at, last = position - start, len(window) - BLOCK
                 if not member:
                     continue
                 run.unusual[len(headers)], size = member, member.size
             headers.append(header)
             offsets.append(position)
             sizes.append(size)
-            data.append(None)
+            data.append(None)  # so that the member is listed even if what follows raises
             if size < keep or (keeps and keeps(size)):
-                data[-1] = self._bytes(position, size)
-                window, start = self._window, self._start
+                if at + size > last:
+                    self._bytes(position, size)
+                    window, start = self._window, self._start
+                    at, last = position - start, len(window) - BLOCK
+                data[-1] = window[at : at + size]
             position += size + BLOCK - 1 & -BLOCK
         self._position = position
         return True

@@ -11,7 +11,7 @@ from unicodedata import normalize
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.errors import Error, warn
+from rayimg.errors import Error, redact, warn
 from rayimg.sources import names
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.listing.resolve import Found
@@ -69,7 +69,7 @@ def class_ids(labels: Iterable[str], classes: Sequence[str] | None, source: str)
     if classes is not None and len(ids) < len(classes):
         raise Error("`classes` has one name twice, with its accents stored in two ways. Keep one.")
     if unknown := [label for label in found if label not in ids]:
-        shown = ", ".join(map(repr, unknown[:5])) + ", …" * (len(unknown) > 5)
+        shown = ", ".join(repr(redact(label)) for label in unknown[:5]) + ", …" * (len(unknown) > 5)
         raise Error(
             f"{source} has labels that are not in `classes`: {shown}. Add them, or leave those files out."
         )
@@ -185,8 +185,9 @@ def _respelt(label: pa.ChunkedArray, as_numbers: bool = False) -> tuple[pa.Chunk
     """Give the labels in NFC, and the distinct ones. With `as_numbers`, 2.0 is 2 if all are whole."""
     distinct = label.unique().drop_null()
     present = distinct.to_pylist()
-    numbers = {text: _whole(text) for text in present if text not in _GAPS} if as_numbers else {}
-    spelt = list(map(numbers.get, present) if numbers and all(numbers.values()) else composed(present))
+    numbers = {text: _whole(text) for text in present if text and text not in _GAPS} if as_numbers else {}
+    are_whole = numbers and all(numbers.values())
+    spelt = [text or None for text in (map(numbers.get, present) if are_whole else composed(present))]
     if spelt != present:
         label = pc.take(columns.strings(spelt), pc.index_in(label, distinct))
     return label, [text for text in dict.fromkeys(spelt) if text is not None]
@@ -202,14 +203,16 @@ def _numbered(
     table: pa.Table, names: Sequence[str], classes: Sequence[str] | None, is_part: bool, shown: str
 ) -> Labels:
     """Give the labels of a table that has `label` as text. `names` are the classes that came with it."""
-    label, present = _respelt(
-        table["label"], as_numbers=not names and all(map(WHOLE.fullmatch, classes or ()))
-    )
+    are_names = bool(classes) and not any(map(_whole, classes or ()))  # so a number is a place among them
+    as_numbers = not names and (are_names or all(map(WHOLE.fullmatch, classes or ())))
+    label, present = _respelt(table["label"], as_numbers)
     are_ids = bool(present) and not names and all(map(WHOLE.fullmatch, present))
     negative = [text for text in present if text[:1] == "-" and WHOLE.fullmatch(text)]
     if (are_ids or is_part) and (negative := list(set(negative) - set(classes or ()))):
         label = pc.if_else(pc.is_in(label, columns.strings(negative)), _NO_TEXT, label)
         present = list(set(present) - set(negative))
+    if classes and are_ids and are_names and all(int(text) < len(classes) for text in present):
+        label, present = columns.strings(composed(classes)).take(label.cast(pa.int64())), []
     if classes is None and "label_id" in table.column_names:
         return Labels(label, table["label_id"], tuple(names or class_ids(present, None, shown)))
     if classes is None and not names and set(present) in ({"false"}, {"true"}, {*_FLAGS}):

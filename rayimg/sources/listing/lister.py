@@ -129,18 +129,19 @@ class Lister:
         root = root or (os.getcwd() if is_stream else names.parent(location))
         content = manifests.read_list(location, self.storage, self._spec.column, root)
         if isinstance(content, pa.Table):
+            content = tables.with_saved_marks(content, content.schema)
             return self._from_table(tables.SourceTable(content, shown=redact(location)), root)
         builder = ListingBuilder(redact(location), root, self._spec.label_levels, self._spec.classes)
-        for row, _, found in self._resolve(content, builder):
-            builder.add(row, found, alone=len(content) == 1)
+        for row, name, found in self._resolve(content, builder):
+            _add_listed(builder, row, name, found, alone=len(content) == 1)
         return self._built(builder)[0]
 
     def _from_table(self, source: tables.SourceTable, root: str | None) -> Listing:
         def list_paths(paths: pa.ChunkedArray, by_folder: bool) -> tuple[Listing, np.ndarray]:
             labelling = (self._spec.label_levels, self._spec.classes) if by_folder else (0, None)
             builder = ListingBuilder(source.shown, root, *labelling, source.is_part)
-            for row, _, found in self._resolve(paths, builder, ask_server=False):
-                builder.add(row, found, alone=False)
+            for row, name, found in self._resolve(paths, builder, ask_server=False):
+                _add_listed(builder, row, name, found, alone=False)
             return self._built(builder)
 
         return list_table(source, self._spec, root, list_paths, self.entries)
@@ -171,11 +172,8 @@ class Lister:
 
         def resolve(row: int, name: str | None) -> tuple[int, str, Found]:
             if not name:
-                return (
-                    row,
-                    "",
-                    missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)._replace(location=""),
-                )
+                empty = missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)
+                return row, "", empty._replace(location="")
             found = self.resolver.resolve(name, root, ask_server)
             if found.kind in ("folder", "glob") and not self._spec.keeps_companions:
                 found = found._replace(groups=without_companions(found.groups))
@@ -209,6 +207,13 @@ class Lister:
                         done[0]: done for done in pool.map(lambda pair: resolve(*pair), pages, len(pages))
                     }
             yield from (asked.get(row) or resolve(row, name) for row, name in rest)
+
+
+def _add_listed(builder: ListingBuilder, row: int, name: str, found: Found, alone: bool) -> None:
+    """Add what a line of a list stands for. A folder or archive with no images gives a bad row."""
+    if not builder.add(row, found, alone) and found.kind in ("folder", "glob") and not alone:
+        empty = missing(names.absolute(name, builder.root), "it holds no images; check it or drop the row")
+        builder.add(row, empty._replace(location=""), alone)
 
 
 def _may_be_index_page(name: str) -> bool:

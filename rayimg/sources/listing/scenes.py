@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
+from rayimg.sources.names import SCENE_MARK as MARK
 from rayimg.table import columns
 from rayimg.table.columns import as_mask
 
-MARK = "#scene="
 _ENDING = MARK + "[1-9][0-9]{0,8}$"
 
 

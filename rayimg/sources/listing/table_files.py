@@ -203,7 +203,9 @@ def _summary(file: TableFile, location: str, spec: ListSpec, all_columns: bool) 
             small[field.name] = name
     table, counts, is_direct = file.read(list(small))
     sizes = {name: (field, file.sizes(field.name, counts)) for name, field in bulky.items()}
-    table = table.rename_columns([small[name] for name in table.column_names])
+    table = tables.with_saved_marks(table, schema).rename_columns(
+        [small[name] for name in table.column_names]
+    )
     for key, value in folders.items():
         if all_columns or key in needed:
             arrays = [*table.columns, pa.repeat(value, int(counts.sum()))]

@@ -25,6 +25,7 @@ from rayimg.sources.storage.request import is_absent
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
+from rayimg.table.schema import FRAME_KEY
 
 
 class Part(NamedTuple):
@@ -107,6 +108,7 @@ def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
 
 def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) -> tuple[Listing, np.ndarray]:
     """Make one listing of all the parts in the source's order, and each row's place in the source."""
+    _check_frames(parts, like.source)
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
     fields = {name: one.field for part in reversed(parts) for name, one in part.bulky.items()}
@@ -129,6 +131,19 @@ def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) 
     listing = Listing.unlabelled(files, like.source, like.root)
     listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
     return labels.with_columns_of(table, listing, known, classes), places[order]
+
+
+def _check_frames(parts: Sequence[Part], source: str) -> None:
+    """Refuse a column that is measured in other pixels in each file, since joining keeps only one mark."""
+    frames: dict[str, bytes | None] = {}
+    for part in (part for part in parts if not part.has_pictures):
+        for field in [*part.table.schema, *(one.field for one in part.bulky.values())]:
+            frame = (field.metadata or {}).get(FRAME_KEY, b"{}")
+            if frames.setdefault(field.name, frame) != frame:
+                raise Error(
+                    f"{source}: the column {field.name!r} is measured in different pixels in its files, "
+                    "which were made with different options. Read those files apart."
+                )
 
 
 def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, tuple[str, ...]]:

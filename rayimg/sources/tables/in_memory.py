@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -41,7 +43,7 @@ def as_table(source: Any, nested: str | None = None) -> SourceTable | None:
     if isinstance(source, SourceTable):
         return source
     if isinstance(source, pa.Table):
-        return SourceTable(source)
+        return SourceTable(with_saved_marks(source, source.schema))
     if is_ray_dataset(source):
         raise Error("A Ray Dataset is a source for rayimg.load alone. Use that, or pass its .to_pandas().")
     if any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__):
@@ -105,9 +107,19 @@ def _from_pandas(frame: Any, nested: str | None) -> pa.Table:
 
 def with_marks_of(frame: Any, table: pa.Table) -> pa.Table:
     """Put back the fields' marks, which pandas keeps in `attrs`."""
-    marks = frame.attrs.get("rayimg")
-    for place, field in enumerate(table.schema if isinstance(marks, dict) else ()):
-        if field.name in marks:
+    return _with_marks(table, frame.attrs.get("rayimg"))
+
+
+def with_saved_marks(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Put back the fields' marks, which pandas' `to_parquet` leaves in a file's `schema`."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # no metadata, or none of ours
+        return _with_marks(table, json.loads(schema.metadata[b"PANDAS_ATTRS"])["rayimg"])
+    return table
+
+
+def _with_marks(table: pa.Table, marks: object) -> pa.Table:
+    for place, field in enumerate(table.schema):
+        if isinstance(marks, dict) and field.name in marks:
             table = table.set_column(place, field.with_metadata(marks[field.name]), table.column(place))
     return table
 
