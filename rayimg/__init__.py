@@ -8,7 +8,7 @@ from rayimg.build import VERSION
 from rayimg.errors import Error
 from rayimg.features.tiles.grid import Tiles
 from rayimg.pixels.crop import CenterCrop, RandomCrop
-from rayimg.table.image import arrays, to_numpy
+from rayimg.table.arrays import arrays, to_numpy
 
 if TYPE_CHECKING:
     from rayimg import events, hdf5

@@ -11,8 +11,7 @@ from rayimg.core.reading import batch_bytes
 from rayimg.errors import Error
 from rayimg.features.registry import Keywords
 from rayimg.job import Source, parse, prepare, spells_out_options
-from rayimg.results.memory import within_memory
-from rayimg.results.streaming import stream_of
+from rayimg.results.streaming import stream_of, within_memory
 from rayimg.sources.tables.in_memory import is_ray_dataset
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from rayimg.cli.printing import print_json, print_rows, to_json
 from rayimg.errors import Error, redact, warn
 from rayimg.results import rows as results
 from rayimg.results.cells import printable
-from rayimg.saving.folder import Folder, split
+from rayimg.results.folder import Folder, split
 from rayimg.sources import names
 from rayimg.table.columns import CLASSES_KEY
 
@@ -118,7 +118,7 @@ def _kind(output: str) -> str:
 
 
 def _to_parquet(arguments: Namespace, **fixed: Any) -> None:
-    from rayimg.saving.parquet import write_parquet
+    from rayimg.saving.tables import write_parquet
 
     folder, name = split(arguments.output, getattr(arguments, "storage_options", None))
     shown, exists = redact(arguments.output), folder.has(name)
@@ -147,8 +147,8 @@ def _after_earlier_rows(
     """The schema and length of a Parquet file, and its rows followed by the new ones."""
     import pyarrow.parquet as pq
 
-    from rayimg.saving.conform import conformed
     from rayimg.saving.packs.classes import Classes, written_classes
+    from rayimg.saving.tables import conformed
 
     file, place = pq.ParquetFile(folder.open(name).open(), pre_buffer=False), redact(folder.path(name))
     schema, classes = file.schema_arrow, Classes(written_classes(folder, [name]), [])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 import rayimg
 from rayimg.errors import Error, redact
-from rayimg.saving.folder import is_same_file
+from rayimg.results.folder import is_same_file
 from rayimg.sources import names
 from rayimg.sources.listing import braces
 from rayimg.sources.storage.storage import Storage

@@ -15,7 +15,7 @@ from rayimg.core.samples import Sample, SampleTable
 from rayimg.errors import describe
 from rayimg.sources.listing.scenes import scene_path
 from rayimg.table import columns
-from rayimg.table.image import dtype_name
+from rayimg.table.arrays import dtype_name
 
 
 class Rows:

@@ -12,8 +12,7 @@ from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.pixels.crop import Box, CenterCrop, Placement, RandomCrop, draw_crops
 from rayimg.table import columns
-from rayimg.table.columns import as_mask
-from rayimg.table.regions import region_column
+from rayimg.table.columns import as_mask, region_column
 from rayimg.table.schema import CROP_KEY, REGION
 
 _KEY = "rayimg.crop_key"  # a listed column, which is there only where ids repeat

@@ -14,9 +14,10 @@ from rayimg.core.options import Interpolation, Mode
 from rayimg.core.pictures import Picture
 from rayimg.errors import Unusable, check_size
 from rayimg.formats.header import Geometry, Header
+from rayimg.formats.samples import is_in_mode
 from rayimg.pixels.crop import Fit, Placement, RandomCrop, place
-from rayimg.pixels.mode import CHANNELS, Background, is_in_mode
-from rayimg.table.image import Layout
+from rayimg.pixels.mode import CHANNELS, Background
+from rayimg.table.arrays import Layout
 
 Share = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]  # spreads work over a job's threads
 # Gives a picture's pixels on another grid. It takes them as decoded if they are, and where to put them if

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rayimg.core.samples import Sample
+from rayimg.formats.samples import to_mode
 from rayimg.pixels.crop import Box, Placement
-from rayimg.pixels.mode import convert, to_mode
+from rayimg.pixels.mode import convert
 from rayimg.pixels.resize import resize_into
 from rayimg.pixels.resize_weighted import find_holes
 

@@ -20,8 +20,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from rayimg.errors import Error, check_machine, redact
-from rayimg.events.memory import zeros
-from rayimg.events.streams import with_window
+from rayimg.events.streams import with_window, zeros
 from rayimg.sources import names
 from rayimg.sources.storage import local
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import Error
-from rayimg.events.memory import zeros
 from rayimg.events.recording_file import SensorSize, check_sensor_size
 from rayimg.events.slicers import check_overlap, count_to_cover, whole
-from rayimg.events.streams import find, is_events, is_sorted, replace, ticks
+from rayimg.events.streams import find, is_events, is_sorted, replace, ticks, zeros
 
 MOST_BYTES = 16 << 30  # of one result; more than this is a mistake in units
 _MOST_COUNTED = np.iinfo(np.int16).max

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from rayimg.errors import BadFile
 EVENT = np.dtype([("t", "<i8"), ("x", "<i2"), ("y", "<i2"), ("p", "i1")])
 STREAMS = ("events", "imu", "images", "poses")
 WIDEST_SENSOR = 1 << 15
+# malloc reuses smaller blocks by itself; larger ones are mostly never touched, and best left unmapped.
+_POOLED_BYTES = range(1 << 25, 1 << 28)
 
 
 class WindowedEvents(np.ndarray):
@@ -174,3 +177,14 @@ class MemoryTrack(Track):
 
 def _own(part: Any) -> Any:
     return part.copy() if isinstance(part, np.ndarray) else part
+
+
+def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = prod(shape) * np.dtype(dtype).itemsize
+    if size not in _POOLED_BYTES:
+        return np.zeros(shape, dtype)
+    import pyarrow as pa
+
+    data = np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    data.fill(0)
+    return data.view(dtype).reshape(shape)

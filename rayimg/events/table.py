@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 _BATCH_BYTES = 1 << 25
-_SHARD_BYTES = 1 << 28
-_FEWEST_SHARDS = 16
+_TASK_BYTES = 1 << 28
+_FEWEST_TASKS = 16
 # Kept for every stream that the transform leaves alone, since a later recording may have more than the first.
 _STREAM_COLUMNS = {
     "imu": ("ts", "acc", "angV", "rotQ", "mag"),
@@ -75,25 +75,25 @@ def load(
     cells = _cells(*sliced[0])
     schema = _schema(cells, is_labelled=found is not None)
     row_bytes = max(_weight(cells), 1 << 16)
-    step = max(1, min(_SHARD_BYTES // row_bytes, -(-len(sliced) // _FEWEST_SHARDS)))
-    shards = []
+    step = max(1, min(_TASK_BYTES // row_bytes, -(-len(sliced) // _FEWEST_TASKS)))
+    tasks = []
     for number, planned in enumerate(sliced._recordings):
         label = found.labels[number] if found else None
         labels = {"label": label, "label_id": found.ids[number]} if found and label else {}
         for first in range(0, len(planned), step):
             part = Planned(planned.holder, slicer, planned.plan[first : first + step])
             name = f"{planned.holder.name}, slices {first} to {first + len(part) - 1}"
-            run = _Rows(part, first, transform, schema, labels)
-            shards.append(engine.Task(run, rows=len(part), nbytes=len(part) * row_bytes, name=name))
+            run = _SliceTask(part, first, transform, schema, labels)
+            tasks.append(engine.Task(run, rows=len(part), nbytes=len(part) * row_bytes, name=name))
     engine.connect()
-    dataset = engine.dataset(shards, schema, name="Events", actors=actors)
+    dataset = engine.dataset(tasks, schema, name="Events", actors=actors)
     if found:
         vars(dataset)["classes"] = found.classes
     return dataset
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _SliceTask:
     """A shard's work: some consecutive slices of one recording."""
 
     planned: Planned

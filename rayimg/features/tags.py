@@ -16,7 +16,7 @@ from rayimg.options import Options, names
 from rayimg.sources.listing.listing import Listing
 
 if TYPE_CHECKING:
-    from rayimg.formats.dicom.values import Entry
+    from rayimg.formats.dicom.tags import DictionaryEntry
 
 _TYPES = {
     "float": pa.float64(),
@@ -85,8 +85,8 @@ def _field(name: str) -> pa.Field:
     return pa.field(name, pa.list_(_TYPES[entry.kind]) if entry.several else _TYPES[entry.kind])
 
 
-def _entry(keyword: str) -> "Entry":
-    from rayimg.formats.dicom.values import dictionary_entry
+def _entry(keyword: str) -> "DictionaryEntry":
+    from rayimg.formats.dicom.tags import dictionary_entry
 
     if entry := dictionary_entry(keyword):
         return entry

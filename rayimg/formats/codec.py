@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from typing_extensions import override
 
-from rayimg.formats.file import File
+from rayimg.errors import Unusable
+from rayimg.formats.file import File, PixelFile
 from rayimg.formats.header import Header
+from rayimg.formats.pyramid import Pyramid
 from rayimg.formats.reading import no_such_scene
 from rayimg.formats.samples import match_header
-from rayimg.formats.slides.pyramid import Pyramid
 
 H = TypeVar("H", bound=Header)
 
@@ -91,3 +94,30 @@ class Codec(ABC, Generic[H]):
         `window` is the range of values that the user wants mapped to 0..255, in place of the file's own.
         """
         return None
+
+
+class ArrayCodec(Codec[Header]):
+    @override
+    def read_header(self, file: File) -> Header:
+        assert isinstance(file, PixelFile)
+        return _header(file.array.shape, file.array.dtype)
+
+    @override
+    def decode(self, file: File, header: Header) -> np.ndarray:
+        assert isinstance(file, PixelFile)
+        pixels = np.asarray(file.array)
+        return pixels if pixels.ndim > 2 else pixels[..., None]
+
+
+@lru_cache(64)
+def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
+    if not 2 <= len(shape) <= 5 or 0 in shape:
+        raise Unusable(f"its cell has the shape {shape}, and a picture has (height, width, channels)")
+    # In a stack, or among measurements, a second or fourth channel is seldom opacity.
+    is_bands = shape[-1] in (2, 4) and len(shape) > 2 and (len(shape) > 3 or dtype.kind != "u")
+    return Header(
+        "array",
+        shape if len(shape) > 2 else (*shape, 1),
+        dtype.newbyteorder("="),
+        photometric="bands" if is_bands else "",
+    )

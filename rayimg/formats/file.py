@@ -28,6 +28,11 @@ class File:
         self.size = size
         self.version = version  # of the stored file that `head` came from; later reads must find the same
 
+    @property
+    def shows_changes(self) -> bool:
+        """Say whether `version` has more than the size in it. Its low half comes from a time or an ETag."""
+        return bool(self.version & 0xFFFFFFFF)
+
     def read(self) -> bytes:
         """The whole file."""
         return self.head if len(self.head) == self.size else self._fetch(0, self.size)

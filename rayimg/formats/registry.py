@@ -6,25 +6,13 @@ import zlib
 from dataclasses import dataclass
 
 from rayimg.errors import BadFile, NotAnImage, WebPage
-from rayimg.formats.array import ArrayCodec
-from rayimg.formats.codec import Codec, CodecSpec
+from rayimg.formats.codec import ArrayCodec, Codec, CodecSpec
 from rayimg.formats.file import File, PixelFile
 from rayimg.formats.header import Header
-from rayimg.formats.slides.vendors import VENDOR_SUFFIXES, refuse_vendor_file
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    codec: str  # its module in this package, and its class
-    suffixes: str
-    magic: bytes  # a pattern for the first bytes
-    by_name: bool = False  # the codec also judges the files that have only its suffix
-
+from rayimg.formats.vendors import VENDOR_SUFFIXES, refuse_vendor_file
 
 # A DICOM data set with no preamble opens with an early element of group 2 or 8, in either byte order.
 _BARE_DICOM = rb"[\x02\x08]\0[\0-\x20]\0(?:UL|UI|CS|OB|DA|[\0-\x80]\0\0\0)|\0\x08\0[\0-\x20](?:UL|UI|CS|DA)"
-
 # Where the signature is a few letters that a note might begin with, the fields after it must fit too.
 _BMP = rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0"
 _GIF = rb"GIF8[79]a(?![ -~\s]{7})"
@@ -39,6 +27,22 @@ _AVIF = rb".{4}ftyp(?:(?:mif[12]|msf1|miaf)(?:.{4}){1,8}?)?avi[fs]"
 _HEIC = rb".{4}ftyp(?:he[iv][cxms]|mif[12]|msf1)"
 _JPEG_2000 = rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  \r\n\x87\n"
 _METAIMAGE = rb"(?i:ObjectType[ \t]*=[ \t]*Image|NDims[ \t]*=[ \t]*\d)"
+_HTML = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s|<\?xml[^>]*>|<!--.*?-->)*+"
+    rb"<(?:!doctype\s+html|html|head|body|script|iframe|meta|title|style|link|h[12]|div|center|table|br|[abp])[\s>/]",
+    re.IGNORECASE | re.DOTALL,
+)
+DETACHED_HEADER_SUFFIXES = (".mhd", ".nhdr", ".hdr")  # their pixels may be in a file beside them
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    codec: str  # its module in this package, and its class
+    suffixes: str
+    magic: bytes  # a pattern for the first bytes
+    by_name: bool = False  # the codec also judges the files that have only its suffix
+
 
 # The first match wins. DICOM leads because its preamble may be another format's header.
 FORMATS = (
@@ -46,31 +50,25 @@ FORMATS = (
     Format("jpeg", "jpeg.codec.JpegCodec", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
     Format("png", "png.PngCodec", ".png .apng", rb"\x89PNG"),
     Format("tiff", "tiff.codec.TiffCodec", ".tif .tiff .btf .tf8 .svs .ptif .qptiff", rb"II[*+]\0|MM\0[*+]"),
-    Format("webp", "webp.WebpCodec", ".webp", rb"RIFF.{4}WEBP"),
-    Format("bmp", "pillow.BmpCodec", ".bmp", _BMP),
-    Format("gif", "gif.GifCodec", ".gif", _GIF),
-    Format("avif", "avif.AvifCodec", ".avif", _AVIF),
-    Format("heic", "heic.HeicCodec", ".heic .heif .hif", _HEIC),
-    Format("jxl", "jxl.JxlCodec", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n"),
-    Format("jpeg2000", "jpeg2000.Jpeg2000Codec", ".jp2 .j2k .j2c .jpc .jpf .jpx", _JPEG_2000),
-    Format("pnm", "pnm.PnmCodec", ".pbm .pgm .ppm .pnm", _PNM),
-    Format("sun", "pillow.SunCodec", ".ras .sun", rb"\x59\xa6\x6a\x95"),
-    Format("exr", "exr.ExrCodec", ".exr", rb"v/1\x01"),
-    Format("hdr", "hdr.HdrCodec", ".hdr .rgbe", rb"#\?(?:RADIANCE|RGBE)", by_name=True),
+    Format("webp", "pictures.webp.WebpCodec", ".webp", rb"RIFF.{4}WEBP"),
+    Format("bmp", "pictures.pillow.BmpCodec", ".bmp", _BMP),
+    Format("gif", "pictures.gif.GifCodec", ".gif", _GIF),
+    Format("avif", "pictures.heif.AvifCodec", ".avif", _AVIF),
+    Format("heic", "pictures.heif.HeicCodec", ".heic .heif .hif", _HEIC),
+    Format("jxl", "pictures.jxl.JxlCodec", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n"),
+    Format("jpeg2000", "pictures.jpeg2000.Jpeg2000Codec", ".jp2 .j2k .j2c .jpc .jpf .jpx", _JPEG_2000),
+    Format("pnm", "pictures.pnm.PnmCodec", ".pbm .pgm .ppm .pnm", _PNM),
+    Format("sun", "pictures.pillow.SunCodec", ".ras .sun", rb"\x59\xa6\x6a\x95"),
+    Format("exr", "pictures.exr.ExrCodec", ".exr", rb"v/1\x01"),
+    Format("hdr", "pictures.hdr.HdrCodec", ".hdr .rgbe", rb"#\?(?:RADIANCE|RGBE)", by_name=True),
     Format("nifti", "volumes.nifti.NiftiCodec", ".nii .nii.gz", rb".{344}n[+i]1\0|.{4}n[+i]2\0|\x1f\x8b\x08"),
     Format("nrrd", "volumes.nrrd.NrrdCodec", ".nrrd .nhdr", rb"NRRD000"),
     Format("metaimage", "volumes.metaimage.MetaImageCodec", ".mha .mhd", _METAIMAGE, by_name=True),
-    Format("tga", "pillow.TgaCodec", ".tga", _TGA, by_name=True),
+    Format("tga", "pictures.pillow.TgaCodec", ".tga", _TGA, by_name=True),
 )
 
-_HTML = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s|<\?xml[^>]*>|<!--.*?-->)*+"
-    rb"<(?:!doctype\s+html|html|head|body|script|iframe|meta|title|style|link|h[12]|div|center|table|br|[abp])[\s>/]",
-    re.IGNORECASE | re.DOTALL,
-)
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes.split()}
 IMAGE_SUFFIXES = tuple(_BY_SUFFIX)
-DETACHED_HEADER_SUFFIXES = (".mhd", ".nhdr", ".hdr")  # their pixels may be in a file beside them
 _SIGNATURES = re.compile(
     b"|".join(b"(?P<%b>%b)" % (format.name.encode(), format.magic) for format in FORMATS), re.DOTALL
 )

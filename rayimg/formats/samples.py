@@ -3,6 +3,13 @@
 import numpy as np
 
 from rayimg.errors import BadFile
+from rayimg.formats.header import Header
+from rayimg.pixels.mode import CHANNELS, Background, convert
+
+_ALREADY = {"L": ("gray", "indexed"), "RGB": ("rgb", "bands"), "RGBA": ("rgb+alpha",)}
+Range = tuple[int, int]
+_INTEGERS = [(np.dtype(code), np.iinfo(code).min, np.iinfo(code).max) for code in "BbHhIiq"]
+_FLOAT32_EXACT = 1 << 24
 
 
 def unsigned_type(bits: int) -> tuple[np.dtype, int | None]:
@@ -36,3 +43,84 @@ def match_header(pixels: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) ->
             f"it is corrupt: its header says {dtype} {shape}, but it holds {pixels.dtype} {pixels.shape}"
         )
     return pixels
+
+
+def to_mode(
+    array: np.ndarray,
+    header: Header,
+    mode: str,
+    *,
+    window: tuple[float, float] | None = None,
+    background: Background = None,
+    shown: np.ndarray | None = None,
+) -> np.ndarray:
+    """A picture's pixels in `mode`. `shown` is what its format's `to_display` made of them, if any."""
+    meaning = header.photometric
+    if shown is not None:
+        if shown.shape[-1] == CHANNELS[mode] and (mode != "RGBA" or not header.medical):  # as a tile's is
+            return shown
+        return convert(shown, mode, background=background, photometric=meaning.replace("inverted", "gray"))
+    return convert(
+        array,
+        mode,
+        header.bits,
+        window=window,
+        background=background,
+        nodata=header.nodata,
+        photometric=meaning,
+        premultiplied=header.premultiplied,
+    )
+
+
+def is_in_mode(header: Header, mode: str) -> bool:
+    """Whether plain 8-bit pixels with this header's channels are what `mode` asks for already."""
+    is_alike = header.shape[-1] == CHANNELS[mode] and not header.premultiplied
+    return is_alike and header.photometric in _ALREADY[mode]
+
+
+def stored_range(bits: int, signed: bool) -> Range:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
+
+
+def integer_type(low: int, high: int, itemsize: int) -> np.dtype:
+    """The smallest type of `itemsize` bytes or more that holds `low` to `high`."""
+    for dtype, least, most in _INTEGERS:
+        if least <= low and high <= most and dtype.itemsize >= itemsize:
+            return dtype
+    return np.dtype(np.float64)
+
+
+def float_type(low: int, high: int) -> np.dtype:
+    """The smallest float that keeps the integers from `low` to `high` apart."""
+    return np.dtype(np.float32 if max(-low, high) <= _FLOAT32_EXACT else np.float64)
+
+
+def rescaled_type(
+    stored: np.dtype, bits: int, lines: set[tuple[float, float]]
+) -> tuple[np.dtype, Range | None]:
+    """The type for the results of each (slope, intercept), with their range if they are integers."""
+    if stored.kind == "f":
+        return stored, None
+    low, high = stored_range(bits, stored.kind == "i")
+    if lines == {(1, 0)}:
+        return stored, (low, high)
+    if not all(slope.is_integer() and intercept.is_integer() for slope, intercept in lines):
+        return float_type(low, high), None
+    ends = [int(slope) * end + int(intercept) for slope, intercept in lines for end in (low, high)]
+    dtype = integer_type(min(ends), max(ends), stored.itemsize)
+    return dtype, None if dtype.kind == "f" else (min(ends), max(ends))
+
+
+def rescale_into(out: np.ndarray, values: np.ndarray, slope: float, intercept: float) -> None:
+    """Set `out`, which may be `values` itself, to `values * slope + intercept`."""
+    if (slope, intercept) == (1, 0):
+        if out is not values:
+            out[...] = values
+    elif out.dtype.kind == "f":
+        out[...] = values * np.float64(slope) + intercept
+    else:
+        # A step may wrap around, but the result is known to fit, so it comes out right.
+        factor, offset = np.array([int(slope), int(intercept)]).astype(out.dtype)
+        if slope != 1:
+            values = np.multiply(values, factor, out=out, dtype=out.dtype, casting="unsafe")
+        np.add(values, offset, out=out, dtype=out.dtype, casting="unsafe")

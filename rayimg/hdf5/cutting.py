@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.errors import Error
-from rayimg.hdf5.annotations import Annotations
+from rayimg.hdf5.annotations import Annotations, Values, to_values
 from rayimg.hdf5.encode import Encoder, Packed
 from rayimg.hdf5.pieces import Piece, rows_of
-from rayimg.hdf5.values import Values, to_values
-from rayimg.pixels.patches import Grid
+from rayimg.pixels.patches import PatchGrid
 
 _MOST_PIECES = 1024  # in a task, however little they hold
 
@@ -24,8 +23,8 @@ class _Span(NamedTuple):
     """Patches `start` to `stop` of one image."""
 
     piece: Piece
-    grid: Grid
-    mask_grid: Grid | None
+    grid: PatchGrid
+    mask_grid: PatchGrid | None
     start: int
     stop: int
 
@@ -95,13 +94,13 @@ class Cutter:
     def run_all(self, batches: Iterable[pa.RecordBatch], task_bytes: int) -> Iterator[Result]:
         return (self.run(task) for batch in batches for task in self.plan(batch, task_bytes))
 
-    def _grid(self, image: np.ndarray, piece: Piece) -> Grid:
+    def _grid(self, image: np.ndarray, piece: Piece) -> PatchGrid:
         if not 3 <= image.ndim <= 5 or (self.patch and len(self.patch) >= image.ndim):
             raise Error(
                 f"{self.encoder.path}: {piece.name} has shape {image.shape}, which patch={self.patch} cannot "
                 "cut. Pass (height, width) for pictures, or (depth, height, width) for volumes alone."
             )
-        return Grid(image, self.patch, self.stride)
+        return PatchGrid(image, self.patch, self.stride)
 
     def _cut(self, span: _Span) -> tuple[np.ndarray, np.ndarray | None]:
         piece, grid, mask_grid, start, stop = span
@@ -139,7 +138,7 @@ class Cutter:
         return values
 
 
-def _kind(grid: Grid | None) -> tuple[tuple[int, ...], np.dtype] | None:
+def _kind(grid: PatchGrid | None) -> tuple[tuple[int, ...], np.dtype] | None:
     return None if grid is None else (grid.patch_shape, grid.dtype)
 
 

@@ -14,12 +14,12 @@ from numpy.typing import DTypeLike
 
 from rayimg.checks import whole_number
 from rayimg.errors import Error, warn
+from rayimg.hdf5.annotations import check_names
 from rayimg.hdf5.cutting import Cutter, Result
 from rayimg.hdf5.encode import TASK_BYTES
 from rayimg.hdf5.labels import LABEL_DTYPE
 from rayimg.hdf5.pieces import Piece
 from rayimg.hdf5.store import Store
-from rayimg.hdf5.values import check_names
 from rayimg.progress import progress_bar
 from rayimg.threads import Pool
 

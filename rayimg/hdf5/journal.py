@@ -10,8 +10,12 @@ journal was interrupted, and putting the bytes back gives the last commit exactl
 from __future__ import annotations
 
 import os
+import signal
 import struct
+import threading
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +23,8 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAGIC = b"rayimg undo 1\n"
 _ENTRY = struct.Struct("<QQ")  # offset and length, followed by the old bytes
 _TRAILER = struct.Struct(f"<QQI{len(_MAGIC)}s")  # the file's old size, the entries' length and CRC-32
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2")
+_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 class Superblock(NamedTuple):
@@ -176,3 +182,19 @@ def _write(fd: int, offset: int, data: bytes | bytearray | memoryview) -> None:
     while rest:
         count = os.pwrite(fd, rest, offset)
         rest, offset = rest[count:], offset + count
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Run Python's signal handlers after the block.
+
+    HDF5 writes through Python code, and h5py may swallow what a handler raises there. The write
+    would then be lost while the append went on to commit.
+    """
+    with ExitStack() as delivery, ExitStack() as restoration:
+        if threading.current_thread() is threading.main_thread():  # handlers run nowhere else
+            for number in _SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    restoration.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda *details, later=handler: delivery.callback(later, *details))
+        yield

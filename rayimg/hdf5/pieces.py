@@ -12,8 +12,8 @@ import pyarrow as pa
 from rayimg.credentials import without_secrets
 from rayimg.errors import Error, redact
 from rayimg.results.rows import region_of
+from rayimg.table.arrays import has_masks, masks_of
 from rayimg.table.grids import fitted_mask, images_of
-from rayimg.table.image import has_masks, masks_of
 
 
 @dataclass

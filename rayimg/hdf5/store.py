@@ -29,9 +29,9 @@ from rayimg.hdf5.contents import (
 )
 from rayimg.hdf5.encode import Encoder, Packed, check_dtype
 from rayimg.hdf5.filters import DEFLATE, SHUFFLE
+from rayimg.hdf5.journal import signals_deferred
 from rayimg.hdf5.labels import Classes
 from rayimg.hdf5.nodes import Nodes, check_appendable, create_patches
-from rayimg.hdf5.signals import signals_deferred
 
 
 class Store:

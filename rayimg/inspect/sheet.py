@@ -16,12 +16,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rayimg.errors import Error, redact
-from rayimg.inspect.thumbnail import SIDE
-from rayimg.saving.folder import is_same_file, write_file
+from rayimg.results.folder import is_same_file, write_file
 
 Colour = tuple[int, int, int]
 Legend = list[tuple[str, Colour]]
 
+SIDE = 160  # of a thumbnail
 _NOTE_LINES = 3  # for each note, in a PNG
 _GAP, _LINE, _FONT_SIZE = 12, 16, 12
 _INK, _FAINT, _BEHIND, _RED, _PALE_RED = "#1f2328", "#656d76", "#f0f2f4", "#a40e26", "#ffebe9"
@@ -55,7 +55,7 @@ _PAGE = """<!DOCTYPE html>
 
 
 @dataclass(frozen=True)
-class Tile:
+class Figure:
     path: str
     captions: tuple[str, ...]  # the label, the file's name, the shape and type
     picture: np.ndarray | None
@@ -67,11 +67,11 @@ class Tile:
 class ContactSheet:
     """Thumbnails with their labels. It displays itself in a notebook; elsewhere, `save` it."""
 
-    def __init__(self, tiles: Sequence[Tile]) -> None:
-        self._tiles = tiles
+    def __init__(self, figures: Sequence[Figure]) -> None:
+        self._figures = figures
 
     def __len__(self) -> int:
-        return len(self._tiles)
+        return len(self._figures)
 
     def __repr__(self) -> str:
         return f'<Contact sheet of {len(self):,} images: .save("sheet.png") or .save("sheet.html") to see it>'
@@ -79,25 +79,27 @@ class ContactSheet:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a PNG picture or a self-contained HTML page, as the name ends."""
         check_sheet_name(path)
-        if os.path.exists(path) and any(is_same_file(tile.path, path) for tile in self._tiles):
+        if os.path.exists(path) and any(is_same_file(figure.path, path) for figure in self._figures):
             raise Error(f"{os.fspath(path)} is one of the sheet's own pictures. Save it under another name.")
         is_png = Path(path).suffix.lower() == ".png"
         write_file(path, self._repr_png_() if is_png else _PAGE.format(self._repr_html_()).encode())
 
     def _repr_html_(self) -> str:
-        figures = "\n".join(map(_figure, self._tiles)) or "No rows."
-        return f'<style>{_STYLE}</style>\n<div class="rayimg-sheet">\n{figures}\n</div>'
+        html = "\n".join(map(_html, self._figures)) or "No rows."
+        return f'<style>{_STYLE}</style>\n<div class="rayimg-sheet">\n{html}\n</div>'
 
     def _repr_png_(self) -> bytes:
-        count = len(self._tiles)
+        count = len(self._figures)
         columns = max(min(count, 6), math.ceil(math.sqrt(count)), 1)
-        lines = max((3 + len(_note_lines(tile)) + bool(tile.legend) for tile in self._tiles), default=3)
+        lines = max(
+            (3 + len(_note_lines(figure)) + bool(figure.legend) for figure in self._figures), default=3
+        )
         across, down = SIDE + _GAP, SIDE + 4 + lines * _LINE + _GAP
         sheet = Image.new(
             "RGB", (_GAP + columns * across, _GAP + max(1, -(-count // columns)) * down), "white"
         )
-        for index, tile in enumerate(self._tiles):
-            _draw(sheet, tile, _GAP + index % columns * across, _GAP + index // columns * down)
+        for index, figure in enumerate(self._figures):
+            _draw(sheet, figure, _GAP + index % columns * across, _GAP + index // columns * down)
         if not count:
             ImageDraw.Draw(sheet).text((_GAP, _GAP), "No rows.", _INK, font())
         return _encoded(sheet, "PNG")
@@ -116,43 +118,45 @@ def _encoded(picture: Image.Image, format: str, **settings: int) -> bytes:
     return stream.getvalue()
 
 
-def _figure(tile: Tile) -> str:
-    label, *details = map(escape, tile.captions)
-    if tile.picture is None:
-        content = f'<div class="bad">{escape(tile.error)}</div>'
+def _html(figure: Figure) -> str:
+    label, *details = map(escape, figure.captions)
+    if figure.picture is None:
+        content = f'<div class="bad">{escape(figure.error)}</div>'
     else:
-        data = base64.b64encode(_encoded(Image.fromarray(tile.picture), "JPEG", quality=90, subsampling=0))
+        data = base64.b64encode(_encoded(Image.fromarray(figure.picture), "JPEG", quality=90, subsampling=0))
         content = f'<div><img alt="{details[0]}" src="data:image/jpeg;base64,{data.decode()}"></div>'
     caption = f"<b>{label}</b>" + "".join(f"<span>{detail}</span>" for detail in details)
-    caption += "".join(f"<p>{escape(note)}</p>" for note in tile.notes)
-    if tile.legend:
-        entries = (f'<span style="color: rgb{rgb}">■</span>&nbsp;{escape(name)}' for name, rgb in tile.legend)
+    caption += "".join(f"<p>{escape(note)}</p>" for note in figure.notes)
+    if figure.legend:
+        entries = (
+            f'<span style="color: rgb{rgb}">■</span>&nbsp;{escape(name)}' for name, rgb in figure.legend
+        )
         caption += f"<p>{' '.join(entries)}</p>"
-    return f'<figure title="{escape(tile.path)}">{content}<figcaption>{caption}</figcaption></figure>'
+    return f'<figure title="{escape(figure.path)}">{content}<figcaption>{caption}</figcaption></figure>'
 
 
-def _draw(sheet: Image.Image, tile: Tile, left: int, top: int) -> None:
+def _draw(sheet: Image.Image, figure: Figure, left: int, top: int) -> None:
     pen = ImageDraw.Draw(sheet)
     pen.rectangle(
-        (left, top, left + SIDE - 1, top + SIDE - 1), _PALE_RED if tile.picture is None else _BEHIND
+        (left, top, left + SIDE - 1, top + SIDE - 1), _PALE_RED if figure.picture is None else _BEHIND
     )
-    if tile.picture is None:
-        lines = _wrapped(drawable(tile.error), SIDE - 16, SIDE // _LINE - 1)
+    if figure.picture is None:
+        lines = _wrapped(drawable(figure.error), SIDE - 16, SIDE // _LINE - 1)
         for number, line in enumerate(lines):
             pen.text((left + 8, top + (SIDE - len(lines) * _LINE) // 2 + number * _LINE), line, _RED, font())
     else:
-        height, width, _ = tile.picture.shape
-        sheet.paste(Image.fromarray(tile.picture), (left + (SIDE - width) // 2, top + (SIDE - height) // 2))
+        height, width, _ = figure.picture.shape
+        sheet.paste(Image.fromarray(figure.picture), (left + (SIDE - width) // 2, top + (SIDE - height) // 2))
     top += SIDE + 4
-    captions = [(text, _FAINT if number else _INK) for number, text in enumerate(tile.captions) if text]
-    for text, colour in (*captions, *((line, _INK) for line in _note_lines(tile))):
+    captions = [(text, _FAINT if number else _INK) for number, text in enumerate(figure.captions) if text]
+    for text, colour in (*captions, *((line, _INK) for line in _note_lines(figure))):
         pen.text((left, top), _shortened(drawable(text), SIDE), colour, font())
         top += _LINE
-    _draw_legend(pen, tile.legend, left, top)
+    _draw_legend(pen, figure.legend, left, top)
 
 
-def _note_lines(tile: Tile) -> list[str]:
-    return [line for note in tile.notes for line in _wrapped(drawable(note), SIDE, _NOTE_LINES)]
+def _note_lines(figure: Figure) -> list[str]:
+    return [line for note in figure.notes for line in _wrapped(drawable(note), SIDE, _NOTE_LINES)]
 
 
 def _draw_legend(pen: ImageDraw.ImageDraw, legend: Legend, left: int, top: int) -> None:

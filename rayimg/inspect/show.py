@@ -10,20 +10,24 @@ import pyarrow as pa
 
 from rayimg.api import stream
 from rayimg.checks import whole_number
-from rayimg.errors import Error, redact
+from rayimg.errors import Error, NotAnImage, as_bad_file, redact
 from rayimg.features.tiles.grid import Tiles
-from rayimg.inspect.overlay import annotated_thumbnail
-from rayimg.inspect.sheet import ContactSheet, Tile
-from rayimg.inspect.slide_sizes import dicom_slide_regions
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.file import File
+from rayimg.formats.registry import Codecs
+from rayimg.inspect.sheet import ContactSheet, Figure
+from rayimg.inspect.thumbnail import annotated_thumbnail
 from rayimg.results import rows as results
 from rayimg.results.cells import PIXEL_COLUMNS, file_name, pixels, printable, public, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings
+from rayimg.results.source_files import SourceFiles
 from rayimg.sources.tables.cells import takeable
-from rayimg.table.image import arrays, image_column, masks_of
+from rayimg.table.arrays import arrays, masks_of
+from rayimg.table.image import image_column
 from rayimg.table.schema import KIND_KEY
 
 _Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
-MOST_TILES = 2000
+MOST_FIGURES = 2000
 _SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
 _SLIDE = "rayimg slide"  # a column with the region of each slide that is shown whole
 _LONGEST_NOTE = 2000
@@ -41,7 +45,7 @@ def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None
     pixels are read from their `path`. Read with `shuffle=0` to see a fair sample. Masks and boxes are drawn
     over their pictures, and `caption` names a column, or several, to write under each.
     """
-    n = min(whole_number("n", n), MOST_TILES + 1)
+    n = min(whole_number("n", n), MOST_FIGURES + 1)
     captions = [] if caption is None else [caption] if isinstance(caption, str) else caption
     if not isinstance(captions, list | tuple) or not all(isinstance(name, str) for name in captions):
         raise Error(f"caption must be a column's name, or a list of them, not {caption!r}.")
@@ -53,13 +57,13 @@ def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None
     else:
         results.require_columns(images, ["path"], "rayimg.show, given no pixels,")
         sources, prefix = _read(results.head(images, n), captions), _KEPT
-    tiles: list[Tile] = []
+    figures: list[Figure] = []
     for rows, is_shrunk in sources:
-        for part in results.map_batches(rows, partial(_tiles, captions, prefix, is_shrunk)):
-            tiles += part
-    if len(tiles) > MOST_TILES:
-        raise Error(f"A contact sheet holds at most {MOST_TILES:,} images. Pass a smaller n.")
-    return ContactSheet(tiles)
+        for part in results.map_batches(rows, partial(_figures, captions, prefix, is_shrunk)):
+            figures += part
+    if len(figures) > MOST_FIGURES:
+        raise Error(f"A contact sheet holds at most {MOST_FIGURES:,} images. Pass a smaller n.")
+    return ContactSheet(figures)
 
 
 def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.RecordBatchReader, bool]]:
@@ -192,13 +196,13 @@ def _notes(batch: pa.RecordBatch, name: str) -> list[str]:
     return ["" if value is None else str(value)[:_LONGEST_NOTE] for value in values(batch, name)]
 
 
-def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.RecordBatch) -> list[Tile]:
+def _figures(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.RecordBatch) -> list[Figure]:
     others = (values(batch, name) for name in ("mask_names", _boxes_column(batch), "box_labels"))
     overlays = zip(masks_of(batch), *others, strict=True)
     notes = {name: _notes(batch, prefix + name) for name in captions}
     pictures, slides = _pictures(batch)
     rows = zip(texts(batch, "path"), texts(batch, "label"), pictures, overlays, strict=True)
-    tiles, meanings = [], Meanings(batch)
+    figures, meanings = [], Meanings(batch)
     for row, (path, label, (array, error), overlay) in enumerate(rows):
         lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
         layout, meaning = "", Meaning("gray") if array is None else meanings.of(row, array)
@@ -209,11 +213,13 @@ def _tiles(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Reco
             elif slide := slides[row]:
                 shape = (round(slide[3]), round(slide[2]), shape[-1])
             layout = f"{'×'.join(map(str, shape))} {array.dtype}"
-        tiles.append(_tile(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines)))
-    return tiles
+        figures.append(
+            _figure(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines))
+        )
+    return figures
 
 
-def _tile(
+def _figure(
     path: str,
     label: str,
     layout: str,
@@ -221,9 +227,9 @@ def _tile(
     error: str | None,
     overlay: Any,
     notes: list[str],
-) -> Tile:
+) -> Figure:
     picture, legend = annotated_thumbnail(array, *overlay) if array is not None and array.size else (None, [])
-    return Tile(
+    return Figure(
         printable(redact(path)),
         (printable(label), printable(file_name(path)), layout),
         picture,
@@ -231,3 +237,24 @@ def _tile(
         tuple(printable(" ".join(redact(note).split())) for note in notes),
         legend,
     )
+
+
+def dicom_slide_regions(batch: pa.RecordBatch) -> list[tuple[float, ...] | None]:
+    """The region that covers each row's whole slide. None for a row that is no DICOM slide."""
+    facts = zip(texts(batch, "path"), *(values(batch, name) for name in ("format", "depth")), strict=True)
+    paths = [path if format == "dicom" and (depth or 1) > 1 else None for path, format, depth in facts]
+    if not any(paths):
+        return [None] * len(paths)
+    files = map(SourceFiles().open, paths, values(batch, "file_bytes"))
+    return [_region(file) if file else None for file in files]
+
+
+def _region(file: File) -> tuple[float, ...] | None:
+    try:
+        slide = Codecs(CodecSpec()).identify(file).open_slide(file)
+    except NotAnImage:
+        return None
+    except Exception as error:
+        as_bad_file(error)  # raises shortages and our own bugs
+        return None
+    return (0.0, 0.0, float(slide[0].shape[-2]), float(slide[0].shape[-3])) if slide else None

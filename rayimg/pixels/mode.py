@@ -5,46 +5,11 @@ from typing import Literal
 import numpy as np
 
 from rayimg.errors import Unusable
-from rayimg.formats.header import Header
 
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 Background = tuple[int, int, int] | Literal[False] | None
 
 _WHITE = (255, 255, 255)
-_ALREADY = {"L": ("gray", "indexed"), "RGB": ("rgb", "bands"), "RGBA": ("rgb+alpha",)}
-
-
-def to_mode(
-    array: np.ndarray,
-    header: Header,
-    mode: str,
-    *,
-    window: tuple[float, float] | None = None,
-    background: Background = None,
-    shown: np.ndarray | None = None,
-) -> np.ndarray:
-    """A picture's pixels in `mode`. `shown` is what its format's `to_display` made of them, if any."""
-    meaning = header.photometric
-    if shown is not None:
-        if shown.shape[-1] == CHANNELS[mode] and (mode != "RGBA" or not header.medical):  # as a tile's is
-            return shown
-        return convert(shown, mode, background=background, photometric=meaning.replace("inverted", "gray"))
-    return convert(
-        array,
-        mode,
-        header.bits,
-        window=window,
-        background=background,
-        nodata=header.nodata,
-        photometric=meaning,
-        premultiplied=header.premultiplied,
-    )
-
-
-def is_in_mode(header: Header, mode: str) -> bool:
-    """Whether plain 8-bit pixels with this header's channels are what `mode` asks for already."""
-    is_alike = header.shape[-1] == CHANNELS[mode] and not header.premultiplied
-    return is_alike and header.photometric in _ALREADY[mode]
 
 
 def convert(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 
-class Grid:
+class PatchGrid:
     """The whole patches of one image, numbered row by row. Nothing is copied until `cut`.
 
     The patch covers the axes just before the channels, and any axes ahead of those are walked

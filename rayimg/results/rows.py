@@ -12,7 +12,8 @@ from rayimg.checks import whole_number
 from rayimg.errors import Error
 from rayimg.progress import progress_bar
 from rayimg.sources.streams import all_batches
-from rayimg.table.image import IMAGE, arrays, image_column
+from rayimg.table.arrays import arrays
+from rayimg.table.image import IMAGE, image_column
 from rayimg.threads import Pool
 
 Result = TypeVar("Result")

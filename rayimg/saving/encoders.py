@@ -9,15 +9,16 @@ import numpy as np
 
 from rayimg.errors import BadFile
 from rayimg.results.meaning import Meaning
-from rayimg.saving.nifti import Placement, encode_nifti
+from rayimg.saving.nifti import Position, encode_nifti
 
 _INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
 _NUMBERS = (*_INTEGERS, "float32", "float64")
+_ANY = range(1, 1 << 15)
 
 
 class Settings(NamedTuple):
     quality: int | None
-    placement: Placement
+    position: Position
     meaning: Meaning
 
 
@@ -112,10 +113,9 @@ def _tiff(array: np.ndarray, settings: Settings) -> bytes:
 
 
 def _nifti(array: np.ndarray, settings: Settings) -> bytes:
-    return encode_nifti(array, settings.placement, settings.meaning.kind == "rgb")
+    return encode_nifti(array, settings.position, settings.meaning.kind == "rgb")
 
 
-_ANY = range(1, 1 << 15)
 ENCODERS = {
     "png": Encoder("PNG", ".png", _png, ("uint8", "uint16"), range(1, 5), 3, 1_000_000),
     "jpeg": Encoder("JPEG", ".jpg", _jpeg, ("uint8",), (1, 3), 3, 65_500),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +15,23 @@ from rayimg.errors import BadFile, Error, redact, warn
 from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
 from rayimg.formats.registry import FORMATS
+from rayimg.results import rows as results
 from rayimg.results.cells import FOR_PIXELS, file_name, pixels, texts, values
+from rayimg.results.folder import Folder
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings, guessed, turned
 from rayimg.results.rows import region_of
 from rayimg.saving.encoders import ENCODERS, Settings, mask_encoder
-from rayimg.saving.nifti import Frame, Placement
-from rayimg.saving.nifti_source import UNKNOWN, NiftiSources, frame_of, header_of, is_segmentation
-from rayimg.saving.replan import planned_geometry
+from rayimg.saving.nifti import Position, Reference
+from rayimg.saving.nifti_source import (
+    UNKNOWN,
+    NiftiSources,
+    header_of,
+    is_segmentation,
+    planned_geometry,
+    reference_of,
+)
+from rayimg.table.arrays import masks_of
 from rayimg.table.grids import fitted_mask, grid_note, with_channels_last
-from rayimg.table.image import masks_of
 from rayimg.table.schema import GEOMETRY
 
 COLUMNS = (
@@ -35,7 +43,7 @@ _MEDICAL = {
     for format in FORMATS
     if format.name in ("nifti", "dicom", "nrrd", "metaimage")
 }
-_NOWHERE = Placement()
+_NOWHERE = Position()
 _UNEVEN = (
     "NIfTI cannot hold its uneven slice gaps. Read with resample=(x, y, z), "
     "or with series=True if the file holds several volumes"
@@ -50,6 +58,7 @@ _NO_SOURCE = (
     "{} from NIfTI {} saved with no time step and the sform code 'aligned', since the source is out of "
     "reach or has changed, such as {}. Save where the source files can be read."
 )
+Done = TypeVar("Done", bound=Sized)
 
 
 class Encoded(NamedTuple):
@@ -57,7 +66,7 @@ class Encoded(NamedTuple):
     suffix: str
 
 
-class Picture(NamedTuple):
+class RowPixels(NamedTuple):
     row: int
     array: np.ndarray
     mask: np.ndarray | None
@@ -121,7 +130,7 @@ def _whole_numbers(mask: np.ndarray) -> np.ndarray:
     return mask.view(np.uint8) if mask.dtype == bool else mask
 
 
-class Rows:
+class BatchEncoder:
     """One batch, encoded a row at a time. Its methods raise `BadFile` for what the format cannot hold."""
 
     def __init__(self, batch: pa.RecordBatch, encoding: Encoding) -> None:
@@ -130,9 +139,9 @@ class Rows:
         self._batch, self._encoding, self._encoder = batch, encoding, ENCODERS[encoding.format]
         self._masks, self._meanings = masks_of(batch), Meanings(batch)
         self._has_geometry = set(GEOMETRY) <= set(batch.schema.names)
-        self._placements: dict[int, Placement] = {}
+        self._positions: dict[int, Position] = {}
 
-    def pictures(self, start: int = 0, count: int | None = None) -> Iterator[Picture]:
+    def pictures(self, start: int = 0, count: int | None = None) -> Iterator[RowPixels]:
         """Each row that has pixels, as its file will hold it. The others are noted."""
         for index, (array, error) in enumerate(pixels(self._batch.slice(start, count)), start):
             if array is None:
@@ -147,30 +156,30 @@ class Rows:
             if meaning.is_inverted and self._encoder.is_for_viewing:
                 array, meaning = turned(array, meaning)
                 self.turned[index] = meaning
-            yield Picture(index, array, mask, meaning)
+            yield RowPixels(index, array, mask, meaning)
 
-    def placement(self, picture: Picture) -> Placement:
+    def position(self, picture: RowPixels) -> Position:
         if not (sources := self._encoding.sources):
             return _NOWHERE
-        if (row := picture.row) not in self._placements:
+        if (row := picture.row) not in self._positions:
             file = self._source(row, sources)
             geometry = self._listed(row) if self._has_geometry else self._planned(picture, file)
             if geometry and geometry.spacing is None and geometry.origin is not None:
                 raise BadFile(_SEGMENTATION if file and is_segmentation(file) else _UNEVEN)
             known = geometry if geometry and geometry.spacing else None
-            self._placements[row] = Placement(known, self._frame(picture, file))
-        return self._placements[row]
+            self._positions[row] = Position(known, self._reference(picture, file))
+        return self._positions[row]
 
-    def image(self, picture: Picture) -> Encoded:
-        settings = Settings(self._encoding.quality, self.placement(picture), picture.meaning)
+    def image(self, picture: RowPixels) -> Encoded:
+        settings = Settings(self._encoding.quality, self.position(picture), picture.meaning)
         return Encoded(self._encoder.encode(picture.array, settings), self._encoder.suffix)
 
-    def mask(self, picture: Picture) -> Encoded | None:
+    def mask(self, picture: RowPixels) -> Encoded | None:
         if picture.mask is None:
             return None
         encoder, meaning = mask_encoder(self._encoding.format, picture.mask), guessed(picture.mask)
         encoder.check(picture.mask, meaning)
-        settings = Settings(None, self.placement(picture), meaning)
+        settings = Settings(None, self.position(picture), meaning)
         return Encoded(encoder.encode(picture.mask, settings), encoder.suffix)
 
     def mask_alone(self, row: int) -> Encoded | None:
@@ -179,7 +188,7 @@ class Rows:
             return None
         (mask,) = with_channels_last([_whole_numbers(mask)], self._batch.slice(row, 1))
         assert mask is not None
-        return self.mask(Picture(row, mask, mask, guessed(mask)))
+        return self.mask(RowPixels(row, mask, mask, guessed(mask)))
 
     def _mask(self, row: int, array: np.ndarray) -> np.ndarray | None:
         if (mask := self._masks[row]) is None:
@@ -206,7 +215,7 @@ class Rows:
         spacing, origin, direction = (tuple(map(float, part)) if np.ndim(part) else None for part in parts)
         return Geometry(spacing, origin, direction)
 
-    def _planned(self, picture: Picture, file: File | None) -> Geometry | None:
+    def _planned(self, picture: RowPixels, file: File | None) -> Geometry | None:
         row, note = picture.row, grid_note(self._batch.schema)
         region, is_flipped = region_of(self._cell(row, "region")), self._cell(row, "flipped") is True
         header = header_of(file, bool(region)) if file else None
@@ -225,12 +234,12 @@ class Rows:
         self.notes.no_geometry(self.paths[row])
         return None
 
-    def _frame(self, picture: Picture, file: File | None) -> Frame:
+    def _reference(self, picture: RowPixels, file: File | None) -> Reference:
         if self._format(picture.row) != "nifti":
-            return Frame()
-        if (frame := frame_of(file, picture.array) if file else None) is None:
+            return Reference()
+        if (reference := reference_of(file, picture.array) if file else None) is None:
             self.notes.no_source(self.paths[picture.row])
-        return frame or UNKNOWN
+        return reference or UNKNOWN
 
     def _format(self, row: int) -> str | None:
         """That of the file that the row first came from, even if its pixels have been in a table since."""
@@ -241,3 +250,22 @@ class Rows:
 
     def _cell(self, row: int, name: str) -> Any:
         return values(self._batch.slice(row, 1), name)[0]
+
+
+@dataclass(frozen=True)
+class Run:
+    images: Any
+    folder: Folder
+    encoding: Encoding
+    threads: int | None
+    advance: Callable[[int], object]
+    notes: Notes = field(default_factory=Notes)
+
+    def map(
+        self, work: Callable[[pa.RecordBatch], tuple[Done, Notes]], columns: Sequence[str] | None
+    ) -> Iterator[Done]:
+        """`work` of each few rows, in order: on threads here, or on a Dataset's cluster."""
+        for done, notes in results.map_batches(self.images, work, self.threads, columns):
+            self.notes.add(notes)
+            self.advance(len(done) + notes.unsaved)
+            yield done

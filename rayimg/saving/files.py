@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rayimg.results.cells import texts, values
+from rayimg.errors import Error, NotAnImage, as_bad_file, redact
+from rayimg.formats.codec import CodecSpec
+from rayimg.formats.header import Geometry
+from rayimg.results.cells import decoded, public, texts, values
+from rayimg.results.folder import Folder
 from rayimg.saving.encoders import ENCODERS, mask_encoder
-from rayimg.saving.encoding import COLUMNS, Encoding, Notes, Picture, Rows, blaming
-from rayimg.saving.folder import Folder
-from rayimg.saving.naming import saved_name
-from rayimg.saving.run import Run
+from rayimg.saving.encoding import COLUMNS, BatchEncoder, Encoding, Notes, RowPixels, Run, blaming
+from rayimg.saving.naming import Template, saved_name
 from rayimg.sources.listing.companions import MARK
 from rayimg.table import columns
+from rayimg.table.arrays import has_masks
+from rayimg.threads import Pool
 
 _TEXT = pa.string()
 _SCHEMA = pa.schema(
@@ -70,12 +75,16 @@ class _Saver:
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[list[_Outcome], Notes]:
         is_visible = self.folder.is_visible()
-        rows, labels, regions = Rows(batch, self.encoding), texts(batch, "label"), values(batch, "region")
+        rows, labels, regions = (
+            BatchEncoder(batch, self.encoding),
+            texts(batch, "label"),
+            values(batch, "region"),
+        )
         outcomes = []
         for picture in rows.pictures():
             row = picture.row
             with blaming(path := rows.paths[row]):
-                place = rows.placement(picture).geometry
+                place = rows.position(picture).geometry
                 details = self.encoding.quality, place and (place.spacing, place.origin, place.direction)
                 stem = saved_name(path, labels[row], picture.array, details, regions[row], picture.mask)
                 files, written = self._save(rows, picture, stem, is_visible)
@@ -83,7 +92,7 @@ class _Saver:
         return outcomes, rows.notes
 
     def _save(
-        self, rows: Rows, picture: Picture, stem: str, is_visible: bool
+        self, rows: BatchEncoder, picture: RowPixels, stem: str, is_visible: bool
     ) -> tuple[dict[str, bytes | None], bool]:
         encoders: dict[str, Any] = {ENCODERS[self.encoding.format].suffix: rows.image}
         if picture.mask is not None:
@@ -113,3 +122,105 @@ class _Ledger:
                 self._folder.write(stem + suffix, data or self._folder.read(row.stem + suffix))
                 written = True
         return Saved([stem + suffix for suffix in row.files], written)
+
+
+class _Row(NamedTuple):
+    source: str | None
+    label: str | None
+    files: list[tuple[str, bytes]]  # the picture's name and bytes, then any mask's
+
+
+def save_named(run: Run, name: Template, mask_name: Template | None) -> pa.Table:
+    wanted = [*COLUMNS, *name.columns, *(mask_name.columns if mask_name else [])]
+    encoded = run.map(_Namer(run.encoding, name, mask_name), list(dict.fromkeys(wanted)))
+    with Pool(run.threads) as pool:
+        batches = list(pool.map(partial(_write, run.folder), _granted(encoded, run.folder)))
+    return as_table(batches, mask_name is not None)
+
+
+@dataclass(frozen=True)
+class _Namer:
+    """Runs on threads here, or on the cluster."""
+
+    encoding: Encoding
+    name: Template
+    mask_name: Template | None
+
+    def __call__(self, batch: pa.RecordBatch) -> tuple[list[_Row], Notes]:
+        if self.mask_name and not has_masks(batch) and batch["mask"].null_count < len(batch):
+            raise Error(f"mask_name needs pixels in `mask`, not {batch['mask'].type}. Read with masks=.")
+        rows, labels = BatchEncoder(batch, self.encoding), texts(batch, "label")
+        used = {"path", *self.name.columns, *(self.mask_name.columns if self.mask_name else ())}
+        fields = public(batch.select([name for name in batch.schema.names if name in used]))
+        cells = {name: values(fields, name) for name in fields.schema.names}
+        named = []
+        for picture in rows.pictures():
+            index = picture.row
+            row = {name: column[index] for name, column in cells.items()}
+            with blaming(rows.paths[index]):
+                image, stem = rows.image(picture), self.name.fill(row)
+                files = [(stem + image.suffix, image.data)]
+                if mask := rows.mask(picture):
+                    stem = self.mask_name.fill(row) if self.mask_name else stem + MARK
+                    files.append((stem + mask.suffix, mask.data))
+            named.append(_Row(rows.paths[index], labels[index], files))
+        return named, rows.notes
+
+
+def _granted(batches: Iterable[list[_Row]], folder: Folder) -> Iterator[list[_Row]]:
+    owners: dict[str, str | None] = {}
+    for rows in batches:
+        for row in rows:
+            for name, _ in row.files:
+                if name in owners:
+                    first, second = (redact(source or "a row") for source in (owners[name], row.source))
+                    raise Error(
+                        f"{first} and {second} would have the same name, {redact(folder.path(name))}. "
+                        "Add a column that tells them apart, such as {id}, or {region} for tiles."
+                    )
+                owners[name] = row.source
+        yield rows
+
+
+def _write(folder: Folder, rows: list[_Row]) -> pa.RecordBatch:
+    files = []
+    for row in rows:
+        missing = [(name, data) for name, data in row.files if not _is_there(folder, name, data, row.source)]
+        for name, data in missing:
+            folder.write(name, data)
+        files.append(Saved([name for name, _ in row.files], bool(missing)))
+    return listed(folder, rows, files)
+
+
+def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> bool:
+    if not folder.has(name):
+        return False
+    found = folder.read(name)
+    if found == data or _show_the_same(name, found, data):
+        return True
+    raise Error(
+        f"{redact(folder.path(name))} already exists, with other pixels or geometry than "
+        f"{redact(source or 'its row')}. Delete it, or save under another name or folder."
+    )
+
+
+def _show_the_same(name: str, found: bytes, data: bytes) -> bool:
+    """Another program, or another version of a library, packs the same pixels into other bytes."""
+    try:
+        (old, old_place), (new, new_place) = _decoded(name, found), _decoded(name, data)
+    except NotAnImage:
+        return False
+    except Exception as error:
+        as_bad_file(error)  # raises shortages and our own bugs
+        return False
+    if old.dtype != new.dtype or not np.array_equal(old, new, equal_nan=old.dtype.kind == "f"):
+        return False
+    if not name.endswith(".nii.gz"):
+        return True
+    return len(old_place) == len(new_place) and np.allclose(old_place, new_place, atol=1e-4)
+
+
+def _decoded(name: str, data: bytes) -> tuple[np.ndarray, list[float]]:
+    header, array = decoded(name, data, CodecSpec(geometry=True))
+    place = header.geometry or Geometry(None, None, None)
+    return array, [*(place.spacing or ()), *(place.origin or ()), *(place.direction or ())]

@@ -14,7 +14,7 @@ _MILLIMETRES = 2
 SCANNER, ALIGNED = 1, 2
 
 
-class Frame(NamedTuple):
+class Reference(NamedTuple):
     """What a volume's coordinates and times are measured against, in NIfTI's codes."""
 
     sform_code: int = SCANNER
@@ -24,12 +24,12 @@ class Frame(NamedTuple):
     time_unit: int = 0
 
 
-class Placement(NamedTuple):
+class Position(NamedTuple):
     geometry: Geometry | None = None
-    frame: Frame = Frame()
+    reference: Reference = Reference()
 
 
-def encode_nifti(array: np.ndarray, placement: Placement, is_rgb: bool) -> bytes:
+def encode_nifti(array: np.ndarray, position: Position, is_rgb: bool) -> bytes:
     channels = array.shape[-1]
     if is_colour := is_rgb and array.dtype == np.uint8:
         array = np.ascontiguousarray(array).view([(name, np.uint8) for name in "RGBA"[:channels]])
@@ -38,27 +38,27 @@ def encode_nifti(array: np.ndarray, placement: Placement, is_rgb: bool) -> bytes
     else:
         voxels = array[..., 0]
     voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("="))
-    return _gzipped(_header(voxels, is_vector, placement), voxels.reshape(-1).view(np.uint8))
+    return _gzipped(_header(voxels, is_vector, position), voxels.reshape(-1).view(np.uint8))
 
 
-def _header(voxels: np.ndarray, is_vector: bool, placement: Placement) -> bytes:
+def _header(voxels: np.ndarray, is_vector: bool, position: Position) -> bytes:
     import nibabel
 
-    geometry, frame = placement
+    geometry, reference = position
     header = nibabel.Nifti1Header() if max(voxels.shape) < 1 << 15 else nibabel.Nifti2Header()
     header.set_data_dtype(voxels.dtype)
     header.set_data_shape(voxels.shape[::-1])
     header.set_data_offset(header.single_vox_offset)
     header.set_intent("vector" if is_vector else "none")
-    header["xyzt_units"] = _MILLIMETRES | frame.time_unit
+    header["xyzt_units"] = _MILLIMETRES | reference.time_unit
     header["pixdim"][1:4] = geometry.spacing if geometry else 0  # 1 would be an invented spacing
-    header["pixdim"][4], header["toffset"] = frame.time_step, frame.time_offset
+    header["pixdim"][4], header["toffset"] = reference.time_step, reference.time_offset
     if geometry and geometry.origin and geometry.direction:
         direction, affine = np.reshape(geometry.direction, (3, 3)), np.eye(4)
         affine[:3] = np.column_stack([direction * geometry.spacing, geometry.origin])
-        header.set_sform(_LPS_TO_RAS @ affine, frame.sform_code)
+        header.set_sform(_LPS_TO_RAS @ affine, reference.sform_code)
         if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):  # a qform cannot hold gantry tilt
-            header.set_qform(_LPS_TO_RAS @ affine, frame.qform_code)
+            header.set_qform(_LPS_TO_RAS @ affine, reference.qform_code)
     return header.binaryblock.ljust(header.single_vox_offset, b"\0")
 
 

@@ -1,23 +1,30 @@
 """What a NIfTI file needs and the rows lack, such as geometry and the time step, from each row's source."""
 
 import math
+import sys
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
+from rayimg.core.plan import Planner, PlanSpec
 from rayimg.errors import Error, NotAnImage, as_bad_file, check_machine
+from rayimg.features.annotations.frames import Frame
+from rayimg.features.volumes.geometry import mirrored, resized, result_geometry
+from rayimg.features.volumes.regrid import Regridder
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
-from rayimg.formats.header import Header
+from rayimg.formats.header import Geometry, Header
 from rayimg.formats.registry import Codecs
 from rayimg.formats.volumes.nifti import _inflated_head, _parse
+from rayimg.pixels.crop import Fit
 from rayimg.results.source_files import SourceFiles
-from rayimg.saving.nifti import ALIGNED, Frame
+from rayimg.saving.nifti import ALIGNED, Reference
 from rayimg.sources import names
 from rayimg.sources.listing.listing import ListSpec
 
-UNKNOWN = Frame(ALIGNED, ALIGNED)  # to something unnamed; code 0 would make readers drop the geometry
+UNKNOWN = Reference(ALIGNED, ALIGNED)  # to something unnamed; code 0 would make readers drop the geometry
 _TIME_UNIT_BITS = 0x38
 _SPACE_CODES = range(1, 6)
 
@@ -50,11 +57,11 @@ def header_of(file: File, is_tile: bool) -> Header | None:
         return None
 
 
-def frame_of(file: File, array: np.ndarray) -> Frame | None:
+def reference_of(file: File, array: np.ndarray) -> Reference | None:
     """None if the file is no sound NIfTI file now."""
     try:
         fields = _parse(_inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head)
-        return _frame(fields, len(array) if array.ndim == 5 else 1)
+        return _reference(fields, len(array) if array.ndim == 5 else 1)
     except (Error, NotAnImage, OSError, ValueError) as error:
         check_machine(error)
         return None
@@ -70,7 +77,7 @@ def is_segmentation(file: File) -> bool:
         return False
 
 
-def _frame(fields: Any, times: int) -> Frame:
+def _reference(fields: Any, times: int) -> Reference:
     sform, qform = (int(fields[name]) for name in ("sform_code", "qform_code"))
     code = sform if sform > 0 else qform  # of the transform that the geometry was read from
     code = code if code in _SPACE_CODES else ALIGNED
@@ -78,9 +85,34 @@ def _frame(fields: Any, times: int) -> Frame:
     fields["pixdim"][0] = -1 if fields["pixdim"][0] < 0 else 1
     fields["pixdim"][1:4] = np.abs(fields["pixdim"][1:4])
     agree = qform in _SPACE_CODES and np.allclose(fields.get_qform(), fields.get_sform(), atol=1e-3)
-    frame = Frame(code, qform if agree else code)
+    reference = Reference(code, qform if agree else code)
     step, offset = float(fields["pixdim"][4]), float(fields["toffset"])
     if times != (fields["dim"][4] if fields["dim"][0] > 3 else 1) or not math.isfinite(step + offset):
-        return frame  # a transform has changed the time axis
+        return reference  # a transform has changed the time axis
     unit = int(fields["xyzt_units"]) & _TIME_UNIT_BITS
-    return frame._replace(time_step=step, time_offset=offset, time_unit=unit)
+    return reference._replace(time_step=step, time_offset=offset, time_unit=unit)
+
+
+def planned_geometry(
+    note: bytes | None, header: Header, shape: tuple[int, ...], region: tuple | None, is_flipped: bool
+) -> Geometry | None:
+    """Give None unless the file, with the options that `image` notes, has a grid of this shape."""
+    frame = Frame.parse(note or b"{}")
+    by_region = bool(frame.tile) or frame.fit == "region"
+    if bool(region) != by_region:
+        return None
+    spec = PlanSpec(sys.maxsize, regrid=Regridder(frame.orient, frame.resample))
+    spec = spec if by_region else replace(spec, size=frame.size, fit=cast(Fit, frame.fit))
+    plan = Planner(spec, lambda function, items: list(map(function, items))).plan(header)
+    geometry, grid = result_geometry(plan), plan.layout[0]
+    if _slices(grid) != _slices(shape):
+        return None
+    if not (geometry and region):
+        return geometry if grid[-3:-1] == shape[-3:-1] else None
+    (left, top, right, bottom), (height, width) = region, shape[-3:-1]
+    geometry = resized(geometry, ((bottom - top) / height, (right - left) / width), (top, left))
+    return mirrored(geometry, width) if is_flipped else geometry
+
+
+def _slices(shape: tuple[int, ...]) -> int:
+    return shape[-4] if len(shape) > 3 else 1

@@ -12,15 +12,13 @@ import pyarrow as pa
 from rayimg.checks import one_of, whole_number
 from rayimg.errors import Error
 from rayimg.results import rows as results
+from rayimg.results.folder import Folder
 from rayimg.saving.encoders import ENCODERS
-from rayimg.saving.encoding import Encoding
-from rayimg.saving.files import save_files
-from rayimg.saving.folder import Folder
-from rayimg.saving.named_files import save_named
+from rayimg.saving.encoding import Encoding, Run
+from rayimg.saving.files import save_files, save_named
 from rayimg.saving.naming import Template
 from rayimg.saving.nifti_source import NiftiSources
 from rayimg.saving.packs import save_packs
-from rayimg.saving.run import Run
 
 _PACK_ROWS = 10_000
 _REMOTE_THREADS = 16  # they mostly wait

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayimg.table.schema import REGION
+
 Built = TypeVar("Built")
 CLASSES_KEY = b"rayimg.classes"  # in a schema's metadata: the name of each label_id, as JSON
 
@@ -112,3 +114,17 @@ def as_floats(values: pa.Array) -> np.ndarray:
     if values.null_count < len(values):
         found[as_mask(values.is_valid())] = np.from_dlpack(values.drop_null())
     return found
+
+
+def region_column(edges: np.ndarray) -> pa.Array:
+    """It has no nulls, since Arrow cannot read a null of this type back from Parquet."""
+    values = numbers(edges.ravel(), np.float64)
+    return pa.Array.from_buffers(REGION, len(edges), [None], children=[values])
+
+
+def edges_of(column: pa.ChunkedArray) -> np.ndarray:
+    """A null counts as zeros. Raises Arrow's error unless each other row is four numbers."""
+    present = joined(column.drop_null().cast(REGION))
+    edges = np.zeros((len(column), 4))
+    edges[as_mask(column.is_valid())] = as_floats(present.flatten()).reshape(-1, 4)
+    return edges

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayimg.table.image import arrays
+from rayimg.table.arrays import arrays
 from rayimg.table.schema import GRID_KEY
 
 GRID_COLUMNS = ("depth", "height", "width", "channels")  # as stored

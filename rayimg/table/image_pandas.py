@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_list_like, is_scalar, pandas_dtype
 
 from rayimg.errors import Error
-from rayimg.table.image import ImageType, arrays, cell_array, image_column, object_array
+from rayimg.table.arrays import STORAGE, arrays, cell_array, image_storage, object_array
 
 _PANDAS_BOXES = (pd.Series, pd.Index, pd.DataFrame)
 
@@ -115,12 +116,10 @@ class ImageCells(ExtensionArray):
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
-        column = image_column(self._cells.tolist())
-        if type is None:
-            return column
-        if isinstance(type, ImageType):
-            return pa.ExtensionArray.from_storage(type, column.storage.cast(type.storage_type))
-        return column.storage.cast(type)
+        storage, type = image_storage(self._cells.tolist()), _arrow_type() if type is None else type
+        if isinstance(type, pa.BaseExtensionType):
+            return pa.ExtensionArray.from_storage(type, storage.cast(type.storage_type))
+        return storage.cast(type)
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         if pandas_dtype(dtype).kind in "SU":  # NumPy takes each cell for more rows
@@ -209,3 +208,10 @@ def _cells(value: Any) -> np.ndarray:
 def _key(cell: np.ndarray | None) -> tuple[tuple[int, ...], str, bytes] | None:
     """Equal for equal cells, and hashable."""
     return None if cell is None else (cell.shape, cell.dtype.str, cell.tobytes())
+
+
+@cache
+def _arrow_type() -> pa.DataType:
+    """Look up the type that Arrow has registered under this dtype's name."""
+    field = pa.field("", STORAGE, metadata={"ARROW:extension:name": ImageDtype.name})
+    return pa.ipc.read_schema(pa.schema([field]).serialize())[0].type

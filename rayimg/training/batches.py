@@ -17,10 +17,10 @@ from rayimg.core.spec import Spec
 from rayimg.errors import Error
 from rayimg.options import Options
 from rayimg.pixels.mode import CHANNELS
+from rayimg.table.arrays import common_type
 from rayimg.table.columns import as_mask
 from rayimg.table.pandas_note import would_round
 from rayimg.table.schema import BOXES
-from rayimg.table.stacking import common_type
 from rayimg.training.tensors import MaskTensor, Stack, Tensor, unlike
 
 Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and std of each channel

@@ -22,7 +22,7 @@ from rayimg.errors import Error
 from rayimg.features.registry import Keywords
 from rayimg.job import Job, Source, prepare, spells_out_options
 from rayimg.pixels.crop import RandomCrop
-from rayimg.table.image import arrays
+from rayimg.table.arrays import arrays
 from rayimg.threads import usable_cpus
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.class_folders import refuse_empty_classes

@@ -14,8 +14,7 @@ from rayimg.core.products import Output, Product, Transformed
 from rayimg.core.render import Normalize, render_into
 from rayimg.core.samples import InputType, Sample
 from rayimg.errors import BadFile, Error, Unusable, redact
-from rayimg.table.image import Layout
-from rayimg.table.stacking import common_type, way_to_stack
+from rayimg.table.arrays import Layout, common_type, way_to_stack
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARE_BUFFERS = 3

@@ -71,6 +71,6 @@ def test_skipping_blames_a_transform_and_quotes_it(folder):
 
 
 def test_a_read_that_outgrows_memory_names_stream(folder, monkeypatch):
-    monkeypatch.setattr("rayimg.results.memory.free_bytes", lambda: 50 << 20)
+    monkeypatch.setattr("rayimg.results.streaming.free_bytes", lambda: 50 << 20)
     with pytest.raises(rayimg.Error, match=r"out of memory.*rayimg\.stream"):
         rayimg.read(folder, size=(400, 400), on_error="skip")

@@ -79,7 +79,7 @@ def test_closing_one_leaves_another_open(path):
 def test_sound_patches_are_decoded_without_hdf5(tmp_path, dtype, shape, monkeypatch):
     """The slower way stands in silently, so only this notices if the fast one breaks."""
     patches = patches_of(2, shape, dtype)
-    monkeypatch.setattr("rayimg.hdf5.decode.read_rows", None)
+    monkeypatch.setattr("rayimg.hdf5.dataset.read_rows", None)
     assert_gives(hdf5.PatchDataset(make_store(tmp_path / "a.h5", patches)), patches, [-1, -1])
 
 

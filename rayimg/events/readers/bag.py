@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import BadFile, require
-from rayimg.events.readers import Chunks
-from rayimg.events.readers.choice import choose
+from rayimg.events.readers import Chunks, choose
 from rayimg.events.streams import make_events, make_records
 
 MAGIC = b"#ROSBAG V2.0"

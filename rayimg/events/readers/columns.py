@@ -24,7 +24,7 @@ _TIME_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     names: str  # of the columns, the time first
     type: str  # Arrow's name for the type of the others
 
@@ -40,7 +40,7 @@ def fields(line: str) -> list[str]:
 class ColumnReader:
     """Yields blocks of (microseconds, the other columns). Arrow parses; Python tidies only where it must."""
 
-    def __init__(self, stream: IO[bytes], name: str, layout: Layout) -> None:
+    def __init__(self, stream: IO[bytes], name: str, layout: TextLayout) -> None:
         self._text = open_text(stream)
         self._name = name
         self._layout = layout

@@ -12,17 +12,24 @@ import numpy as np
 
 from rayimg.errors import BadFile, NotAnImage, check_size
 from rayimg.events.readers import Chunks
-from rayimg.events.readers.columns import ColumnReader, Layout, fields, microseconds, open_text, refuse_line
+from rayimg.events.readers.columns import (
+    ColumnReader,
+    TextLayout,
+    fields,
+    microseconds,
+    open_text,
+    refuse_line,
+)
 from rayimg.events.streams import make_events, make_records
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
 from rayimg.sources.storage.local import Location
 
 FILES = {"images": "images.txt", "imu": "imu.txt", "poses": "groundtruth.txt", "events": "events.txt"}
-_EVENTS = Layout("t x y p", "float32")  # not integers: NumPy and spreadsheets write 30 as 3.0e+01
+_EVENTS = TextLayout("t x y p", "float32")  # not integers: NumPy and spreadsheets write 30 as 3.0e+01
 _VECTORS = {
-    "imu": (Layout("t ax ay az gx gy gz", "float64"), "acc", "angV"),
-    "poses": (Layout("t px py pz qx qy qz qw", "float64"), "position", "orientation"),
+    "imu": (TextLayout("t ax ay az gx gy gz", "float64"), "acc", "angV"),
+    "poses": (TextLayout("t px py pz qx qy qz qw", "float64"), "position", "orientation"),
 }
 _FRAME_LINE = re.compile(r'"?([-+]?[\d.]+(?:[eE][-+]?\d+)?)"?[\s,;]+"?(.*?)"?(?:\s+#.*)?')
 _LONGEST_WHOLE_SECONDS = 600

@@ -19,9 +19,8 @@ from rayimg.core.steps import Step
 from rayimg.errors import Error
 from rayimg.pixels.crop import Box, Placement, place
 from rayimg.sources.listing.listing import Listing
-from rayimg.table.columns import as_mask
+from rayimg.table.columns import as_mask, edges_of, region_column
 from rayimg.table.image import IMAGE
-from rayimg.table.regions import edges_of, region_column
 from rayimg.table.schema import FRAME_KEY, KIND_KEY, is_measured
 
 Kind = Literal["boxes", "mask"]

@@ -20,8 +20,7 @@ from rayimg.sources.listing.path_lists import as_listed
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streams import all_batches
 from rayimg.table import columns
-from rayimg.table.columns import as_mask
-from rayimg.table.regions import edges_of
+from rayimg.table.columns import as_mask, edges_of
 
 _FORMS = "a list of paths, a table with `path`, or a Parquet file, a tar or a folder of them"
 

@@ -16,10 +16,10 @@ from rayimg.core.pictures import Picture
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_size, reworded
 from rayimg.features.tiles.planes import Plane, Resolution, Run
 from rayimg.formats.header import Header
-from rayimg.formats.slides.cache import TileCache
-from rayimg.formats.slides.windows import Fill, Stride
+from rayimg.formats.samples import to_mode
+from rayimg.formats.slides.regions import Fill, Stride, TileCache
 from rayimg.pixels.crop import Box
-from rayimg.pixels.mode import Background, convert, to_mode
+from rayimg.pixels.mode import Background, convert
 from rayimg.pixels.resize import resize_into
 
 _FILTER_RADIUS = 2  # bicubic's, in the pixels of the coarser of source and result

@@ -14,8 +14,8 @@ from rayimg.core.pictures import Picture, Unreadable
 from rayimg.core.samples import Files, Input
 from rayimg.errors import BadFile, Error, redact, reworded
 from rayimg.features.tiles.planes import StoredPlane
-from rayimg.formats.slides.dicom_parts import downsample, is_whole
-from rayimg.formats.slides.pyramid import SlidePart
+from rayimg.formats.dicom.slide_parts import downsample, is_whole
+from rayimg.formats.pyramid import SlidePart
 from rayimg.options import Options
 from rayimg.sources import names
 from rayimg.sources.entries import Entries

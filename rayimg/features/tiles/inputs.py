@@ -14,9 +14,8 @@ from rayimg.errors import BadFile, reworded
 from rayimg.features.tiles import order
 from rayimg.features.tiles.cutting import CutSpec, Cutter
 from rayimg.features.tiles.planes import Plane, open_planes
-from rayimg.formats.slides.cache import TileCache
-from rayimg.formats.slides.dicom_parts import is_whole, missing_parts
-from rayimg.formats.slides.windows import WindowRun
+from rayimg.formats.dicom.slide_parts import is_whole, missing_parts
+from rayimg.formats.slides.regions import RegionRun, TileCache
 from rayimg.sources.opening import REMOTE_CHUNKS
 from rayimg.sources.storage.request import Part, changed, checked
 from rayimg.table.columns import places_by_key
@@ -125,7 +124,7 @@ class Windows(_ByPicture):
             tiles = cutter.describe(self.regions[rows])
             sound = [tile for tile in tiles if not tile.fault] if reader.whole else []
             for run in cutter.prepare(sound, cache, in_order):
-                if waiting and isinstance(run, WindowRun):
+                if waiting and isinstance(run, RegionRun):
                     waiting.submit(run.fetch)
             return list(tiles)
 

@@ -13,8 +13,7 @@ from rayimg.features.tiles.grid import Tiles
 from rayimg.options import Options
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
-from rayimg.table.columns import as_floats, as_mask
-from rayimg.table.regions import edges_of
+from rayimg.table.columns import as_floats, as_mask, edges_of
 from rayimg.table.schema import CROP_KEY, REGION
 
 _NOTE = b"rayimg.tiles"

@@ -18,14 +18,13 @@ from rayimg.core.pictures import FilePicture, ManyScenes, Picture, Unreadable, f
 from rayimg.core.samples import Input
 from rayimg.errors import BadFile, NotAnImage, Unusable, as_bad_file, check_size, reworded
 from rayimg.formats.codec import CodecSpec, LevelPixels
+from rayimg.formats.dicom.slide_parts import join
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
+from rayimg.formats.pyramid import Level, Pyramid, SlidePart
 from rayimg.formats.registry import Codecs
-from rayimg.formats.slides.cache import TileCache
-from rayimg.formats.slides.dicom_parts import join
-from rayimg.formats.slides.pyramid import Level, Pyramid, SlidePart
 from rayimg.formats.slides.reduced import read_reduced
-from rayimg.formats.slides.windows import Fill, Stride, WindowRun
+from rayimg.formats.slides.regions import Fill, RegionRun, Stride, TileCache
 from rayimg.formats.tiff.axes import check_stains_have_a_mode
 from rayimg.pixels.mode import own_range
 from rayimg.sources.entries import Entries
@@ -72,7 +71,7 @@ class Plane(Picture):
     def run(
         self, at: Resolution, boxes: Sequence[Sequence[int]], cache: TileCache, stride: Stride | None
     ) -> Run:
-        """A reader of these windows, as `WindowRun` is."""
+        """A reader of these windows, as `RegionRun` is."""
 
     @abstractmethod
     def reduced(self, most: float, nearest: bool = False, damaged: float | None = None) -> LevelPixels:
@@ -120,7 +119,7 @@ class StoredPlane(Plane):
         self, at: Resolution, boxes: Sequence[Sequence[int]], cache: TileCache, stride: Stride | None
     ) -> Run:
         assert at.level
-        return WindowRun(self._file, at.level, boxes, self._max_bytes, cache, stride)
+        return RegionRun(self._file, at.level, boxes, self._max_bytes, cache, stride)
 
     def reduced(self, most: float, nearest: bool = False, damaged: float | None = None) -> LevelPixels:
         try:

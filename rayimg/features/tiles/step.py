@@ -22,7 +22,7 @@ from rayimg.features.tiles.survey import Facts, survey
 from rayimg.options import Options
 from rayimg.sources.entries import Entries
 from rayimg.table import columns
-from rayimg.table.regions import region_column
+from rayimg.table.columns import region_column
 
 MOST_ROWS = 20_000_000  # of one call, since each is listed before any is read
 Surveys = dict[str, list[Facts]]  # for the image, and for each input that is cut with it

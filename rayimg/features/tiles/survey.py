@@ -17,7 +17,7 @@ from rayimg.features.tiles.grid import Tiles, lay_grid
 from rayimg.features.tiles.planes import Plane, open_planes
 from rayimg.features.tiles.tissue import tissue_mask, tissue_shares
 from rayimg.formats.codec import CodecSpec
-from rayimg.formats.slides.pyramid import SlidePart
+from rayimg.formats.pyramid import SlidePart
 
 _TISSUE_SIDE = 16  # pixels of the small picture to a tile's side, if the slide is small
 _TISSUE_PIXELS = 3 << 20

@@ -8,14 +8,13 @@ import numpy as np
 from rayimg.errors import BadFile
 from rayimg.features.volumes.facts import FACTS, has_slices, pack_facts
 from rayimg.features.volumes.grouping import find_stacks
-from rayimg.formats.dicom.choose import choose_frames
-from rayimg.formats.dicom.describe import as_segmentation
+from rayimg.formats.dicom.describe import as_segmentation, choose_frames
 from rayimg.formats.dicom.display import covering
 from rayimg.formats.dicom.header import DicomHeader
-from rayimg.formats.dicom.padding import nodata_value
+from rayimg.formats.dicom.stored import nodata_value
 from rayimg.formats.geometry import from_positions, same_plane
 from rayimg.formats.header import Geometry, Header
-from rayimg.formats.rescale import float_type, integer_type
+from rayimg.formats.samples import float_type, integer_type
 
 
 def part_header(header: Header, frames: Sequence[int] | None) -> Header:

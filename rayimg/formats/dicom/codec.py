@@ -8,7 +8,7 @@ from rayimg.formats.dicom import describe, display, pixels
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
-from rayimg.formats.slides.pyramid import Pyramid
+from rayimg.formats.pyramid import Pyramid
 
 
 class DicomCodec(Codec[DicomHeader]):
@@ -28,9 +28,11 @@ class DicomCodec(Codec[DicomHeader]):
 
     @override
     def open_slide(self, file: File, scene: int = 1) -> tuple[Header, Pyramid] | None:
-        from rayimg.formats.slides.dicom import open_slide  # it imports this module
+        from rayimg.formats.dicom.slide import (
+            open_slide,  # it loads the JPEG decoder, which a CT does not need
+        )
 
-        return open_slide(self, file) if scene == 1 else None
+        return open_slide(file, self.spec) if scene == 1 else None
 
     @override
     def to_display(

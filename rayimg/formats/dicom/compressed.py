@@ -13,10 +13,10 @@ import numpy as np
 
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.header import Stored
-from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
+from rayimg.formats.dicom.stored import keep_bits, ybr_to_rgb
 from rayimg.formats.file import File
 from rayimg.formats.jpeg.segments import FRAMES, segments
-from rayimg.formats.rescale import stored_range
+from rayimg.formats.samples import stored_range
 
 _ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _END_OF_IMAGE = b"\xff\xd9"

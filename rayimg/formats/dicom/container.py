@@ -1,12 +1,13 @@
 """The file around a data set: preamble, meta information and deflation; and telling images from the rest."""
 
+import gzip
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 from rayimg.errors import BadFile, NotAnImage, Unusable, check_size
 from rayimg.formats.dicom.dataset import PIXEL_TAGS, VRS, DataSet, Incomplete
-from rayimg.formats.dicom.gzipped import SIGNATURE, gunzip
 from rayimg.formats.file import HEAD_BYTES, File
 from rayimg.formats.header import BadSlice, UnusableSlice
 
@@ -31,6 +32,9 @@ _VENDOR_DATA = {
     "1.3.46.670589.11.0.0.12.2": "Philips Private MR Series Data Storage",
     "1.3.46.670589.11.0.0.12.4": "Philips Private MR Examcard Storage",
 }
+_GZIP = b"\x1f\x8b\x08"
+_STEP = 1 << 20
+_CLASS_BYTES = 1024  # the class comes in the first few elements
 
 
 @dataclass(slots=True)
@@ -45,7 +49,7 @@ class Container:
 def open_image(file: File, limit: int) -> Container:
     """Parse `file` up to its pixel data, fetching more than its head only if that is needed."""
     found = Container(DataSet(file.head, True), DataSet(b"", True))
-    found.gzipped = file.head.startswith(SIGNATURE) and file.head[128:132] != b"DICM"
+    found.gzipped = file.head.startswith(_GZIP) and file.head[128:132] != b"DICM"
     fault = None
     try:
         size = _GZIP_HEAD if found.gzipped else len(file.head)
@@ -130,3 +134,50 @@ def _describe_class(uid: str) -> tuple[str, bool | None]:
     if name != uid and any(word in name for word in _OTHER_CLASSES):
         return name, False
     return name, (name != uid and any(word in name for word in _IMAGE_CLASSES)) or None
+
+
+def gunzip(file: File, size: int, strict: bool) -> bytes:
+    """The first `size` bytes inside `file`. Unless `strict`, those that come before any damage."""
+    parts, left = [], size
+    try:
+        with gzip.GzipFile(fileobj=file.open()) as stream:
+            while left and (part := stream.read1(min(left, _STEP))):
+                parts.append(part)
+                left -= len(part)
+            if strict:
+                stream.read(_STEP)  # reach the checksum, past any trailing padding
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        if strict or not parts:
+            raise BadFile(f"its gzip data is cut short or damaged: {error}") from None
+    return b"".join(parts)
+
+
+def gunzipped(file: File, limit: int, what: str) -> File:
+    """All that `file` holds, as a file in memory."""
+    data = gunzip(file, limit + 1, strict=True)
+    check_size(len(data), limit, what)
+    return File(file.name, data, len(data))
+
+
+def sop_class(file: File) -> str:
+    """The UID of a file's class; empty if it is no DICOM file."""
+    found = _unread(file)
+    with suppress(BadFile):
+        parse_head(found, file, _CLASS_BYTES)
+    return found.body.code(SOP_CLASS) or found.meta.code(MEDIA_CLASS)
+
+
+def open_whole(file: File, limit: int) -> Container:
+    check_size(file.size, limit, "it")
+    found = _unread(file)
+    try:
+        parse_head(found, file, limit + 1)
+    except Incomplete:
+        raise BadFile("it is cut short or damaged") from None
+    check_size(len(found.body.data), limit, "what it holds")
+    return found
+
+
+def _unread(file: File) -> Container:
+    gzipped = file.head.startswith(_GZIP) and file.head[128:132] != b"DICM"
+    return Container(DataSet(b"", True), DataSet(b"", True), gzipped=gzipped)

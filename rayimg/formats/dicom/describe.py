@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from rayimg.errors import BadFile
+from rayimg.errors import BadFile, Unusable
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.acquisition import frame_acquisitions, slice_acquisition
 from rayimg.formats.dicom.container import SERIES_UID, SOP_CLASS, Container, in_series, open_image
@@ -16,12 +16,17 @@ from rayimg.formats.dicom.frames import FRAME_VOI, VALUE_TRANSFORM, Frames
 from rayimg.formats.dicom.header import DicomHeader, Line, Slice, Stored, Window
 from rayimg.formats.dicom.lookup import Lookup, read_lookup, read_palette
 from rayimg.formats.dicom.mosaic import is_mosaic, tile_planes
-from rayimg.formats.dicom.padding import nodata_value, read_padding
-from rayimg.formats.dicom.stored import check_capacity, read_stored, surplus_warning
+from rayimg.formats.dicom.stored import (
+    check_capacity,
+    nodata_value,
+    read_padding,
+    read_stored,
+    surplus_warning,
+)
 from rayimg.formats.dicom.tags import Tags
 from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
-from rayimg.formats.rescale import Range, rescaled_type, stored_range
+from rayimg.formats.samples import Range, rescaled_type, stored_range
 
 _WINDOW_CENTRE, _WINDOW_WIDTH, _WINDOW_FUNCTION = 0x00281050, 0x00281051, 0x00281056
 _MODALITY_LUT, _VOI_LUT = 0x00283000, 0x00283010
@@ -140,3 +145,33 @@ def _view(data_set: DataSet, signed: bool) -> Window | Lookup | None:
         return Window(centre, width, data_set.code(_WINDOW_FUNCTION))
     item = data_set.first_item(_VOI_LUT)
     return read_lookup(item, signed) if item else None
+
+
+def choose_frames(header: DicomHeader, frames: Sequence[int]) -> DicomHeader:
+    """These frames, counted from 0 and in this order, as a stack that `series_header` has yet to place."""
+    count = len(header.slices)
+    if not count:
+        raise Unusable("its frames have no positions of their own, so they cannot be chosen by number")
+    if not 0 <= min(frames) <= max(frames) < count:
+        raise Unusable(f"it has frames 1 to {count}, and others were asked for; scan it again")
+    modality = header.modality
+    dtype, bits, value_range = header.dtype, header.bits, header.value_range
+    if len(modality) > 1:
+        modality = tuple(modality[frame] for frame in frames)
+        dtype, bits, value_range = sample_type(header.stored, header.palette, modality, header.rescaled)
+    slices = tuple(header.slices[frame] for frame in frames)
+    return replace(
+        header,
+        shape=(len(frames), *header.shape[-3:]),
+        dtype=dtype,
+        bits=bits,
+        value_range=value_range,
+        modality=modality,
+        view=covering([one.view for one in slices]),
+        nodata=nodata_value(header.padding, modality, header.rescaled, dtype),
+        slices=slices,
+        chosen=tuple(frames),
+        geometry=None,
+        tags=header.frame_tags(frames[0]) if header.frame_tags else header.tags,
+        warning=surplus_warning(header.stored),
+    )

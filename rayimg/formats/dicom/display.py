@@ -6,8 +6,8 @@ import numpy as np
 
 from rayimg.formats.dicom.header import DicomHeader, Window
 from rayimg.formats.dicom.lookup import Lookup
-from rayimg.formats.dicom.padding import decoded_padding
 from rayimg.formats.dicom.pixels import apply_modality
+from rayimg.formats.dicom.stored import decoded_padding
 
 
 def to_display(array: np.ndarray, header: DicomHeader, window: tuple[float, float] | None) -> np.ndarray:

@@ -7,7 +7,6 @@ import numpy as np
 
 from rayimg.errors import BadFile
 from rayimg.formats.dicom.dataset import DataSet
-from rayimg.formats.dicom.ultrasound import REGIONS, region_spacing
 from rayimg.formats.geometry import from_positions, same_plane, vector
 from rayimg.formats.header import Geometry, Vector
 
@@ -20,6 +19,9 @@ _POSITION, _ORIENTATION, _FRAME_OFFSETS = 0x00200032, 0x00200037, 0x3004000C
 _THICKNESS, _SLICE_SPACING = 0x00180050, 0x00180088
 _PIXEL_SPACINGS = (0x00280030, 0x00181164, 0x00182010, 0x30020011)  # in the patient, else at the detector
 _INTERCEPT, _SLOPE, _DOSE_SCALING = 0x00281052, 0x00281053, 0x3004000E
+REGIONS = 0x00186011
+_SPATIAL_FORMAT, _UNITS, _DELTAS = 0x00186012, (0x00186024, 0x00186026), (0x0018602C, 0x0018602E)
+_TWO_DIMENSIONAL, _CENTIMETRES = 1, 3
 
 
 class Frames:
@@ -171,3 +173,17 @@ def _direction(cosines: Vector) -> Vector | None:
         return None
     normal = np.cross(across, down)
     return vector(np.column_stack([across, down, normal / np.linalg.norm(normal)]))
+
+
+def region_spacing(body: DataSet) -> Vector | None:
+    """(x, y) in millimetres, if the regions that show tissue agree on it. Traces have an axis of time."""
+    spacings = [
+        tuple(abs(region.number(tag, b"FD") or 0) * 10 for tag in _DELTAS)
+        for region in body.items(REGIONS)
+        if region.number(_SPATIAL_FORMAT, b"US") in (None, _TWO_DIMENSIONAL)
+        and all(region.number(tag, b"US") == _CENTIMETRES for tag in _UNITS)
+    ]
+    if not spacings or not all(0 < length < math.inf for length in spacings[0]):
+        return None
+    pairs = (pair for spacing in spacings for pair in zip(spacing, spacings[0], strict=True))
+    return spacings[0] if all(math.isclose(*pair, rel_tol=1e-4) for pair in pairs) else None

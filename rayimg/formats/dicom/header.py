@@ -8,7 +8,7 @@ import numpy as np
 
 from rayimg.formats.dicom.lookup import Lookup
 from rayimg.formats.header import Geometry, Header, TagValue
-from rayimg.formats.rescale import Range
+from rayimg.formats.samples import Range
 
 Line = tuple[float, float]  # slope and intercept
 

@@ -6,14 +6,13 @@ from math import prod
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable
-from rayimg.formats.dicom.container import inflate
-from rayimg.formats.dicom.gzipped import gunzipped
+from rayimg.formats.dicom.container import gunzipped, inflate
 from rayimg.formats.dicom.header import DicomHeader, Line, Stored
 from rayimg.formats.dicom.lookup import Lookup
 from rayimg.formats.dicom.mosaic import tile
-from rayimg.formats.dicom.samples import keep_bits, ybr_to_rgb
+from rayimg.formats.dicom.stored import keep_bits, ybr_to_rgb
 from rayimg.formats.file import File
-from rayimg.formats.rescale import rescale_into
+from rayimg.formats.samples import rescale_into
 
 _NATIVE = ("", "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2")
 _RUN_BYTES = 1 << 24

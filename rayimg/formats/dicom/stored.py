@@ -1,14 +1,17 @@
 """How a file stores its pixels, and whether it can hold what it declares."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.container import Container
-from rayimg.formats.dicom.dataset import PIXEL_TAGS, UNDEFINED_LENGTH
-from rayimg.formats.dicom.header import Stored
+from rayimg.formats.dicom.dataset import PIXEL_TAGS, UNDEFINED_LENGTH, DataSet
+from rayimg.formats.dicom.header import Line, Padding, Stored
+from rayimg.formats.dicom.lookup import Lookup
 from rayimg.formats.reading import DEFLATE_RATIO
+from rayimg.formats.samples import stored_range
 
 _SAMPLES, _PHOTOMETRIC, _PLANAR, _FRAMES = 0x00280002, 0x00280004, 0x00280006, 0x00280008
 _ROWS, _COLUMNS = 0x00280010, 0x00280011
@@ -20,6 +23,9 @@ _RATIOS = {
     "1.2.840.10008.1.2.5": 64,
     **{f"1.2.840.10008.1.2.4.{number}": 4096 for number in (50, 51, 53, 55, 57, 70)},
 }
+_INTEGER, _FLOAT, _DOUBLE = (0x00280120, 0x00280121), (0x00280122, 0x00280124), (0x00280123, 0x00280125)
+_YBR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
+_PARTIAL_TO_FULL = np.array([255 / 219, 255 / 224, 255 / 224], np.float32)
 
 
 def read_stored(found: Container) -> Stored:
@@ -91,3 +97,70 @@ def surplus_warning(stored: Stored) -> str | None:
             f"its pixel data has room for more than the {stored.frames} frames declared; the rest is unread"
         )
     return None
+
+
+def read_padding(body: DataSet, stored: Stored) -> Padding | None:
+    """PixelPaddingValue and its range limit, as stored values."""
+    if stored.dtype.kind == "f":
+        tags, vr = (_FLOAT, b"FL") if stored.bits == 32 else (_DOUBLE, b"FD")
+    else:
+        tags, vr = _INTEGER, b"US"
+    value = body.number(tags[0], vr)
+    if value is None or not np.isfinite(value):
+        return None
+    limit = body.number(tags[1], vr)
+    ends = [value, value if limit is None or not np.isfinite(limit) else limit]
+    if stored.dtype.kind == "f":
+        return Padding(*ends)
+    # Writers mix up US and SS here, so the pixels' own sign decides.
+    half = 0x8000 if stored.dtype.kind == "i" else 0
+    value, limit = ((int(end) + half) % 0x10000 - half for end in ends)
+    low, high = stored_range(stored.bits, bool(half))
+    if max(value, limit) < low or min(value, limit) > high:
+        return None
+    return Padding(min(max(value, low), high), min(max(limit, low), high))
+
+
+def decoded_padding(padding: Padding, step: Line | Lookup, dtype: np.dtype) -> np.ndarray:
+    """The value and the limit after `step`, rounded as the pixels are."""
+    ends = np.array(padding, np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (step(ends) if isinstance(step, Lookup) else ends * step[0] + step[1]).astype(dtype)
+
+
+def nodata_value(
+    padding: Padding | None, modality: Sequence[Line | Lookup], rescaled: bool, dtype: np.dtype
+) -> float | None:
+    """The padding value in decoded units; None if frames rescale it differently."""
+    if padding is None:
+        return None
+    if not rescaled:
+        return float(padding.value)
+    steps = {step if isinstance(step, tuple) else id(step): step for step in modality}.values()
+    values = {float(decoded_padding(padding, step, dtype)[0]) for step in steps}
+    return values.pop() if len(values) == 1 else None
+
+
+def keep_bits(values: np.ndarray, dtype: np.dtype, bits: int, low_bit: int = 0) -> np.ndarray:
+    """`bits` bits of each value, as `dtype`. The others may hold overlays or junk, and not the sign."""
+    if values.dtype != dtype:
+        values = values.view(dtype) if values.itemsize == dtype.itemsize else values.astype(dtype)
+    spare = dtype.itemsize * 8 - bits
+    if not spare:
+        return values
+    if dtype.kind == "u" and not low_bit:
+        return values & ((1 << bits) - 1)
+    values = values << (spare - low_bit)
+    values >>= spare
+    return values
+
+
+def ybr_to_rgb(frame: np.ndarray, stored: Stored) -> np.ndarray:
+    middle = 1 << stored.bits - 1
+    centred = frame - np.array([0, middle, middle], np.float32)
+    if stored.photometric.startswith("YBR_PARTIAL"):
+        centred[..., 0] -= middle / 8
+        centred *= _PARTIAL_TO_FULL
+    rgb = centred @ _YBR_TO_RGB
+    rgb += 0.5
+    return rgb.clip(0, 2 * middle - 1, out=rgb).astype(frame.dtype)

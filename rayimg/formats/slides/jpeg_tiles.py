@@ -14,7 +14,7 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
 from rayimg.formats.jpeg.codec import JpegCodec
 from rayimg.formats.jpeg.segments import APP0, APP14, CUT_SHORT, END, FRAMES, SCAN, segments
-from rayimg.formats.slides.pyramid import Bytes, StoredTiles
+from rayimg.formats.pyramid import Bytes, StoredTiles
 
 _START = b"\xff\xd8"
 _ADOBE = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0"  # its last byte, which follows, is 0 for RGB and 1 for YCbCr

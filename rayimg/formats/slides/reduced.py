@@ -8,9 +8,8 @@ import numpy as np
 from rayimg.errors import check_size
 from rayimg.formats.codec import LevelPixels
 from rayimg.formats.file import File
-from rayimg.formats.slides.cache import TileCache
-from rayimg.formats.slides.pyramid import DamagedTile, Level, Pyramid
-from rayimg.formats.slides.windows import read_windows
+from rayimg.formats.pyramid import DamagedTile, Level, Pyramid
+from rayimg.formats.slides.regions import TileCache, read_regions
 
 _BLOCK_BYTES = 4 << 20
 _MARGIN = 2  # quick reductions alias a little, so they leave this much for a proper filter
@@ -82,7 +81,7 @@ def _shrunk(
         if damaged is not None:
             block.fill(damaged)
         box = np.array([top, left, *size])
-        fault = read_windows(file, level, box, [block], max_bytes, cache, (down, across)).get(0)
+        fault = read_regions(file, level, box, [block], max_bytes, cache, (down, across)).get(0)
         if fault and (damaged is None or not isinstance(fault, DamagedTile)):
             raise fault
         return block

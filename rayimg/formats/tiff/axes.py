@@ -9,9 +9,8 @@ from tifffile import TiffFile, TiffPage
 
 from rayimg.errors import Unusable
 from rayimg.formats.header import Geometry
-from rayimg.formats.slides.scale import microns_in, microns_per_pixel
-from rayimg.formats.tiff.ome import OmeImage, run_of
-from rayimg.formats.tiff.scenes import Scene
+from rayimg.formats.tiff.scale import microns_in, microns_per_pixel
+from rayimg.formats.tiff.scenes import OmeImage, Scene, run_of
 
 _AXES = "TZC"
 _MAX_PLANES = 1 << 24
@@ -19,7 +18,7 @@ _WAY_OUT = "drop series=True to read its pages as they are"
 
 
 @dataclass(frozen=True, slots=True)
-class Stack:
+class Hyperstack:
     planes: np.ndarray  # (T, Z, C): the place in the file of each plane, whose samples are channels too
     geometry: Geometry | None
     warning: str | None = None
@@ -41,7 +40,7 @@ class Stack:
         return sorted(slots, key=lambda slot: slot[0])
 
 
-def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Stack | None:
+def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Hyperstack | None:
     """The file's own account of a scene's planes; None if it gives none. `stacked` lie under one header."""
     first = tiff.pages[scene.pages[0]].aspage()
     try:
@@ -50,7 +49,7 @@ def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Stack | None:
         if scene.ome:
             return _ome(first, scene.ome, scene.pages)
         if first.is_qpi and first.samplesperpixel == 1:
-            return Stack(np.array([[scene.pages]]), _geometry(first, None, None, None, 1))
+            return Hyperstack(np.array([[scene.pages]]), _geometry(first, None, None, None, 1))
         if first.is_imagej and scene.pages[0] == 0:
             places = np.arange(stacked) if stacked > 1 else np.array(scene.pages)
             return _imagej(first, tiff.imagej_metadata or {}, places)
@@ -59,7 +58,7 @@ def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Stack | None:
     return None
 
 
-def stained_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Stack | None:
+def stained_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Hyperstack | None:
     """The stack, if it has several stains. Without `series`, any other file's pages are taken as they are."""
     with suppress(Unusable):
         if max(len(scene.pages), stacked) > 1 and (stack := read_stack(tiff, scene, stacked)):
@@ -67,7 +66,7 @@ def stained_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Stack | Non
     return None
 
 
-def _imagej(first: TiffPage, fields: dict[str, object], places: np.ndarray) -> Stack:
+def _imagej(first: TiffPage, fields: dict[str, object], places: np.ndarray) -> Hyperstack:
     count = len(places)
     sizes = [int(str(fields.get(name, 1))) for name in ("frames", "slices", "channels")]
     if first.samplesperpixel > 1 and prod(sizes) == count * sizes[2]:  # some count RGB as three channels
@@ -77,17 +76,17 @@ def _imagej(first: TiffPage, fields: dict[str, object], places: np.ndarray) -> S
     unit = fields.get("zunit", fields.get("unit"))
     geometry = _geometry(first, None, fields.get("spacing", 1), unit, sizes[1])  # a spacing of 1 is left out
     if count == 1:  # programs that split a stack leave its description on every piece
-        return Stack(places.reshape(1, 1, 1), geometry)
+        return Hyperstack(places.reshape(1, 1, 1), geometry)
     if prod(sizes) != count or min(sizes) < 1:
         raise Unusable(f"its description speaks of {prod(sizes)} planes, but it holds {count}; {_WAY_OUT}")
     order = str(fields.get("order", "czt")).upper().removeprefix("XY").replace("DEFAULT", "CZT")[::-1]
     if sorted(order) != sorted(_AXES):
         raise ValueError(f"its order is {fields['order']}")
     planes = places.reshape([sizes[_AXES.index(axis)] for axis in order])
-    return Stack(planes.transpose([order.index(axis) for axis in _AXES]), geometry)
+    return Hyperstack(planes.transpose([order.index(axis) for axis in _AXES]), geometry)
 
 
-def _ome(first: TiffPage, image: OmeImage, own_pages: list[int]) -> Stack:
+def _ome(first: TiffPage, image: OmeImage, own_pages: list[int]) -> Hyperstack:
     sizes = {axis: image.size(axis, first.samplesperpixel) for axis in _AXES}
     order = image.pixels.get("DimensionOrder", "XYZCT")[:1:-1]  # the slowest axis first
     if sorted(order) != sorted(_AXES) or min(sizes.values()) < 1 or prod(sizes.values()) > _MAX_PLANES:
@@ -118,7 +117,7 @@ def _ome(first: TiffPage, image: OmeImage, own_pages: list[int]) -> Stack:
         raise Unusable(f"the planes of its stack differ in shape or type; {_WAY_OUT}")
     warning = f"it holds {own.size} of its stack's {planes.size} planes" if own.size < planes.size else None
     step, unit = image.pixels.get("PhysicalSizeZ"), image.pixels.get("PhysicalSizeZUnit", "µm")
-    return Stack(own, _geometry(first, image, step, unit, own.shape[1]), warning)
+    return Hyperstack(own, _geometry(first, image, step, unit, own.shape[1]), warning)
 
 
 def _geometry(

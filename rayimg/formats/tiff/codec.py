@@ -16,19 +16,19 @@ from typing_extensions import override
 from rayimg.formats.codec import Codec, LevelPixels
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed, Header
+from rayimg.formats.pyramid import Pyramid
 from rayimg.formats.reading import check_claim, cut_short
-from rayimg.formats.slides.pyramid import Pyramid
-from rayimg.formats.slides.recent import recent_or_opened
+from rayimg.formats.slides.index import recent_or_opened
 from rayimg.formats.slides.reduced import read_reduced
-from rayimg.formats.slides.scale import microns_per_pixel
-from rayimg.formats.slides.tiff import open_tiff
-from rayimg.formats.slides.tiff_tiles import APERIO_YCBCR
-from rayimg.formats.slides.vendors import refuse_vendor_tiff
 from rayimg.formats.tiff import file as tiff_file
 from rayimg.formats.tiff import page as tiff_page
 from rayimg.formats.tiff import segments as tiff_segments
-from rayimg.formats.tiff.axes import Stack, check_stains_have_a_mode, read_stack, stained_stack
+from rayimg.formats.tiff.axes import Hyperstack, check_stains_have_a_mode, read_stack, stained_stack
+from rayimg.formats.tiff.scale import microns_per_pixel
 from rayimg.formats.tiff.scenes import Scene, find_scene
+from rayimg.formats.tiff.slide import open_tiff
+from rayimg.formats.tiff.tiles import APERIO_YCBCR
+from rayimg.formats.vendors import refuse_vendor_tiff
 
 _LARGE_BYTES = 64 << 20
 _MICROSCOPE_MICRONS = 20  # a pixel; a document's are coarser
@@ -39,7 +39,7 @@ class _Pages:
     scene: int
     indices: list[int]
     stacked: int = 1  # planes that follow one another under the first page's header
-    stack: Stack | None = None  # their axes, with `series` or with stains
+    stack: Hyperstack | None = None  # their axes, with `series` or with stains
     stains: int = 1
     as_indices: bool = False
 

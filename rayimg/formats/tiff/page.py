@@ -10,8 +10,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.reading import picture_shape
-from rayimg.formats.rescale import stored_range
-from rayimg.formats.samples import cmyk_to_rgb, spread
+from rayimg.formats.samples import cmyk_to_rgb, spread, stored_range
 from rayimg.formats.tiff.segments import (
     GDAL_NODATA,
     JPEG,

@@ -3,10 +3,15 @@
 Levels of a pyramid, transparency masks, thumbnails and photographs of a slide are in none.
 """
 
+from __future__ import annotations
+
+import posixpath
 import re
 import zlib
 from dataclasses import dataclass, field
 from math import prod
+from typing import NamedTuple
+from xml.etree import ElementTree
 from xml.etree.ElementTree import ParseError
 
 from tifffile import TiffFile, TiffPage
@@ -16,14 +21,13 @@ from rayimg.formats.file import File
 from rayimg.formats.reading import no_such_scene
 from rayimg.formats.tiff import file as tiff_file
 from rayimg.formats.tiff import page as tiff_page
-from rayimg.formats.tiff.ome import OmeImage, own_images, run_of
-from rayimg.sources.storage.request import size_only
 
 _PHOTOMETRIC, _PAGE_NAME, _INK_SET = 262, 285, 332
 _VENDOR_MARK = re.compile(r"^(?:label|macro)\b|<ImageType>(?:Label|Overview|Thumbnail)<", re.I | re.MULTILINE)
 _MARK = re.compile(r"(?:label|macro|thumbnail|overview)(?:[ _]?image)?(?: \d+x\d+)?", re.IGNORECASE)
 _MOST_KEPT_PAGES = 4096  # parsed, since they are needed again at once
 _MANY_SCENES, _MOST_FILES = 4, 16
+Attributes = dict[str, str]
 
 
 @dataclass(slots=True)
@@ -43,7 +47,7 @@ def find_scene(file: File, tiff: TiffFile, number: int, indices: bool) -> tuple[
     key = (file.name, file.size, file.version, zlib.crc32(file.head[:4096]), indices) if number > 1 else ()
     if not (scenes := _recent.get(key)):
         scenes = _scenes(file, tiff, indices)
-        if key and len(scenes) >= _MANY_SCENES and file.version != size_only(file.version):
+        if key and len(scenes) >= _MANY_SCENES and file.shows_changes:
             if len(_recent) >= _MOST_FILES:
                 _recent.clear()
             _recent[key] = scenes
@@ -131,3 +135,52 @@ def is_photograph(page: TiffPage, image: OmeImage | None, is_slide: bool) -> boo
         if name and _MARK.fullmatch(str(name).strip()):
             return True
     return False
+
+
+class OmeImage(NamedTuple):
+    name: str
+    pixels: Attributes  # its sizes, their order and its scale
+    blocks: list[Attributes]  # the runs of its planes that are in this file
+
+    def size(self, axis: str, samples: int) -> int:
+        """Planes along the axis T, Z or C, where a page holds so many `samples`."""
+        size = int(self.pixels.get(f"Size{axis}", 1))
+        return max(size // samples, 1) if axis == "C" else size
+
+
+def run_of(block: Attributes) -> tuple[int, int]:
+    """A block's first page and its length. A length of 0 stands for all the image's planes."""
+    length = block.get("PlaneCount", block.get("NumPlanes", 1 if "IFD" in block else 0))
+    return int(block.get("IFD", 0)), int(length)
+
+
+def own_images(description: str, path: str) -> list[OmeImage]:
+    """Raises `ParseError` for damaged XML. There are none if the description is in a companion file."""
+    root = ElementTree.fromstring(description)
+    found = [
+        (image.get("Name", ""), pixels, pixels.findall("{*}TiffData"))
+        for image in root.findall("{*}Image")
+        if (pixels := image.find("{*}Pixels")) is not None
+    ]
+    if len(found) == 1 and not found[0][2]:
+        return [OmeImage(found[0][0], found[0][1].attrib, [{}])]
+    files = {
+        _uuid(block): uuid.get("FileName", "")
+        for *_, blocks in found
+        for block in blocks
+        if (uuid := block.find("{*}UUID")) is not None
+    }
+    own = root.get("UUID")
+    if own not in files:  # the attribute is optional, and then only the file's name tells
+        name = posixpath.basename(path.replace("\\", "/"))
+        named = [uuid for uuid, file in files.items() if file and posixpath.basename(file) == name]
+        own = next(iter(named or (files if own is None and len(files) == 1 else ())), own)
+    images = [
+        OmeImage(name, pixels.attrib, [block.attrib for block in blocks if _uuid(block) in ("", own)])
+        for name, pixels, blocks in found
+    ]
+    return [image for image in images if image.blocks]
+
+
+def _uuid(block: ElementTree.Element) -> str:
+    return block.findtext("{*}UUID", "").strip()

@@ -14,7 +14,7 @@ from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
 from rayimg.formats.geometry import from_axes, from_spacing
 from rayimg.formats.header import Detailed, Geometry
-from rayimg.formats.rescale import rescale_into, rescaled_type
+from rayimg.formats.samples import rescale_into, rescaled_type
 from rayimg.formats.volumes.voxels import Voxels
 
 _MAGIC = re.compile(rb".{4}n[+i]2\0|.{344}n[+i]1\0", re.DOTALL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,8 +11,8 @@ import pyarrow as pa
 
 from rayimg.results import rows as results
 from rayimg.results.cells import texts, values
-from rayimg.saving.folder import Folder
-from rayimg.saving.run import Run
+from rayimg.results.folder import Folder
+from rayimg.saving.encoding import Run
 from rayimg.table import columns
 
 _COLUMNS = ["label", "label_id"]
@@ -98,3 +99,9 @@ class Classes:
             else:
                 self.names[given], self._ids[label] = label, given
         return self._ids[label]
+
+
+def shards_in(folder: Folder, kind: str) -> dict[str, int]:
+    """The name and number of each, in order."""
+    pattern = re.compile(rf"shard-(\d+)-[0-9a-f]{{8}}\.{kind}")
+    return {match[0]: int(match[1]) for match in map(pattern.fullmatch, folder.files()) if match}

@@ -9,11 +9,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from rayimg.errors import Error, check_machine, describe, redact, warn
-from rayimg.saving.conform import check_names, conformed, leaf, other_columns
-from rayimg.saving.packs.classes import Classes, written_classes
-from rayimg.saving.packs.earlier import shards_in
+from rayimg.saving.encoding import Run
+from rayimg.saving.packs.classes import Classes, shards_in, written_classes
 from rayimg.saving.packs.rows import PICTURE
-from rayimg.saving.run import Run
+from rayimg.saving.tables import check_names, conformed, leaf, other_columns
 
 _OPENED_BY_PILLOW = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8")
 # Readers take a row group at a time, so small ones spread over threads and keep memory low.

@@ -12,9 +12,9 @@ from rayimg.formats.file import File
 from rayimg.formats.registry import FORMATS, Codecs
 from rayimg.results.cells import file_name, public_column, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS
-from rayimg.saving.encoding import Encoded, Encoding, Notes, Rows, blaming
+from rayimg.saving.encoding import BatchEncoder, Encoded, Encoding, Notes, blaming
 from rayimg.table import columns
-from rayimg.table.image import has_masks
+from rayimg.table.arrays import has_masks
 from rayimg.table.schema import GRID_KEY
 
 # A picture's `path` holds its suffix until it is written.
@@ -34,7 +34,10 @@ class Packer:
     encoding: Encoding
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Notes]:
-        rows, source = Rows(batch, self.encoding), "image" if "image" in batch.schema.names else "bytes"
+        rows, source = (
+            BatchEncoder(batch, self.encoding),
+            "image" if "image" in batch.schema.names else "bytes",
+        )
         files = self._encoded(rows) if source == "image" else self._as_they_are(rows, batch)
         pictures = {source: _pictures([image for image, _ in files.values()])}
         if has_masks(batch):
@@ -51,14 +54,14 @@ class Packer:
             fields.append(pa.field(name, arrays[-1].type, metadata=marks or None))
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, batch.schema.metadata)), rows.notes
 
-    def _encoded(self, rows: Rows, start: int = 0, count: int | None = None) -> dict[int, _Files]:
+    def _encoded(self, rows: BatchEncoder, start: int = 0, count: int | None = None) -> dict[int, _Files]:
         files = {}
         for picture in rows.pictures(start, count):
             with blaming(rows.paths[picture.row]):
                 files[picture.row] = _checked(rows.image(picture)), rows.mask(picture)
         return files
 
-    def _as_they_are(self, rows: Rows, batch: pa.RecordBatch) -> dict[int, _Files]:
+    def _as_they_are(self, rows: BatchEncoder, batch: pa.RecordBatch) -> dict[int, _Files]:
         """Encoded rows are converted only for a `quality`, or a `format` that is not the default."""
         images: dict[int, _Files] = {}
         codecs, errors = Codecs(CodecSpec()), texts(batch, "error")
@@ -80,7 +83,7 @@ def _is_mark(key: bytes) -> bool:
     return key.startswith(b"rayimg") and key != GRID_KEY
 
 
-def _with_meanings(batch: pa.RecordBatch, rows: Rows) -> pa.RecordBatch:
+def _with_meanings(batch: pa.RecordBatch, rows: BatchEncoder) -> pa.RecordBatch:
     """The rows with `photometric` and `nodata` as they are in the packed pictures."""
     for name in MEANING_COLUMNS if rows.turned else ():
         if name in batch.schema.names:

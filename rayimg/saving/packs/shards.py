@@ -11,11 +11,11 @@ from typing import BinaryIO, Protocol
 import pyarrow as pa
 
 from rayimg.results import rows as results
-from rayimg.saving.packs.earlier import shards_in
+from rayimg.saving.encoding import Run
+from rayimg.saving.packs.classes import shards_in
 from rayimg.saving.packs.parquet import ParquetShards
 from rayimg.saving.packs.rows import Packer
 from rayimg.saving.packs.tar import TarShards
-from rayimg.saving.run import Run
 from rayimg.table import columns
 
 

@@ -11,11 +11,10 @@ import pyarrow as pa
 from rayimg.errors import Error, check_machine, describe, redact
 from rayimg.results.cells import finite
 from rayimg.results.meaning import MEANING_COLUMNS
-from rayimg.saving.conform import check_names, other_columns
-from rayimg.saving.packs.classes import Classes, written_classes
-from rayimg.saving.packs.earlier import shards_in
+from rayimg.saving.encoding import Run
+from rayimg.saving.packs.classes import Classes, shards_in, written_classes
 from rayimg.saving.packs.rows import PICTURE
-from rayimg.saving.run import Run
+from rayimg.saving.tables import check_names, other_columns
 
 _BLOCK = tarfile.BLOCKSIZE
 _SIDECARS = {"txt": "", "json": "null"}  # with what stands for a null

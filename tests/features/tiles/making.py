@@ -7,10 +7,10 @@ import tifffile
 from pydicom import Dataset, encaps, uid
 
 from rayimg.formats.codec import CodecSpec
+from rayimg.formats.dicom.slide import open_dicom
 from rayimg.formats.file import File
-from rayimg.formats.slides.dicom import open_dicom
-from rayimg.formats.slides.tiff import open_tiff
-from rayimg.formats.slides.windows import read_windows
+from rayimg.formats.slides.regions import read_regions
+from rayimg.formats.tiff.slide import open_tiff
 
 LIMIT = 1 << 30
 
@@ -34,7 +34,7 @@ def opened(path, **spec):
 
 def read(file, level, boxes, **options):
     out = [np.full((*box[2:], level.tiles.shape[2]), 77, level.tiles.dtype) for box in boxes]
-    return out, read_windows(file, level, np.array(boxes), out, LIMIT, **options)
+    return out, read_regions(file, level, np.array(boxes), out, LIMIT, **options)
 
 
 def whole(file, level):

@@ -12,9 +12,9 @@ import rayimg
 from rayimg.errors import BadFile
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
-from rayimg.formats.slides.tiff import open_tiff
-from rayimg.formats.slides.vendors import refuse_vendor_file
 from rayimg.formats.tiff.codec import TiffCodec
+from rayimg.formats.tiff.slide import open_tiff
+from rayimg.formats.vendors import refuse_vendor_file
 from tests.features.tiles.making import opened, picture, read, set_tag, tiff, whole
 
 PALETTE = np.random.default_rng(0).integers(0, 1 << 16, (3, 256), np.uint16)

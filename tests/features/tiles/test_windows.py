@@ -7,10 +7,9 @@ from PIL import Image
 
 from rayimg.errors import BadFile
 from rayimg.formats.codec import CodecSpec
-from rayimg.formats.slides.cache import TileCache
 from rayimg.formats.slides.reduced import read_reduced
-from rayimg.formats.slides.tiff import open_tiff
-from rayimg.formats.slides.windows import read_windows
+from rayimg.formats.slides.regions import TileCache, read_regions
+from rayimg.formats.tiff.slide import open_tiff
 from rayimg.sources.storage.storage import Storage
 from tests.features.tiles.making import LIMIT, grid, opened, picture, read, set_tag, tiff
 
@@ -123,9 +122,9 @@ def test_a_failed_fetch_is_not_remembered(slide):
 def test_the_limit_holds_for_what_is_decoded(slide):
     file, pyramid = opened(slide)
     out = np.empty((1, 9, 9, 3), "u1")
-    assert not read_windows(file, pyramid.levels[0], [(0, 0, 9, 9)], out, 4000)
+    assert not read_regions(file, pyramid.levels[0], [(0, 0, 9, 9)], out, 4000)
     with pytest.raises(BadFile, match="max_image_bytes"):
-        read_windows(file, pyramid.levels[0], [(0, 0, 9, 9)], out, 3000)
+        read_regions(file, pyramid.levels[0], [(0, 0, 9, 9)], out, 3000)
     with pytest.raises(BadFile, match="max_image_bytes"):
         read_reduced(file, pyramid, 1, 100_000)
 

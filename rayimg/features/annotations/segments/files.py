@@ -11,10 +11,9 @@ from rayimg.features.annotations.segments.labels import Labels, Numbering
 from rayimg.features.annotations.segments.rtstruct import ROI_FRAME, ROI_NUMBER, ROIS, paint_contours
 from rayimg.features.annotations.segments.seg import paint_segments
 from rayimg.features.volumes.grid import grid_of, volume_shape
-from rayimg.formats.dicom.container import SERIES_UID, Container, open_image
+from rayimg.formats.dicom.container import SERIES_UID, Container, open_image, open_whole, sop_class
 from rayimg.formats.dicom.dataset import DataSet
-from rayimg.formats.dicom.structures import open_whole, sop_class
-from rayimg.formats.dicom.values import text_value
+from rayimg.formats.dicom.tags import text_value
 from rayimg.formats.file import File
 from rayimg.formats.header import BadSlice, Header
 

@@ -11,10 +11,9 @@ from rayimg.errors import BadFile, Unusable, check_size
 from rayimg.features.annotations.nearest import Mapping, Picking, Ruler
 from rayimg.features.annotations.segments.labels import Labels
 from rayimg.features.volumes.grid import Axis, Grid, Slices, grid_of
-from rayimg.formats.dicom.container import Container
+from rayimg.formats.dicom.container import Container, gunzipped
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.frames import Frames
-from rayimg.formats.dicom.gzipped import gunzipped
 from rayimg.formats.dicom.pixels import stored_frames
 from rayimg.formats.dicom.stored import check_capacity, read_stored
 from rayimg.formats.file import File

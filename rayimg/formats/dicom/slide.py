@@ -11,18 +11,17 @@ from typing_extensions import override
 
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.codec import CodecSpec
-from rayimg.formats.dicom.codec import DicomCodec
 from rayimg.formats.dicom.container import open_image
 from rayimg.formats.dicom.dataset import DataSet
-from rayimg.formats.dicom.describe import header_of
+from rayimg.formats.dicom.describe import header_of, read_header
+from rayimg.formats.dicom.fragments import ITEM, SEQUENCE_END, FrameIndex, joined_fragments
 from rayimg.formats.dicom.frames import Frames
 from rayimg.formats.dicom.header import DicomHeader
+from rayimg.formats.dicom.pixels import fill
+from rayimg.formats.dicom.slide_parts import several_planes
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
-from rayimg.formats.slides.dicom_frames import ITEM, SEQUENCE_END, FrameIndex, joined_fragments
-from rayimg.formats.slides.dicom_parts import several_planes
-from rayimg.formats.slides.jpeg_tiles import Colours, JpegTiles
-from rayimg.formats.slides.pyramid import (
+from rayimg.formats.pyramid import (
     Bytes,
     Level,
     Pyramid,
@@ -31,8 +30,8 @@ from rayimg.formats.slides.pyramid import (
     blank_pixel,
     too_many_tiles,
 )
-from rayimg.formats.slides.ranges import IndexFile
-from rayimg.formats.slides.recent import recent_or_opened
+from rayimg.formats.slides.index import IndexFile, recent_or_opened
+from rayimg.formats.slides.jpeg_tiles import Colours, JpegTiles
 
 _TOTAL_COLUMNS, _TOTAL_ROWS, _ORGANISATION = 0x00480006, 0x00480007, 0x00209311
 _SHARED, _PER_FRAME, _PIXEL_MEASURES, _PIXEL_SPACING = 0x52009229, 0x52009230, 0x00289110, 0x00280030
@@ -47,13 +46,13 @@ _BASELINE_JPEG = "1.2.840.10008.1.2.4.50"
 _MOST_TILES = 1 << 22  # of a sparse slide's grid, which the file's size does not bound
 
 
-def open_slide(codec: DicomCodec, file: File) -> tuple[Header, Pyramid] | None:
-    pyramid = recent_or_opened(open_dicom, file, codec.spec)
+def open_slide(file: File, spec: CodecSpec) -> tuple[Header, Pyramid] | None:
+    pyramid = recent_or_opened(open_dicom, file, spec)
     if pyramid is None:
         return None
     header = pyramid.header("dicom")
-    if codec.spec.tags:
-        header.tags = DicomCodec(replace(codec.spec, geometry=False)).read_header(file).tags
+    if spec.tags:
+        header.tags = read_header(file, replace(spec, geometry=False)).tags
     return header, pyramid
 
 
@@ -65,8 +64,7 @@ def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
     height, width = (int(body.number(tag, b"UL") or 0) for tag in (_TOTAL_ROWS, _TOTAL_COLUMNS))
     if min(height, width) < 1:
         return None
-    codec = DicomCodec(replace(spec, geometry=False, volumes=False, tags=()))
-    header = header_of(found, index, codec.spec)
+    header = header_of(found, index, replace(spec, geometry=False, volumes=False, tags=()))
     stored = header.stored
     if stored.gzipped or stored.deflated_from is not None or stored.bits_allocated == 1:
         raise Unusable("a gzipped, deflated or 1-bit slide cannot be read by region; read it without `tiles`")
@@ -78,7 +76,7 @@ def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
         else _sparse_grid
     )
     frames, origin = place(body, height, width, header)
-    tiles: StoredTiles = _DicomTiles(codec, header, FrameIndex(body, stored, frames.ravel()))
+    tiles: StoredTiles = _DicomTiles(spec.max_bytes, header, FrameIndex(body, stored, frames.ravel()))
     if (
         stored.syntax == _BASELINE_JPEG
         and stored.length is None
@@ -186,9 +184,9 @@ def _microns_per_pixel(body: DataSet) -> tuple[float, float] | None:
 class _DicomTiles(StoredTiles):
     """Each frame is decoded as the pixel data of a file with one frame."""
 
-    def __init__(self, codec: DicomCodec, header: DicomHeader, index: FrameIndex) -> None:
+    def __init__(self, limit: int, header: DicomHeader, index: FrameIndex) -> None:
         self.shape, self.dtype = (*header.stored.shape[:2], header.shape[-1]), header.dtype
-        self._codec, self._header, self._index = codec, header, index
+        self._limit, self._header, self._index = limit, header, index
 
     @override
     def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
@@ -204,7 +202,7 @@ class _DicomTiles(StoredTiles):
         step = header.modality[self._index.frames[tile] % len(header.modality)]
         stored = replace(header.stored, start=0, length=length, frames=1)
         header = replace(header, shape=self.shape, stored=stored, modality=(step,))
-        self._codec.decode_into(File("", data, len(data)), header, out.data)
+        fill(out, File("", data, len(data)), header, self._limit)
 
 
 class _DicomJpegTiles(JpegTiles):

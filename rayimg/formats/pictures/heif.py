@@ -3,20 +3,22 @@
 The container's own crop, turn and mirror place the picture. An EXIF orientation only repeats them.
 """
 
+import io
 import struct
 from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
+import imagecodecs
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import BadFile, Unusable, check_size
+from rayimg.errors import BadFile, Error, Unusable, check_size, require
 from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import boxes, cut_short, picture_shape, read_exactly, unpack
-from rayimg.formats.samples import unsigned_type
+from rayimg.formats.samples import match_header, unsigned_type
 
 _ALPHA_NAMES = (b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1")
 _MOST_META_BYTES = 1 << 24
@@ -25,7 +27,7 @@ Property = tuple[bytes, bytes]  # its type and content
 
 
 @dataclass(slots=True)
-class Picture:
+class StoredPicture:
     stored: tuple[int, int, int]
     steps: list[Property]  # crops, turns and mirrors, in order
 
@@ -37,25 +39,25 @@ class _Items:
     links: dict[tuple[bytes, int], tuple[int, ...]]  # from a type of link and an item, to other items
 
 
-class HeifCodec(Codec[Detailed[Picture]]):
+class HeifCodec(Codec[Detailed[StoredPicture]]):
     format: str
 
     @override
-    def read_header(self, file: File) -> Detailed[Picture]:
+    def read_header(self, file: File) -> Detailed[StoredPicture]:
         items = _items(_meta(file))
         own = items.properties[items.primary]
         try:
             width, height = struct.unpack_from(">4xII", dict(own)[b"ispe"])
             bits, grey = _coding(items)
             stored = picture_shape(height, width, (1 if grey else 3) + _has_alpha(items))
-            picture = Picture(stored, [step for step in own if step[0] in (b"clap", b"irot", b"imir")])
+            picture = StoredPicture(stored, [step for step in own if step[0] in (b"clap", b"irot", b"imir")])
             height, width = _placed_size(height, width, picture.steps)
         except (KeyError, IndexError, struct.error, ZeroDivisionError):
             raise BadFile("its header is corrupt: the description of its picture is incomplete") from None
         dtype, declared = unsigned_type(bits)
         return Detailed(self.format, (height, width, stored[2]), dtype, picture, bits=declared)
 
-    def check_decodable(self, file: File, header: Detailed[Picture]) -> None:
+    def check_decodable(self, file: File, header: Detailed[StoredPicture]) -> None:
         uncropped = prod(header.detail.stored) * header.dtype.itemsize
         check_size(uncropped, self.spec.max_bytes, "its picture before cropping")
         for kind, _, stop in boxes(file, 0, file.size):
@@ -168,3 +170,44 @@ def _read_properties(meta: File, start: int, stop: int, items: _Items) -> None:
                 indices = struct.unpack_from(f">{count}{code}", content, position + entry.size)
                 items.properties[item] += [pool[index & mask] for index in indices]
                 position += entry.size + count * step
+
+
+class AvifCodec(HeifCodec):
+    format = "avif"
+
+    @override
+    def decode(self, file: File, header: Detailed[StoredPicture]) -> np.ndarray:
+        self.check_decodable(file, header)
+        pixels = imagecodecs.avif_decode(_without_animation(file), numthreads=1)
+        return place(match_header(pixels, header.detail.stored, header.dtype), header.detail.steps)
+
+
+def _without_animation(file: File) -> bytearray:
+    """Asked for one frame of several, imagecodecs writes all of them past the end of its array."""
+    data = bytearray(file.read())
+    for kind, start, stop in boxes(file, 0, file.size):
+        if kind in (b"ftyp", b"moov"):
+            name = data.rindex(kind, max(start - 12, 0), start)
+            if kind == b"moov":
+                data[name : name + 4] = b"free"
+            else:
+                data[start:stop] = data[start:stop].replace(b"avis", b"avif")
+    return data
+
+
+class HeicCodec(HeifCodec):
+    format = "heic"
+
+    @override
+    def decode(self, file: File, header: Detailed[StoredPicture]) -> np.ndarray:
+        try:
+            pi_heif = require("pi_heif", "heic", "decoding HEIC")
+        except Error as error:
+            raise Unusable(str(error)) from error
+        self.check_decodable(file, header)
+        # libheif crops, turns and mirrors it.
+        image = pi_heif.open_heif(io.BytesIO(file.read()), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        pixels = np.asarray(image).copy()  # the view does not keep its memory alive
+        if header.shape[2] == 2 and pixels.shape[2:] == (4,):  # grey with alpha comes as RGBA
+            pixels = pixels[..., ::3]
+        return match_header(pixels, header.shape, header.dtype)

@@ -1,11 +1,13 @@
 """Fitting rows to the columns of those that were written before, so that all of them open together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error
+from rayimg.results.cells import public
 from rayimg.results.meaning import MEANING_COLUMNS
 from rayimg.table.schema import FRAME_KEY, GRID_KEY
 
@@ -74,3 +76,18 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
 def leaf(kind: pa.DataType) -> pa.DataType:
     """What a type's lists hold."""
     return leaf(kind.value_type) if hasattr(kind, "value_type") else kind
+
+
+def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
+    """Gives the number of rows, and of those that have an `error`."""
+    import pyarrow.parquet as pq
+
+    rows = bad = 0
+    # Dictionaries and statistics of pixels cost time and save nothing.
+    small = [name for name in schema.names if name not in ("image", "bytes")]
+    settings = {"compression": "zstd", "use_dictionary": small, "write_statistics": small}
+    with pq.ParquetWriter(stream, schema, **settings) as writer:
+        for batch in batches:
+            writer.write_batch(public(batch))
+            rows, bad = rows + len(batch), bad + len(batch) - batch["error"].null_count
+    return rows, bad

@@ -15,7 +15,7 @@ from rayimg.credentials import without_secrets
 from rayimg.errors import Error, MachineError, check_machine, redact
 from rayimg.features.exclude.checkpoint import read_outputs
 from rayimg.formats.file import File
-from rayimg.saving import drafts
+from rayimg.results import drafts
 from rayimg.sources import names
 from rayimg.sources.storage.local import temporary_name, written_atomically
 from rayimg.sources.storage.retries import conceal

@@ -1,23 +1,70 @@
-"""Reading a run of windows. Each stored tile is decoded once and copied to every window that it touches."""
+"""Stored tiles that several runs of regions share, so that each is fetched and decoded once."""
 
 import threading
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_size
 from rayimg.formats.file import File
-from rayimg.formats.slides.cache import Slot, TileCache
-from rayimg.formats.slides.pyramid import Bytes, DamagedTile, Level, UnusableTile
-from rayimg.formats.slides.ranges import read_ranges
+from rayimg.formats.pyramid import Bytes, DamagedTile, Level, StoredTiles, UnusableTile
+from rayimg.formats.slides.index import read_ranges
 
 _GROUP_BYTES = 32 << 20  # the pixels of the stored tiles that are fetched together
-
 Fill = float | np.ndarray
 Stride = tuple[float, float]
 
 
-def read_windows(
+class Slot:
+    """One stored tile on its way. Whichever thread needs it first fetches and decodes it."""
+
+    __slots__ = ("content", "decoding", "fetch", "tile")
+
+    def __init__(self, tile: int) -> None:
+        self.tile = tile
+        self.fetch: Callable[[], None] | None = None  # fills `content`, along with its neighbours'
+        self.decoding = threading.Lock()
+        self.content: Sequence[Bytes] | np.ndarray | BadFile | None = None
+
+
+class TileCache:
+    """The newest tiles of any slides, up to `max_bytes` of pixels. Share one between all threads.
+
+    The default holds a row of 256-pixel colour tiles across 130,000 pixels, for the next row of regions.
+    """
+
+    def __init__(self, max_bytes: int = 96 << 20) -> None:
+        self.max_bytes = max_bytes
+        self.nbytes = 0
+        self._slots: OrderedDict[tuple[StoredTiles, int], Slot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def claim(self, stored: StoredTiles, keep: dict[int, bool]) -> tuple[dict[int, Slot], list[Slot]]:
+        """A slot for each tile of `keep`, and those that are new, which the caller must give a `fetch`."""
+        slots, new, size = {}, [], stored.nbytes
+        with self._lock:
+            for tile, kept in keep.items():
+                slot = self._slots.pop((stored, tile), None)
+                self.nbytes += size * (kept - (slot is not None))
+                if slot is None:
+                    new.append(slot := Slot(tile))
+                slots[tile] = slot
+                if kept:
+                    self._slots[stored, tile] = slot
+            # A tile larger than the cache, such as a picture in one strip, is the dearest to decode again.
+            while self.nbytes > self.max_bytes and len(self._slots) > 1:
+                (oldest, _), _ = self._slots.popitem(last=False)
+                self.nbytes -= oldest.nbytes
+        return slots, new
+
+    def forget(self, stored: StoredTiles, tile: int) -> None:
+        with self._lock:
+            if self._slots.pop((stored, tile), None):
+                self.nbytes -= stored.nbytes
+
+
+def read_regions(
     file: File,
     level: Level,
     boxes: np.ndarray,
@@ -27,17 +74,17 @@ def read_windows(
     stride: Stride | None = None,
     fill: Fill = 0,
 ) -> dict[int, BadFile]:
-    """Fill `out[i]` with `boxes[i]`, as `WindowRun` does. Gives the faults by window."""
+    """Fill `out[i]` with `boxes[i]`, as `RegionRun` does. Gives the faults by region."""
     listed = np.asarray(boxes, np.int64).reshape(-1, 4).tolist()
-    run = WindowRun(file, level, listed, max_bytes, cache or TileCache(0), stride)
+    run = RegionRun(file, level, listed, max_bytes, cache or TileCache(0), stride)
     return {at: fault for at in range(len(listed)) if (fault := run.read(at, out[at], fill))}
 
 
-class WindowRun:
-    """Windows whose stored tiles are fetched together, when the first is read. Any thread may read any one.
+class RegionRun:
+    """Regions whose stored tiles are fetched together, when the first is read. Any thread may read any one.
 
     A box is top, left, height and width, in whole pixels of `level`. Where runs are made row by row, `stride`
-    is the windows' distance in those pixels. It tells which tiles no later window needs, so that they leave
+    is the regions' distance in those pixels. It tells which tiles no later region needs, so that they leave
     `cache` at once.
     """
 
@@ -55,7 +102,7 @@ class WindowRun:
         keep: dict[int, bool] = {}
         touched = [_touched(level, box, stride, keep) for box in boxes]
         shared, new = cache.claim(level.tiles, keep)
-        # A window that is one stored tile shares it with no other, and is decoded in place.
+        # A region that is one stored tile shares it with no other, and is decoded in place.
         self._slots = [
             [shared[tile] for tile in one] if isinstance(one, list) else Slot(one) for one in touched
         ]
@@ -71,10 +118,10 @@ class WindowRun:
         for fetch in self._fetches:
             fetch()
 
-    def read(self, window: int, out: np.ndarray, fill: Fill = 0) -> BadFile | None:
+    def read(self, region: int, out: np.ndarray, fill: Fill = 0) -> BadFile | None:
         """Fill `out`, with `fill` outside the level. After a fault it lacks the bad tiles."""
-        level, slots = self._level, self._slots[window]
-        top, left, height, width = box = self._boxes[window]
+        level, slots = self._level, self._slots[region]
+        top, left, height, width = box = self._boxes[region]
         if isinstance(slots, Slot):
             if out.flags.c_contiguous and out.dtype == level.tiles.dtype:
                 return self._read_in_place(slots, out)
@@ -83,7 +130,7 @@ class WindowRun:
             again: dict[int, bool] = {}
             _touched(level, box, (0, 0), again)
             slots = list(map(Slot, again))
-        self._slots[window] = []
+        self._slots[region] = []
         bottom, right = min(top + height, level.height), min(left + width, level.width)
         if top < 0 or left < 0 or bottom - top < height or right - left < width:
             out[...] = fill
@@ -142,7 +189,7 @@ class WindowRun:
 def _touched(
     level: Level, box: Sequence[int], stride: Stride | None, keep: dict[int, bool]
 ) -> list[int] | int:
-    """The stored tiles under `box`, each noted in `keep`; or the one tile that is the window."""
+    """The stored tiles under `box`, each noted in `keep`; or the one tile that is the region."""
     (rows, columns, _), (origin_top, origin_left) = level.tiles.shape, level.origin
     top, left, height, width = box
     y0, x0 = max(top, 0) - origin_top, max(left, 0) - origin_left
@@ -210,7 +257,7 @@ class _Fetch:
         corner, extent = np.rint([divmod(tile, level.grid[1]) * size * ratio, size * ratio]).astype(int)
         pixels = np.empty((*extent, 3), np.uint8)
         box = np.concatenate([corner, extent])
-        faults = read_windows(self._file, larger, box, [pixels], self._max_bytes, fill=level.background)
+        faults = read_regions(self._file, larger, box, [pixels], self._max_bytes, fill=level.background)
         return faults.get(0) or np.asarray(
             Image.fromarray(pixels).resize(blank.shape[1::-1], Image.Resampling.BOX)
         )

@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from rayimg.errors import Unusable
 from rayimg.formats.file import File
-from rayimg.formats.slides.pyramid import Bytes, Level, Pyramid, SlidePart, StoredTiles
+from rayimg.formats.pyramid import Bytes, Level, Pyramid, SlidePart, StoredTiles
 
 _PADDING = 0.02  # a level may be this much larger than its scale explains
 

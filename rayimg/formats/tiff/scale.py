@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from tifffile import TiffPage
 
-from rayimg.formats.tiff.ome import OmeImage
+from rayimg.formats.tiff.scenes import OmeImage
 
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
 _MICRONS = {

@@ -9,16 +9,16 @@ from tifffile import TiffFile, TiffPage
 from rayimg.formats import exif
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
-from rayimg.formats.slides import scale
-from rayimg.formats.slides.pyramid import Level, Pyramid, blank_pixel
-from rayimg.formats.slides.ranges import IndexFile
-from rayimg.formats.slides.tiff_tiles import TiffTiles, drop_places, is_readable_by_region
-from rayimg.formats.slides.vendors import refuse_vendor_file, refuse_vendor_tiff
+from rayimg.formats.pyramid import Level, Pyramid, blank_pixel
+from rayimg.formats.slides.index import IndexFile
 from rayimg.formats.tiff import file as tiff_file
 from rayimg.formats.tiff import page as tiff_page
+from rayimg.formats.tiff import scale
 from rayimg.formats.tiff.axes import stained_stack
 from rayimg.formats.tiff.scenes import Scene, find_scene, is_photograph
 from rayimg.formats.tiff.segments import GDAL_NODATA
+from rayimg.formats.tiff.tiles import TiffTiles, drop_places, is_readable_by_region
+from rayimg.formats.vendors import refuse_vendor_file, refuse_vendor_tiff
 
 _MOST_REDRAWN = 32  # pixels of a larger level to one of the next, for it to stand in for an empty tile
 

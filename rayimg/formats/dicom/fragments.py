@@ -10,8 +10,8 @@ from rayimg.errors import BadFile
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.header import Stored
 from rayimg.formats.file import File
+from rayimg.formats.pyramid import Bytes
 from rayimg.formats.reading import read_exactly, unpack
-from rayimg.formats.slides.pyramid import Bytes
 
 ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER = struct.Struct("<4sI")

@@ -13,8 +13,8 @@ from rayimg.formats import exif
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
 from rayimg.formats.jpeg.segments import CUT_SHORT, FRAMES, segments
+from rayimg.formats.pyramid import Bytes, StoredTiles, too_many_tiles
 from rayimg.formats.slides.jpeg_tiles import Colours, JpegTiles, check_scans
-from rayimg.formats.slides.pyramid import Bytes, StoredTiles, too_many_tiles
 from rayimg.formats.tiff import page as tiff_page
 from rayimg.formats.tiff.segments import JPEG
 

@@ -1,18 +1,26 @@
 """Fetching many small byte ranges with few reads."""
 
 import io
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 from typing_extensions import override
 
 from rayimg.errors import BadFile, as_bad_file
+from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
+from rayimg.formats.pyramid import Bytes, DamagedTile, Pyramid
 from rayimg.formats.reading import cut_short
-from rayimg.formats.slides.pyramid import Bytes, DamagedTile
 
 _MOST_WASTE = 0.2  # bytes fetched only to join two ranges, as a share of those wanted
 _READ_AHEAD = 1 << 12
+_MOST_BYTES = 128 << 20
+_LEAST_FILE_BYTES = 1 << 20
+# Each use is one dict operation, so it needs no lock, which a fork might copy while it is held.
+_kept: dict[tuple[object, ...], Pyramid] = {}
 
 
 def read_ranges(file: File, offsets: np.ndarray, lengths: np.ndarray) -> list[Bytes | BadFile]:
@@ -74,3 +82,27 @@ class IndexFile(File):
         data = self._file.read_range(start, stop - start + _READ_AHEAD)
         self._spans.append((start, data))
         return data[: stop - start]
+
+
+def recent_or_opened(
+    open_pyramid: Callable[..., Pyramid | None], file: File, spec: CodecSpec, *scene: int
+) -> Pyramid | None:
+    if file.size < _LEAST_FILE_BYTES or not file.shows_changes:
+        return open_pyramid(file, spec, *scene)
+    key = (
+        file.name,
+        file.size,
+        file.version,
+        scene,
+        zlib.crc32(file.head[:4096]),
+        replace(spec, tags=(), geometry=False),
+    )
+    pyramid = _kept.pop(key, None) or open_pyramid(file, spec, *scene)
+    if pyramid:
+        held = 0
+        for other, one in reversed(_kept.copy().items()):
+            held += one.index_bytes
+            if held > _MOST_BYTES:
+                _kept.pop(other, None)
+        _kept[key] = pyramid
+    return pyramid

@@ -1,0 +1,1 @@
+"""Each module reads one of the smaller picture formats."""
