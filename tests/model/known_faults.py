@@ -30,8 +30,6 @@ FAULTS = {
     "A scene of a repeated member reloads with the first one's sidecar": lambda test, case: (
         has_scenes(case) and "sidecars" in case.options and repeats_a_name(case)
     ),
-}
-FAULTS |= {
     "A Loader of tiles stops at a file that is no picture": lambda test, case: (
         "rank" in test and "tiles" in case.options and any(item.file.suffix == "md" for item in case.items)
     ),
@@ -40,6 +38,9 @@ FAULTS |= {
     ),
     "Excluding one scene changes the seeded crop of the next": lambda test, case: (
         "excluding" in test and has_scenes(case) and hasattr(case.options.get("fit"), "seed")
+    ),
+    "With tiles, the scenes of a cell are not split": lambda test, case: (
+        has_scenes(case) and "tiles" in case.options and ("bytes" in case.source or case.source == "Parquet")
     ),
 }
 

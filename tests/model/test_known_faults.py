@@ -79,3 +79,8 @@ def test_a_resumed_job_gives_a_scene_the_same_crop(scenes):
     options = {"size": (8, 8), "fit": rayimg.RandomCrop(seed=0)}
     whole = rayimg.read(scenes, **options)
     assert rayimg.read(scenes, exclude=whole[:1], **options)["region"] == whole[1:]["region"]
+
+
+@pytest.mark.xfail(reason="see known_faults.py")
+def test_each_scene_of_a_cell_gives_tiles():
+    assert len(rayimg.read(pa.table({"image": [SCENES]}), tiles=rayimg.Tiles((10, 10)))) == 4
