@@ -131,7 +131,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     demo = command("demo", "draw some labelled pictures, load them on Ray and print the table", "[FOLDER]")
     demo.add_argument("folder", nargs="?", metavar="FOLDER", help="keep the pictures here")
 
-    command("info", "say which checkout this is, and which C modules were compiled", "")
+    command("info", "say which checkout this is, and which JPEG decoder this processor gets", "")
 
     scan = command("scan", "list images from their headers alone", "SOURCE... [options]")
     where = scan.add_mutually_exclusive_group()

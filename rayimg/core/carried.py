@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,15 @@ from rayimg.core.samples import Files, Input, InputType, Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.credentials import column_without_passwords
 from rayimg.errors import BadFile, reworded
+from rayimg.formats.file import PixelFile
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.tables.cells import Cells, without_views
 from rayimg.sources.tables.rows import RowLoader
 from rayimg.table import columns
+from rayimg.table.grids import GRID_COLUMNS, channels_last, is_plain
 from rayimg.table.pandas_note import marked_if_large
-from rayimg.table.schema import own_name
+from rayimg.table.schema import is_result, own_name
 
 
 def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable, Spec]:
@@ -87,38 +89,63 @@ _UNUSUAL = {"inverted": 1, "inverted+alpha": 2, "indexed": 1, "bands": 0, "bands
 
 
 def image_input(listing: Listing) -> Files:
-    """A table's own pixels mean what its columns `photometric` and `nodata` say."""
+    """An earlier result's columns say what its pixels mean, and which of their axes are the grid."""
     own = listing.carried
-    if not listing.has_own_pixels or own is None or not {"photometric", "nodata"} <= set(own.column_names):
+    if not listing.has_own_pixels or own is None or not is_result(own.column_names):
         return Files(listing.files)
-    try:
-        stated = own.select(["photometric", "nodata"]).cast(_STATED)
-    except pa.ArrowException:  # the user's own columns of those names
-        return Files(listing.files)
-    if stated["nodata"].null_count == len(own) and _UNUSUAL.keys().isdisjoint(
-        stated["photometric"].unique().to_pylist()
-    ):
-        return Files(listing.files)
-    return _Described(listing.files, stated)
+    stated = own.select([name for name in (*GRID_COLUMNS, *_STATED) if name in own.column_names])
+    kinds = dict(zip(stated.column_names, stated.schema.types, strict=True))
+    has_meanings = all(kinds.get(name) in allowed for name, allowed in _STATED.items())
+    is_usual = not has_meanings or (
+        stated["nodata"].null_count == len(own)
+        and _UNUSUAL.keys().isdisjoint(stated["photometric"].unique().to_pylist())
+    )
+    return _Described(listing.files, stated, is_usual)
 
 
-_STATED = pa.schema({"photometric": pa.string(), "nodata": pa.float64()})
+_STATED = {
+    "photometric": (pa.string(), pa.large_string(), pa.string_view()),
+    "nodata": (pa.float64(), pa.null()),
+}
 
 
 @dataclass(frozen=True)
 class _Described(Files):
     stated: pa.Table
+    is_usual: bool  # the values of every row mean what their shape suggests
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, files=self.files.take(indices), stated=columns.take(self.stated, indices))
 
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
-        stated = zip(*self.stated.to_pydict().values(), strict=True)
+        start = 0
         with closing(reader.pictures(self.files)) as chunks:
             for chunk in chunks:
-                for picture, (meaning, nodata) in zip(chunk, stated, strict=False):
-                    _describe(picture, meaning, nodata)
+                if not (self.is_usual and all(is_plain(one.header.shape) for one in chunk)):
+                    for picture, row in zip(
+                        chunk, self.stated.slice(start, len(chunk)).to_pylist(), strict=True
+                    ):
+                        _put_channels_last(picture, row)
+                        if not self.is_usual:
+                            _describe(picture, row["photometric"], row["nodata"])
+                start += len(chunk)
                 yield chunk
+
+
+def _put_channels_last(picture: Picture, row: dict[str, Any]) -> None:
+    if not isinstance(picture, FilePicture) or picture.header.format != "array":
+        return
+    # A scan has let go of the pixels, so only their shape is turned.
+    array = (
+        picture.file.array
+        if isinstance(picture.file, PixelFile)
+        else np.broadcast_to(0, picture.header.shape)
+    )
+    turned = channels_last(array, tuple(map(row.get, GRID_COLUMNS)), (), False)
+    if turned.shape != picture.header.shape:
+        picture.header = replace(picture.header, shape=turned.shape, photometric="")
+        if isinstance(picture.file, PixelFile):
+            picture.file = PixelFile(turned)
 
 
 def _describe(picture: Picture, meaning: str, nodata: float | None) -> None:

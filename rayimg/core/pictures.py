@@ -173,7 +173,9 @@ class ManyScenes(FilePicture):
         return [self.choose(number, is_named=False) for number in range(1, self.header.scenes + 1)]
 
     def refused(self) -> Picture:
-        cause = f"it holds {self.header.scenes} scenes; scan it first, and pass the table, which lists them"
+        cause = (
+            f"it holds {self.header.scenes} scenes; pass the result of scan, or of read with column='image'"
+        )
         return Unreadable(Unusable(cause), self.file_bytes, self.header, self.name)
 
 

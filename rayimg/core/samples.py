@@ -64,6 +64,17 @@ class Files(Input[Picture]):
         return places.permutation(random) if places.is_grouped.any() else random.permutation(count)
 
 
+class NoFiles(Input[None]):
+    """The input of a type whose values are all in listed columns."""
+
+    def take(self, indices: np.ndarray) -> Self:
+        return self
+
+    def open(self, reader: HeaderReader) -> Generator[list[None]]:
+        while True:
+            yield [None] * 1024
+
+
 @dataclass(frozen=True)
 class SampleTable:
     """Samples before anything is read, in Arrow columns so that millions stay small and travel cheaply."""

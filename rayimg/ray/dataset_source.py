@@ -39,6 +39,8 @@ def load_dataset(
     if options.exclude is not None:
         own = [field.name for field in schema or () if is_comparable(field.type)]
         options = options.changed(exclude=excluded_rows(options, ["id", *own]))
+        if "path" in own and "id" not in own and options.exclude.tables and not options.exclude.is_list:
+            _refuse_equal_rows(source, own)
     # Workers may have started in another folder. Other label_levels would count folders from `root`.
     if options.root or options.label_levels in (None, -1, 0):
         options = options.changed(root=names.absolute(options.root or ".", None))
@@ -48,10 +50,27 @@ def load_dataset(
     return engine.each_block(source, reader, "ReadImages", actors, options.threads or 1)
 
 
+def _refuse_equal_rows(source: engine.Dataset, names: list[str]) -> None:
+    """A worker sees one block, so it could not tell which of two equal rows in different blocks is done."""
+    rows = pa.concat_tables(engine.blocks(source.select_columns(names)), promote_options="permissive")
+    if len(rows.group_by(names).aggregate([])) < len(rows):
+        raise Error(
+            f"{_SHOWN} has rows that are the same in every column, so `exclude` cannot tell which are done. "
+            "Give it a column 'id' of numbers that differ."
+        )
+
+
 def _check(block: pa.Table, options: Options) -> None:
     block = tables.with_our_spelling(block, _SHOWN, (options.column,))
     if tables.picture_column(block, options.column) is None and "path" not in block.column_names:
         raise Error(f"{_SHOWN}: {tables.no_picture_column(block.schema, options.column)}.")
+    column = tables.picture_column(block, options.column)
+    has_numbers = any(pa.types.is_integer(kind) for kind in block.schema.types)
+    may_be_labelled = (
+        has_numbers or "label" in block.column_names or not tables.holds_pictures(block.schema, column)
+    )
+    if options.classes and not may_be_labelled:
+        raise Error(f"`classes` was given, but {_SHOWN} has no column 'label'. Add one, or drop `classes`.")
     has_ids = "id" in block.column_names and pa.types.is_integer(block.schema.field("id").type)
     if isinstance(options.fit, RandomCrop) and options.fit.seed is not None and not has_ids:
         raise Error(f"{_SHOWN} has no column 'id' of whole numbers, which a crop with a seed needs. Add one.")

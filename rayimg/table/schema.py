@@ -1,12 +1,25 @@
 """Column types, and which of a source table's columns are the user's own."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 
 VECTOR = pa.list_(pa.float64())
 REGION = pa.list_(pa.float64(), 4)  # left, top, right and bottom, by pixel edges
 BOXES = pa.list_(pa.list_(pa.float32(), 4))
 GEOMETRY = ("spacing", "origin", "direction")
-_MEASURED = ("format", "file_bytes", "width", "height", "depth", "channels", "dtype", "error")
+_MEASURED = (
+    "format",
+    "file_bytes",
+    "width",
+    "height",
+    "depth",
+    "channels",
+    "dtype",
+    "error",
+    "photometric",
+    "nodata",
+)
 
 # Keys in a field's metadata.
 KIND_KEY = b"rayimg"  # says what a column that is measured in the result's pixels holds
@@ -19,6 +32,11 @@ def is_measured(field: pa.Field) -> bool:
     return KIND_KEY in (field.metadata or {})
 
 
+def is_result(names: Collection[str]) -> bool:
+    """Say whether a table with these columns is one that rayimg gave."""
+    return "format" in names and "file_bytes" in names
+
+
 def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]) -> str | None:
     """The name that a source table's column has in the result. None for one that is worked out afresh.
 
@@ -28,7 +46,7 @@ def own_name(field: pa.Field, is_empty: bool, ours: pa.Schema, others: list[str]
     name = field.name
     if name in ours.names:
         # The type of an empty column, such as `error` after a trip through pandas or CSV, is a guess.
-        is_own = name in _MEASURED and not {"format", "file_bytes"} <= set(others)
+        is_own = name in _MEASURED and not is_result(others)
         if is_empty or (_kind(field.type) == _kind(ours.field(name).type) and not is_own):
             return None
         while name in ours.names or name in others:

@@ -20,6 +20,7 @@ from rayimg.core.cropping import with_other_crops
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import read_rows
 from rayimg.core.samples import Files, SampleTable
+from rayimg.credentials import column_without_secrets
 from rayimg.errors import BadFile, Error, NotAnImage, redact, warn
 from rayimg.features.registry import Keywords
 from rayimg.formats import registry
@@ -28,6 +29,7 @@ from rayimg.pixels.crop import RandomCrop
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.tables.rows import mixing
 from rayimg.table.columns import as_mask
+from rayimg.table.regions import edges_of
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.batches import BatchMaker, Normalization
 from rayimg.training.class_folders import refuse_empty_classes
@@ -129,7 +131,11 @@ class Loader:
                 f"The state has format {state['format']}, and this rayimg knows 1 and 2. Upgrade rayimg."
             )
         for name, ours in self._settings().items():
-            if state.get(name, ours) != ours:
+            # Format 1 kept the signatures of URLs in its fingerprint.
+            is_old = (
+                name == "dataset" and state[name] != ours and state[name] == self._digest(lambda paths: paths)
+            )
+            if state.get(name, ours) != ours and not is_old:
                 other = _OTHER.get(name, f"Loader, with {name}={state[name]} and not {ours}")
                 raise Error(
                     f"The state is of another {other}, so its place means nothing here. "
@@ -155,10 +161,15 @@ class Loader:
 
     @cached_property
     def _fingerprint(self) -> str:
+        return self._digest(column_without_secrets)
+
+    def _digest(self, clean: Callable[[Any], Any]) -> str:
         digest, listed = hashlib.sha256(), self._job.samples.columns
         for start in range(0, len(listed), 1 << 16):
             part = listed.slice(start, 1 << 16)
-            digest.update(repr([part[name].to_pylist() for name in ("id", "path", "label_id")]).encode())
+            digest.update(
+                repr([clean(part[name]).to_pylist() for name in ("id", "path", "label_id")]).encode()
+            )
         if listed["path"].null_count:  # bytes in memory have nothing else to tell them by
             digest.update(self._job.samples.inputs["image"].files.numbers("size").tobytes())
         return digest.hexdigest()[:32]
@@ -171,7 +182,8 @@ class Loader:
         digest.update(repr([tiles and (tiles.size, tiles.mpp), cells]).encode())
         for name in sorted({"region", "paths"} & set(samples.columns.column_names)):
             for start in range(0, len(samples), 1 << 16):
-                digest.update(repr(samples.columns[name].slice(start, 1 << 16).to_pylist()).encode())
+                part = column_without_secrets(samples.columns[name].slice(start, 1 << 16))
+                digest.update(repr(part.to_pylist()).encode())
         return digest.hexdigest()[:32]
 
     def _order(self, epoch: int) -> np.ndarray:
@@ -264,6 +276,8 @@ def _images_of(job: Job) -> SampleTable:
         )
         if not job.options.series:  # a cell always gives a row
             doubtful = doubtful[~samples.inputs["image"].files.are_cells[doubtful]]
+    elif job.options.tiles:  # a file that could not be cut has one sample, with no region
+        doubtful = np.flatnonzero(~edges_of(samples.columns["region"]).any(1))
     else:
         doubtful = np.empty(0, np.int64)
     if not len(doubtful):

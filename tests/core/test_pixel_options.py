@@ -79,3 +79,11 @@ def test_a_users_column_with_one_of_our_names_is_kept(tmp_path):
     assert row["source_width"] == 1
     assert "source_width" not in rayimg.scan(rayimg.scan(tmp_path)).column_names
     assert (row["source_depth"], row["source_source_depth"]) == (0, "d/a.png")
+
+
+def test_a_result_with_its_channels_first_is_read_again_by_its_true_axes(tmp_path):
+    source = write(tmp_path, {"a.png": encode(picture(), "PNG")})
+    first = rayimg.read(source, transform=lambda image: image.transpose(2, 0, 1))
+    np.testing.assert_array_equal(rayimg.read(first, column="image")["image"][0].as_py(), picture())
+    assert rayimg.scan(first, column="image")["channels"].to_pylist() == [3]
+    assert next(iter(rayimg.Loader(first, column="image")))["image"].shape == (1, 3, 40, 56)

@@ -87,3 +87,8 @@ def test_the_meaning_is_that_of_the_result_and_follows_its_pixels(tmp_path):
     assert meaning(transform=lambda image: image[..., 0] / 2) == ("gray", None)
     again = rayimg.read(rayimg.read(tmp_path), column="image", mode="RGB")
     assert again["image"][0].as_py()[0, 0].tolist() == [20, 60, 90]
+
+
+def test_resuming_knows_the_scenes_of_a_file_whose_name_does_not_show_them(folder):
+    (folder / "b.tif").rename(folder / "b")
+    assert values(rayimg.read(folder, exclude=rayimg.scan(folder).slice(0, 2))) == VALUES[2:]

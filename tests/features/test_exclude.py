@@ -143,3 +143,23 @@ def test_rows_that_share_a_path_are_told_apart_across_a_ray_datasets_blocks(tmp_
     blocks = local_ray.data.from_arrow([rows.slice(at, 1) for at in range(3)])
     left = rayimg.load(blocks, exclude=rayimg.scan(rows).slice(1, 1)).take_all()
     assert [row["caption"] for row in left] == ["one", "three"]
+
+
+@pytest.mark.parametrize("saved", [0, 2, 4])
+def test_rows_that_were_repeated_with_one_id_are_each_done_once(tmp_path, saved):
+    repeated = rayimg.scan(write(tmp_path, {"a.jpg": encode(picture())})).take([0] * 4)
+    assert len(rayimg.scan(repeated, exclude=rayimg.scan(repeated).slice(0, saved))) == 4 - saved
+
+
+@pytest.mark.parametrize("pack", [None, "parquet", "tar"])
+def test_what_save_gives_says_what_is_done(pets, tmp_path, pack):
+    saved = rayimg.save(rayimg.read(pets).slice(0, 3), tmp_path / "out", pack=pack)
+    assert rayimg.scan(pets, exclude=saved)["id"].to_pylist() == [3]
+    if pack:
+        assert rayimg.scan(pets, exclude=saved["path"].to_pylist())["id"].to_pylist() == [3]
+
+
+def test_equal_rows_of_a_ray_dataset_are_refused(pets, local_ray):
+    rows = pa.table({"path": [str(pets / "cats/1.jpg")] * 2})
+    with pytest.raises(rayimg.Error, match="same in every column"):
+        rayimg.load(local_ray.data.from_arrow([rows[:1], rows[1:]]), exclude=rayimg.scan(rows)[:1])

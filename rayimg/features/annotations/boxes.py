@@ -8,26 +8,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.core.assemble import Column, Rows
-from rayimg.core.plan import NO_PLAN
-from rayimg.core.samples import SampleTable
+from rayimg.core.pictures import Picture
+from rayimg.core.plan import NO_PLAN, Planner
+from rayimg.core.samples import NoFiles, Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
-from rayimg.errors import Error, redact
+from rayimg.errors import Error, Unusable, redact
+from rayimg.features.annotations.earlier_masks import SharedPictures
 from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regions, marked_field, view_of
+from rayimg.features.annotations.mask_pairing import column_input
+from rayimg.features.annotations.masks import Annotation
+from rayimg.sources.entries import Entries
 from rayimg.table import columns
-from rayimg.table.schema import BOXES
+from rayimg.table.grids import keeps_grid
+from rayimg.table.schema import BOXES, is_result
 
 _LISTED = pa.large_list(pa.large_list(pa.float64()))
-_REGRIDDED = "`orient` and `resample` move its voxels in 3-D. Drop those options, or the boxes"
-_SCENES = "it has several scenes. Give each a row, with a path that ends in #scene=N"
+
+
+class _Boxes(Annotation):
+    """The boxes are in a listed column.
+
+    The input has only the earlier pixels beside them, if there are any.
+    """
+
+    def __init__(self, column: str, frame: Frame) -> None:
+        self.name, self._frame = f"column {column!r}", frame
+
+    def join(self, sample: Sample, earlier: Picture | None, planner: Planner) -> None:
+        self.check_scene(sample)
+        if sample.plan.regrid:
+            raise Unusable(
+                "its boxes cannot follow `orient` or `resample`, which work in 3-D; drop one or the other"
+            )
+        sides = sample.image.file_header.shape[-3:-1]
+        if earlier and not earlier.fault and not keeps_grid(earlier.header.shape, self._frame.canvas(sides)):
+            raise Unusable(
+                f"its {self.name} has lost the record of the pixels that it is measured in; {REREAD}"
+            )
 
 
 class MoveBoxes(Step):
     def __init__(self, name: str, frame: Frame) -> None:
-        self._name, self._frame = name, frame
+        self._name, self._frame, self._kind = name, frame, _Boxes(name, frame)
 
     def extend(self, spec: Spec) -> Spec:
-        return spec.adding(Column(marked_field(self._name, BOXES, "boxes"), partial(_moved, self._frame)))
+        column = Column(marked_field(self._name, BOXES, "boxes"), partial(_moved, self._frame))
+        return spec.adding(column, input_type=self._kind)
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         table = self._frame.with_regions(table, self._name)
@@ -48,6 +75,11 @@ class MoveBoxes(Step):
                 f"boxes={name!r}: {redact(table.name_of(row))} has the box "
                 f"{boxes.flatten()[box].as_py()}. Give {wanted}; for (x, y, width, height), add the corner."
             )
+        # A library may have dropped or mixed up the marks, which the shape of an earlier image then shows.
+        is_stale = is_result(own.column_names) and not context.listing.has_own_pixels
+        found = column_input(table, "image", context) if is_stale else None
+        earlier = SharedPictures(found[1].files) if found else NoFiles(Entries.of([]))
+        table = replace(table, inputs={**table.inputs, self._kind.name: earlier})
         carried = own.drop_columns(name) if own.num_columns > 1 else None
         return replace(table, columns=table.columns.append_column(name, boxes), carried=carried)
 
@@ -65,12 +97,6 @@ def _moved(frame: Frame, rows: Rows, field: pa.Field) -> pa.Array:
     boxes, samples = rows.listed(field.name), rows.samples
     counts = boxes.value_lengths().fill_null(0).to_numpy()
     corners = boxes.flatten().flatten().to_numpy().reshape(-1, 2, 2)  # two (x, y) a box
-    for sample in samples:
-        if sample.plan.regrid or sample.image.is_unnamed_scene:
-            cause = _REGRIDDED if sample.plan.regrid else _SCENES
-            raise Error(
-                f"{redact(rows.table.name_of(sample.index))}: its boxes cannot follow it, since {cause}."
-            )
     is_planned = np.array([sample.plan is not NO_PLAN for sample in samples])
     view = _each_box([view_of(sample) for sample in samples], counts)
     if frame != Frame():

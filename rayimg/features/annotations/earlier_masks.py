@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from copy import copy
 from dataclasses import replace
 from math import prod
 from typing import Self
@@ -30,7 +29,7 @@ class _KeptPicture(FilePicture):
         """All the tiles of a picture share this mask, so no one of them may let it go."""
 
 
-class SharedMasks(Files):
+class SharedPictures(Files):
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
         with closing(super().open(reader)) as chunks:
             for chunk in chunks:
@@ -49,7 +48,7 @@ class EarlierMask(Mask):
         self._regions = np.empty((0, 4))
 
     def for_pass(self, table: SampleTable) -> Self:
-        bound = copy(self)
+        bound = super().for_pass(table)
         bound._regions = earlier_regions(table.columns)
         return bound
 
@@ -68,8 +67,7 @@ class EarlierMask(Mask):
                 return super().plan(sample, mask, replace(header, geometry=geometry), planner)
         old = frame.view(grid[-2:], self._regions[sample.index])
         shape, dtype = header.shape, header.dtype
-        canvas = frame.size if frame.size and frame.fit == "pad" else old.size[::-1]
-        if shape[-3:-1] != canvas or shape[:-3] not in (grid[:-2], grid[-3:-2]):
+        if shape[-3:-1] != frame.canvas(grid[-2:]) or shape[:-3] not in (grid[:-2], grid[-3:-2]):
             raise self._unfit()
         sides = sample.plan.layout[0][-3], sample.plan.layout[0][-2]
         placement = sample.plan.placement or Placement(Box(0, 0, *sides), sides, sides)

@@ -120,4 +120,4 @@ def _may_be_annotated(listing: Listing) -> bool:
         *(listing.carried.schema if listing.carried is not None else ()),
         *(one.field for one in listing.bulky.values()),
     ]
-    return any(field.name == "mask" or is_measured(field) for field in own)
+    return any(field.name in ("mask", "boxes") or is_measured(field) for field in own)

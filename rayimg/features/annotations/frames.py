@@ -21,7 +21,7 @@ from rayimg.pixels.crop import Box, Placement, place
 from rayimg.sources.listing.listing import Listing
 from rayimg.table.columns import as_mask, edges_of, region_column
 from rayimg.table.image import IMAGE
-from rayimg.table.schema import FRAME_KEY, KIND_KEY, is_measured
+from rayimg.table.schema import FRAME_KEY, KIND_KEY, is_measured, is_result
 
 Kind = Literal["boxes", "mask"]
 REREAD = 'read its pixels with column="image", or start again from the first source'
@@ -92,6 +92,13 @@ class Frame:
             edges = np.where(as_mask(own["flipped"].cast(pa.bool_()))[:, None], edges[:, [2, 1, 0, 3]], edges)
         return replace(table, columns=table.columns.append_column("earlier region", region_column(edges)))
 
+    def canvas(self, sides: tuple[int, ...]) -> tuple[int, ...]:
+        """Give the height and width of the earlier result of a picture."""
+        if self.size and self.fit == "inside":
+            height, width = self.tile or sides
+            return place(height, width, self.size, "inside").canvas
+        return self.size or self.tile or sides
+
     def view(self, sides: tuple[int, ...], region: np.ndarray) -> View:
         """How the earlier result showed a picture of this height and width."""
         left, top, right, bottom = region.tolist()
@@ -144,14 +151,24 @@ class MarkAsLost(Step):
 
 
 def _marks(listing: Listing) -> Iterator[tuple[str, bytes, Frame]]:
-    for field in () if listing.carried is None else listing.carried.schema:
+    if listing.carried is None:
+        return
+    for field in listing.carried.schema:
         stored = listing.bulky[field.name].field if field.name in listing.bulky else field
         marks = stored.metadata or {}
-        if listing.has_own_pixels:  # a column that has lost its marks still fits the pixels beside it
-            is_mask = field.name == "mask" and stored.type == IMAGE
-            marks = {FRAME_KEY: b"{}", KIND_KEY: b"mask" * is_mask} | marks
+        if listing.has_own_pixels or is_result(listing.carried.column_names):
+            # Some libraries drop the marks. Such a column is checked against any pixels beside it.
+            marks = {FRAME_KEY: b"{}", KIND_KEY: _kind_by_type(field.name, stored.type)} | marks
         if FRAME_KEY in marks and marks.get(KIND_KEY) in (b"boxes", b"mask"):
             yield field.name, marks[KIND_KEY], _parsed(marks[FRAME_KEY], field.name, listing.source)
+
+
+def _kind_by_type(name: str, kind: pa.DataType) -> bytes:
+    parts = [kind.field(at).name for at in range(kind.num_fields)]
+    if name == "mask" and (kind == IMAGE or parts == ["data", "shape", "dtype"]):
+        return b"mask"
+    corner = getattr(getattr(kind, "value_type", None), "value_type", None)
+    return b"boxes" if name == "boxes" and corner == pa.float32() else b""
 
 
 def _parsed(text: bytes, name: str, source: str) -> Frame:

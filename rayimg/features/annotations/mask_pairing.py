@@ -17,7 +17,7 @@ from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.credentials import shown
 from rayimg.errors import Error, check_machine, redact, warn
-from rayimg.features.annotations.earlier_masks import EarlierMask, SharedMasks
+from rayimg.features.annotations.earlier_masks import EarlierMask, SharedPictures
 from rayimg.features.annotations.frames import Frame
 from rayimg.features.annotations.masks import Mask
 from rayimg.formats.registry import image_suffix
@@ -52,7 +52,7 @@ class FollowMask(Step):
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         found = column_input(self._frame.with_regions(table, self._column), self._column, context)
         assert found
-        masks = found[1] if self._kind.covers_image else SharedMasks(found[1].files)
+        masks = found[1] if self._kind.covers_image else SharedPictures(found[1].files)
         table = replace(found[0], inputs={**table.inputs, self._kind.name: masks})
         return table.relabelled(table, self._classes)
 

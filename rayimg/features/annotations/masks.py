@@ -1,9 +1,11 @@
 """The input type of masks. A mask is planned from its picture's plan, so both get the same crop and grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,8 @@ from rayimg.core.assemble import made
 from rayimg.core.pictures import Picture
 from rayimg.core.plan import NO_PLAN, Plan, Planner, PlanSpec
 from rayimg.core.products import BufferProduct, Pixels
-from rayimg.core.samples import InputType, Sample
+from rayimg.core.samples import InputType, Sample, SampleTable
+from rayimg.core.scenes import split_samples
 from rayimg.core.spec import Spec
 from rayimg.errors import BadFile, Unusable, check_size, redact
 from rayimg.features.annotations.frames import marked_field
@@ -27,7 +30,25 @@ Move = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # takes a mask to 
 NEAREST = PlanSpec(0, interpolation="nearest", background=(0, 0, 0))
 
 
-class Mask(InputType[Picture | None]):
+class Annotation(InputType[Picture | None]):
+    """It belongs to one picture, so it cannot be given to each scene of a file."""
+
+    def for_pass(self, table: SampleTable) -> Self:
+        bound = copy(self)
+        bound._split = split_samples(table)
+        return bound
+
+    def check_scene(self, sample: Sample, is_ambiguous: bool = False) -> None:
+        if is_ambiguous or sample.image.is_unnamed_scene or sample.index in self._split:
+            raise Unusable(
+                f"it or its {self.name} has several scenes; "
+                "pair them in a table, with paths that end in #scene=N"
+            )
+
+    _split: Collection[int] = ()
+
+
+class Mask(Annotation):
     """A sample keeps its mask as a sample of its own, or None if it has none."""
 
     covers_image = True
@@ -51,10 +72,7 @@ class Mask(InputType[Picture | None]):
             return None
         if mask.fault:
             raise self.blame(mask.name, mask.fault)
-        if (mask.header.scenes > 1 and not mask.scene) or sample.image.is_unnamed_scene:
-            raise Unusable(
-                "it or its mask has several scenes; pair them in a table, with paths that end in #scene=N"
-            )
+        self.check_scene(sample, mask.header.scenes > 1 and not mask.scene)
         return Sample(sample.index, mask, self.plan(sample, mask, mask.header, planner))
 
     def plan(self, sample: Sample, mask: Picture, header: Header, planner: Planner) -> Plan:

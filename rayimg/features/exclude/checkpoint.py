@@ -20,7 +20,7 @@ from rayimg.sources.archives.sidecars import MOST_BYTES
 from rayimg.sources.storage.storage import Storage
 from rayimg.threads import Pool
 
-_PACKS = (".parquet", ".parq", ".pq", ".tar")
+PACKS = (".parquet", ".parq", ".pq", ".tar")
 _PICTURES = re.compile(rf"{names.IMAGE_SUFFIX}\Z")
 _DRAFT = re.compile(r"(?:^|/)[._][^/=]*(?:/|$)")  # as writers name theirs; `_x=1/` is a partition
 _MAGIC = b"PAR1"
@@ -41,7 +41,7 @@ def read_outputs(name: str, wanted: Sequence[str], storage: Storage) -> list[pa.
             )
         return [table]
     finished = [(relative, file) for relative, file in inside if not _DRAFT.search(relative)]
-    files = [file for relative, file in finished if relative.lower().endswith(_PACKS)]
+    files = [file for relative, file in finished if relative.lower().endswith(PACKS)]
     if not files and any(_PICTURES.search(relative) for relative, _ in finished):
         raise Error(
             f"exclude: {redact(location)} holds pictures but no Parquet or tars, so it does not say which "
@@ -60,7 +60,7 @@ def read_outputs(name: str, wanted: Sequence[str], storage: Storage) -> list[pa.
 def _files_below(location: str, storage: Storage) -> list[tuple[str, str]] | None:
     """The name from there and the location of each. None if it is a file itself."""
     if names.is_url(location):
-        is_web_file = names.is_http(location) and names.plain_name(location).lower().endswith(_PACKS)
+        is_web_file = names.is_http(location) and names.plain_name(location).lower().endswith(PACKS)
         if not is_web_file and (found := storage.list(location)):
             return [(relative, url) for relative, url, _ in found]
         if "*" in location.partition("?")[0]:

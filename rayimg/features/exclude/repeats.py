@@ -1,6 +1,6 @@
 """Which of several rows with one path an earlier run has done."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,10 +32,14 @@ def done_among(rows: Sequence[Row], done: Sequence[Row], compared: Sequence[str]
         return list(range(len(rows))) if _count(done) >= len(rows) else None
     found = []
     for values, some in finished.items():
-        places, ids = alike[values], {row.get("id") for row in some}
-        with_ids = [place for place in places if rows[place]["id"] in ids]
-        if None not in ids and len(with_ids) == len(ids):
-            found += with_ids
+        places, ids = alike[values], Counter(row.get("id") for row in some)
+        with_id = defaultdict(
+            list
+        )  # several rows have one id if the source repeats a row, as in oversampling
+        for place in places:
+            with_id[rows[place]["id"]].append(place)
+        if None not in ids and ids.keys() <= with_id.keys():
+            found += [place for one, count in ids.items() for place in with_id[one][:count]]
         elif _count(some) >= len(places) or _are_alike([rows[place] for place in places]):
             found += places[: _count(some)]
         else:

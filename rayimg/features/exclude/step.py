@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.core.samples import SampleTable
+from rayimg.core.samples import Files, SampleTable
+from rayimg.core.scenes import split
 from rayimg.core.steps import Context, Step
 from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error, redact
-from rayimg.features.exclude.checkpoint import read_outputs
+from rayimg.features.exclude.checkpoint import PACKS, read_outputs
 from rayimg.features.exclude.repeats import Row, done_among, is_comparable, those_of
 from rayimg.options import Options
 from rayimg.sources.listing.path_lists import as_listed
+from rayimg.sources.listing.scenes import MARK
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streams import all_batches
 from rayimg.table import columns
@@ -47,6 +49,10 @@ class LeaveOut(Step):
         # Files are read again if their other columns turn out to be needed. A stream could not be.
         is_stored = isinstance(self._options.exclude, str | os.PathLike)
         done = read([] if is_stored else ["id", *compared])
+        if not is_tiled and type(table.inputs["image"]) is Files:  # names do not show every file of scenes
+            begun = [_files_of(one.filter(pc.match_substring(one, MARK))) for one, _ in done.results]
+            if len(longer := split(table, np.flatnonzero(_is_among(paths, begun)), context)) > len(table):
+                return self.apply(longer, context)
         _check_all_tiles_done(paths, done.uncut)
         is_done, has_repeats = _matches(keys, [done_keys for done_keys, _ in done.results])
         is_part = context.is_part
@@ -54,8 +60,13 @@ class LeaveOut(Step):
             if is_stored:
                 done = read(["id", *compared])
             is_done[_repeats_left(table, keys, is_done, done.results, own, compared, is_part)] = False
-        is_done |= _is_among(paths, done.whole + done.uncut)
+        is_done |= _is_among(paths, done.whole + done.uncut) | _is_among(_files_of(paths), done.whole)
         return table.take(np.flatnonzero(~is_done)) if is_done.any() else table
+
+
+def _files_of(paths: pa.Array) -> pa.Array:
+    has_scenes = pc.any(pc.match_substring(paths, MARK)).as_py()
+    return pc.replace_substring_regex(paths, MARK + r"\d+$", "") if has_scenes else paths
 
 
 class _Done(NamedTuple):
@@ -198,12 +209,26 @@ def excluded_rows(options: Options, others: Sequence[str] = ()) -> ExcludedRows:
     if isinstance(given, ExcludedRows):
         return given
     wanted = list(dict.fromkeys(["path", *(["region"] if options.tiles else []), *others]))
-    if isinstance(given, str | os.PathLike):
-        tables, is_list = read_outputs(os.fsdecode(given), wanted, Storage(options.storage_options)), False
+    if isinstance(given, pa.Table) and {"source", "written"} <= set(given.column_names):  # files from `save`
+        given = given.select(["source"]).rename_columns(["path"])
+    if (packs := _packs(given)) is not None:
+        storage, is_list = Storage(options.storage_options), False
+        tables = [table for name in packs for table in read_outputs(name, wanted, storage)]
     else:
         tables = _as_tables(given, list(dict.fromkeys([*wanted, "source_path"])))
         is_list = not any(hasattr(given, name) for name in ("schema", "columns", "column_names"))
     return ExcludedRows([table for table in tables if len(table)], is_list)
+
+
+def _packs(given: Any) -> list[str] | None:
+    """Find the names of stored results: one, a list of shards, or the table of them that `save` gives."""
+    if isinstance(given, str | os.PathLike):
+        return [os.fsdecode(given)]
+    if isinstance(given, pa.Table) and given.column_names == ["path", "rows"]:
+        return list(given["path"].to_pylist())
+    is_list = isinstance(given, list | tuple) and len(given) > 0
+    are_packs = is_list and all(str(name).lower().endswith(PACKS) for name in given)
+    return list(map(os.fsdecode, given)) if are_packs else None
 
 
 def _as_tables(given: Any, wanted: list[str]) -> list[pa.Table]:

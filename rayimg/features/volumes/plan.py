@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rayimg.errors import Unusable
+from rayimg.errors import Error, Unusable
 from rayimg.features.volumes.grid import Grid, grid_of, volume_shape
 from rayimg.features.volumes.interpolate import Blend, Share, Slab, in_turn, interpolate, pick, slabs
 from rayimg.features.volumes.orient import Turn, turn_towards
@@ -97,7 +97,7 @@ def plan_volume(header: Header, orient: str | None, spacing: Vector | None) -> V
     """A 2-D picture is no volume, and keeps its own layout."""
     shape, geometry = header.shape, header.geometry
     if spacing and len(shape) == 3 and isinstance(header, DicomHeader) and geometry and geometry.origin:
-        raise Unusable("it is one slice, and `resample` is for volumes; pass series=True to stack the slices")
+        raise Error("`resample` is for volumes, and these DICOM files are single slices. Add series=True.")
     if len(shape) == 3 or not (orient or spacing):
         return VolumePlan(shape, geometry, shape, geometry)
     if isinstance(header, DicomHeader) and header.is_segmentation and not (geometry and geometry.spacing):

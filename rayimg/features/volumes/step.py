@@ -171,7 +171,8 @@ def _slice_facts(picture: Picture) -> tuple[bytes | None, str | None]:
     """Give a file's facts, if it is sound, and its series."""
     if picture.fault:
         return None, picture.fault.series_uid if isinstance(picture.fault, BadSlice) else None
-    return pack_facts(picture.header), picture.header.series_uid
+    facts = pack_facts(picture.header)
+    return facts, picture.header.series_uid if facts else None
 
 
 def _find_volumes(table: SampleTable, context: Context) -> list[Volume]:

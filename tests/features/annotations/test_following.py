@@ -133,3 +133,13 @@ def test_a_mask_of_probabilities_is_not_rounded(tmp_path):
         write_nifti(tmp_path / folder / "a.nii", chances, np.eye(4))
     (row,) = rayimg.read(tmp_path / "scans", masks=tmp_path / "masks").to_pylist()
     np.testing.assert_array_equal(row["mask"][..., 0], chances.T)
+
+
+def test_marks_that_were_lost_or_mixed_up_move_nothing_twice(annotated):
+    small, whole = (annotated(**options).drop_columns("mask") for options in (VIEWS["stretch"], {}))
+    unmarked = [pa.table(dict(zip(one.column_names, one.columns, strict=True))) for one in (small, whole)]
+    for source in (unmarked[0], pa.concat_tables([small, whole])):
+        with pytest.raises(rayimg.Error, match="lost the record"):
+            rayimg.read(source, size=(24, 32))
+    assert rayimg.read(unmarked[1], size=(24, 32))["boxes"].to_pylist() == [[[8, 4, 20, 12]]]
+    assert rayimg.read(unmarked[0], column="image", size=(48, 64))["boxes"].to_pylist() == [[BOX]]
