@@ -11,12 +11,14 @@ from rayimg.core.samples import Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Step
 from rayimg.pixels.crop import Box, CenterCrop, Placement, RandomCrop, draw_crops
+from rayimg.sources.listing.scenes import scene_numbers
 from rayimg.table import columns
 from rayimg.table.columns import as_mask, region_column
 from rayimg.table.schema import CROP_KEY, REGION
 
 _KEY = "rayimg.crop_key"  # a listed column, which is there only where ids repeat
 _REPEAT_STEP = 0x2545F4914F6CDD1D  # so large that a repeat's key is no other row's id
+_SCENE_STEP = 0x1B03738712FAD5C9
 
 
 @dataclass
@@ -32,6 +34,10 @@ class Crop(Step):
         """Give each repeat of an id a crop of its own, before the rows are shuffled or dealt out."""
         if not isinstance(self.fit, RandomCrop) or ((keys := _keys(table))[1:] > keys[:-1]).all():
             return table
+        if len(files := table.inputs["image"].files) == len(
+            keys
+        ):  # a file's scenes share an id, yet are no repeats
+            keys = keys + scene_numbers(files) * _SCENE_STEP
         order = keys.argsort(kind="stable")
         repeats = np.empty_like(keys)
         repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
@@ -68,10 +74,11 @@ class RandomCropper:
         planned = [(sample, whole) for sample in samples if (whole := sample.plan.placement)]
         if not planned:
             return
-        indices, heights, widths = np.array(
-            [(one.index, *whole.box[2:]) for one, whole in planned], np.int64
+        indices, scenes, heights, widths = np.array(
+            [(one.index, one.image.scene, *whole.box[2:]) for one, whole in planned], np.int64
         ).T
-        boxes, flips = draw_crops(self._crop, self._seed, self._keys[indices], heights, widths)
+        keys = self._keys[indices] + (scenes - 1).clip(0) * _SCENE_STEP
+        boxes, flips = draw_crops(self._crop, self._seed, keys, heights, widths)
         for (sample, whole), box, flip in zip(planned, boxes.tolist(), flips.tolist(), strict=True):
             sample.plan = sample.plan.placed(Placement(Box._make(box), whole.size, whole.size, flip))
 

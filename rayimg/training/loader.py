@@ -28,8 +28,7 @@ from rayimg.job import Job, Source, prepare, spells_out_options
 from rayimg.pixels.crop import RandomCrop
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.tables.rows import mixing
-from rayimg.table.columns import as_mask
-from rayimg.table.regions import edges_of
+from rayimg.table.columns import as_mask, edges_of
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.batches import BatchMaker, Normalization
 from rayimg.training.class_folders import refuse_empty_classes
