@@ -355,7 +355,7 @@ def _defaults(kind: Any) -> dict[str, Any]:
     return {one.name: one.default for one in fields(kind)}
 
 
-def _records(kind: type[Entry], batch: pa.RecordBatch) -> Iterator[Entry]:
+def _records(kind: Any, batch: pa.RecordBatch) -> Iterator[Entry]:
     return map(kind, *(_values(batch, name, default) for name, default in _defaults(kind).items()))
 
 

@@ -21,7 +21,7 @@ from rayimg.sources import names
 from rayimg.sources.archives.members import CompressedTarEntry
 from rayimg.sources.entries import Entries, Entry, FileEntry
 from rayimg.sources.opening import Opener
-from rayimg.sources.storage.request import Part, Reply, Request, Room
+from rayimg.sources.storage.request import Part, PrefetchBudget, Reply, Request
 from rayimg.sources.storage.storage import Storage, StoredFile
 
 Result = TypeVar("Result")
@@ -67,7 +67,7 @@ class FetchAhead(Generic[Result]):
     ) -> None:
         self._opener, self._storage = opener, storage
         self._read, self._submit, self._keeps = read, submit, keeps
-        self._room, self._asked = Room(2 * AHEAD_BYTES), 0
+        self._budget, self._asked = PrefetchBudget(2 * AHEAD_BYTES), 0
 
     def map(self, files: Entries, threads: int) -> Generator[Result]:
         chunks: deque[_Chunk[Result]] = deque()
@@ -87,7 +87,7 @@ class FetchAhead(Generic[Result]):
                     top_up(_MOST_AHEAD)
                     ahead = max(ahead, taken - given)  # so that the next dead host is met as early
                 given += len(chunks[0].files)
-                self._room.release(chunks[0].held)
+                self._budget.release(chunks[0].held)
                 yield chunks.popleft().result.result()
         finally:
             for chunk in chunks:
@@ -97,20 +97,20 @@ class FetchAhead(Generic[Result]):
     def _usual_size(self) -> int:
         """Guess a file's size. One server may hold large scans, but the web at large holds small pictures."""
         guess = self._storage.usual_size or _CHUNK_BYTES // max(1, self._storage.hosts_met)
-        size = self._room.usual_size or max(guess, HEAD_BYTES)
+        size = self._budget.usual_size or max(guess, HEAD_BYTES)
         return size if self._keeps else min(size, HEAD_BYTES)
 
     def _has_room(self) -> bool:
-        waiting = self._asked - self._room.ended
+        waiting = self._asked - self._budget.ended
         most = min(_MOST_WAITING, _USUAL_AHEAD + 8 * self._storage.hosts_met)
-        return waiting < most and self._room.held + waiting * self._usual_size() < AHEAD_BYTES
+        return waiting < most and self._budget.held + waiting * self._usual_size() < AHEAD_BYTES
 
     def _start(self, files: Entries, entries: list[Entry]) -> _Chunk[Result]:
         length = self._opener.length
         requests = [entry.request(length, self._storage) if _is_on_web(entry) else None for entry in entries]
         wanted = [request for request in requests if request]
         self._asked += len(wanted)
-        chunk: _Chunk[Result] = _Chunk(files, replies := self._storage.start(wanted, self._room))
+        chunk: _Chunk[Result] = _Chunk(files, replies := self._storage.start(wanted, self._budget))
 
         def hand_over(replies: Future[list[Reply]]) -> None:
             chunk.replies = None
@@ -137,7 +137,7 @@ class FetchAhead(Generic[Result]):
                     opened.append(as_bad_file(reply))
             result = self._read(chunk.files, opened)
             chunk.held = held if self._keeps else 0
-            self._room.release(held - chunk.held)
+            self._budget.release(held - chunk.held)
             chunk.result.set_result(result)
         except BaseException as error:
             chunk.result.set_exception(error)

@@ -14,7 +14,7 @@ import rayimg
 from rayimg.formats.file import File
 from rayimg.sources.storage import local, storage
 from tests.pictures import encode, write
-from tests.sources.test_archives import tarred, zipped
+from tests.sources.archives.test_archives import tarred, zipped
 
 SIDES = (170, 150, 3)  # larger than the first read of a file
 

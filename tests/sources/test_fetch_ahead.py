@@ -14,7 +14,7 @@ import pytest
 import rayimg
 from rayimg.sources import fetch_ahead
 from rayimg.sources.storage.http.hosts import Hosts
-from rayimg.sources.storage.request import Request, Room
+from rayimg.sources.storage.request import PrefetchBudget, Request
 from rayimg.sources.storage.storage import Storage, StoredFile
 from tests.pictures import assert_holds, encode
 
@@ -56,7 +56,11 @@ def test_what_waits_behind_a_slow_url_is_bounded(scripted, monkeypatch):
 
 
 def test_with_no_room_left_a_reply_is_only_a_head(scripted):
-    url, storage, room = scripted(lambda request: request.send(200, LARGE)), Storage(), Room(len(LARGE))
+    url, storage, room = (
+        scripted(lambda request: request.send(200, LARGE)),
+        Storage(),
+        PrefetchBudget(len(LARGE)),
+    )
     parts = storage.start([Request(url, 0, 1 << 24)] * 3, room).result()
     assert sorted(len(part.data) for part in parts) == [1 << 16, 1 << 16, len(LARGE)]
     assert all(StoredFile(storage, url, *part).read() == LARGE for part in parts)

@@ -25,7 +25,7 @@ def unread_members(files: Entries) -> np.ndarray:
 
 
 def between_archives(files: Entries, cuts: list[int], least: int) -> list[int] | None:
-    """Move `cuts` so that each compressed tar lies in one shard, if that leaves `least` shards."""
+    """Move `cuts` so that each compressed tar lies in one partition, if that leaves `least` of them."""
     places = np.flatnonzero(unread_members(files))
     if not len(places):
         return None

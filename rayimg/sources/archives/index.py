@@ -288,9 +288,9 @@ class Nesting:
         start, size = entry.start_in(outer), entry.size or 0
         is_plain = entry.is_stored and not isinstance(entry, CompressedTarEntry)
         if is_plain and may_stay and not isinstance(outer, HeldFile):
-            window = _Window(entry.member, outer, start, entry.packed_size)
-            if not compression(window.head):
-                return window, start
+            stretch = _Stretch(entry.member, outer, start, entry.packed_size)
+            if not compression(stretch.head):
+                return stretch, start
         self.hold(max(size, entry.packed_size))
         stream.seek(start)
         return HeldFile(entry.member, entry.unpack(stream.read(entry.packed_size)), size), 0
@@ -305,7 +305,7 @@ class Nesting:
         return moved
 
 
-class _Window(File):
+class _Stretch(File):
     """It is a stretch of another file."""
 
     __slots__ = ("_outer", "_start")

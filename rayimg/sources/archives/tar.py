@@ -21,6 +21,7 @@ Read = Callable[[int, int], bytes]
 BLOCK = 512
 _LARGEST_RECORD = 1 << 20  # of a long name, of extended attributes, or of a sparse file's map
 _PAX_KEYS = re.compile(rb" (?:path|linkpath|size|GNU\.sparse\.\w+)=")
+_ONLY_A_TIME = [b"%d mtime=" % size for size in range(BLOCK + 1)]  # how the usual record of each size begins
 _FILE, _PAX = b"0x"
 _FILES, _LINKS = (b"0", b"\0", b"7", b"S"), (b"1", b"2")
 _SPARSE_MAP = b"GNU.sparse.map"
@@ -136,9 +137,9 @@ class Run:
 
 
 def runs(
-    read: Read, keep: int = 0, keeps: Callable[[int], bool] | None = None, most: int = 4096
+    read: Read, keep: int = 0, keeps: Callable[[int], bool] | None = None, most: int = 8192
 ) -> Iterator[Run]:
-    """Give the members, `most` at a time. Those before any damage are given before it raises.
+    """Give the members, up to `most` at a time. Those before any damage are given before it raises.
 
     A member comes with its data if its size is under `keep`, or if `keeps` accepts its size.
     """
@@ -165,7 +166,7 @@ class _Parser:
         headers, offsets, sizes, data = run.headers, run.offsets, run.sizes, run.data
         keep, keeps, overrides = self._keep, self._keeps, self._overrides
         window, start, position = self._window, self._start, self._position
-        passed, concerns_us, last = run.passed, _PAX_KEYS.search, len(window) - BLOCK
+        passed, last = run.passed, len(window) - BLOCK
         for _ in range(most):  # This loop is what a large shard costs, so it calls as little as it can.
             if (at := position - start) > last:
                 self._position = position
@@ -178,8 +179,13 @@ class _Parser:
             except ValueError:
                 size = -1
             kind = header[156]
-            if kind == _PAX and 0 <= size <= BLOCK and at <= last and not concerns_us(window, at, at + size):
-                passed[position] = header  # most hold only a time
+            if (
+                kind == _PAX
+                and 0 <= size <= BLOCK
+                and at <= last
+                and (window.startswith(_ONLY_A_TIME[size], at) or not _PAX_KEYS.search(window, at, at + size))
+            ):
+                passed[position] = header
                 position += 2 * BLOCK if size else BLOCK
                 continue
             position += BLOCK

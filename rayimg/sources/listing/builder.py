@@ -22,7 +22,7 @@ from rayimg.sources.listing.labels import (
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.listing.path_lists import parent_folders
 from rayimg.sources.listing.resolve import Found
-from rayimg.sources.listing.table_files import Rows, Whole
+from rayimg.sources.listing.table_files import NamedRows, WholeTables
 from rayimg.table import columns
 
 _FLUSH_ROWS = 1 << 15  # entries wait as Python objects until there are this many
@@ -55,7 +55,7 @@ class ListingBuilder:
         self.source, self.root, self.wanted_classes = source, root, classes
         self._levels, self._has_own_levels = -1 if levels is None else levels, levels is not None
         self._is_part = is_part
-        self.tables: list[Whole | Rows] = []  # table files, whose rows `table_choice` adds
+        self.tables: list[WholeTables | NamedRows] = []  # table files, whose rows `table_choice` adds
         self.scenes: dict[int, int] = {}  # the scene that a row's name asks for
         self._codes: dict[_Label | None, int] = {None: 0}  # a number for each label
         self._classes: dict[_Label, set[tuple[str, ...]]] = {}  # with up to two folders of each

@@ -28,7 +28,7 @@ _DECIMAL = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]\d+)?"
 _THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # where fields end in semicolons, 1.200 is likely 1200
 
 
-class Header(NamedTuple):
+class HeaderLine(NamedTuple):
     name: str  # of the column of paths
     place: int  # of that column
     delimiter: str | None  # None if there is no other column
@@ -37,11 +37,11 @@ class Header(NamedTuple):
     end: int
 
 
-def find_header(text: str, wanted: Sequence[str], is_path: IsPath) -> Header | None:
+def find_header(text: str, wanted: Sequence[str], is_path: IsPath) -> HeaderLine | None:
     """Find the line that has one of the `wanted` names. Titles may lie above it, but no row of data."""
     lines = list(islice(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|\Z)", text), _TITLE_LINES))
     patterns = [(name, re.compile(_HEADER.format(re.escape(name)))) for name in wanted]
-    found: list[Header] = []
+    found: list[HeaderLine] = []
     for number, line in enumerate(lines):
         cells = list(map(unquoted, [*re.split(r"[,;\t|]", line[1]), *QUOTED.findall(line[1])]))
         if not line[1].startswith("#") and any(is_path(cell) for cell in cells if cell not in wanted):
@@ -51,7 +51,7 @@ def find_header(text: str, wanted: Sequence[str], is_path: IsPath) -> Header | N
         for name, pattern in patterns:
             if match := pattern.search(line[1]):
                 place = line[1].count(match[1], 0, match.end(1)) if match[1] else 0
-                found.append(Header(name, place, match[1] or match[2], number, line.start(), line.end()))
+                found.append(HeaderLine(name, place, match[1] or match[2], number, line.start(), line.end()))
                 break
     return next(iter(found), None)
 
@@ -67,7 +67,7 @@ def unquoted(line: str) -> str:
     return line[1:-1] if len(line) > 1 and line[0] == line[-1] and line[0] in "\"'" else line
 
 
-def read_table(text: str, header: Header, shown: str, is_path: IsPath) -> pa.Table:
+def read_table(text: str, header: HeaderLine, shown: str, is_path: IsPath) -> pa.Table:
     """Parse the text from its header on. The paths and the labels stay text."""
     text, delimiter, cells = text[header.start :], header.delimiter or ",", None
     # Arrow would let an unclosed quote swallow the rest of the file.
@@ -115,7 +115,7 @@ def _may_hold_rows(cells: list[pa.ChunkedArray]) -> bool:
     return any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for column in cells)
 
 
-def _even_records(text: str, header: Header, shown: str, is_path: IsPath) -> Iterator[list[str]]:
+def _even_records(text: str, header: HeaderLine, shown: str, is_path: IsPath) -> Iterator[list[str]]:
     """Parse what Arrow cannot: short rows, spare delimiters, and quotes that are part of a caption."""
     lines, delimiter = list(io.StringIO(text, newline="")), header.delimiter or ","
     number = width = 0

@@ -22,7 +22,7 @@ from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.listing.path_lists import plain_files
 from rayimg.sources.listing.resolve import Found, Resolver, missing
-from rayimg.sources.listing.table_files import Whole, named_rows, table_names, whole_tables
+from rayimg.sources.listing.table_files import WholeTables, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
@@ -99,7 +99,7 @@ class Lister:
                 raise Error(f"{redact(entry.path)}: {entry.fault}.")
             if alone and names.is_url(found.location) and found.kind != "glob":
                 found = self._confirmed(found)
-            if isinstance(judged := whole_tables(row, found, self._has_image, self.storage), Whole):
+            if isinstance(judged := whole_tables(row, found, self._has_image, self.storage), WholeTables):
                 builder.tables.append(judged)
             elif not builder.add(row, judged, alone) and not alone and found.kind != "file":
                 raise no_images(redact(name))

@@ -33,7 +33,7 @@ _MOST_UNKNOWN_FILES = 1 << 15  # a folder that begins with so many is one of ima
 _JUDGED_FILES = 64
 
 
-class Whole(NamedTuple):
+class WholeTables(NamedTuple):
     """It is a name that stands for table files and for no image file."""
 
     place: int
@@ -41,7 +41,7 @@ class Whole(NamedTuple):
     locations: list[str]
 
 
-class Rows(NamedTuple):
+class NamedRows(NamedTuple):
     """It holds the rows that are named of one file."""
 
     location: str
@@ -59,18 +59,18 @@ def table_names(given: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     ) if is_table.any() else is_table
 
 
-def named_rows(given: pa.Array, places: np.ndarray, root: str | None) -> Iterator[Rows]:
+def named_rows(given: pa.Array, places: np.ndarray, root: str | None) -> Iterator[NamedRows]:
     halves = pc.split_pattern(given, "#", max_splits=1, reverse=True).values
     files, numbers = (halves.take(columns.numbers(np.arange(at, len(halves), 2))) for at in (0, 1))
     files, rows = files.dictionary_encode(), np.from_dlpack(numbers.cast(pa.int64()))
     by_file = columns.places_by_key(np.from_dlpack(files.indices))
     for name, some in zip(files.dictionary.to_pylist(), by_file, strict=True):
-        yield Rows(names.as_stored(names.absolute(name, root)), places[some], rows[some])
+        yield NamedRows(names.as_stored(names.absolute(name, root)), places[some], rows[some])
 
 
 def whole_tables(
     place: int, found: Found, has_image: Callable[[list[str]], bool], storage: Storage
-) -> Whole | Found:
+) -> WholeTables | Found:
     """Give `found` again if it has images, or no table. `has_image` judges files whose names do not tell."""
     groups, seen = iter(found.groups), []
     locations: list[str] = []
@@ -99,7 +99,7 @@ def whole_tables(
         return found
     for state in states:
         locations = _as_saved(locations, state, storage)
-    return Whole(place, found, locations)
+    return WholeTables(place, found, locations)
 
 
 def _as_saved(locations: list[str], state: str, storage: Storage) -> list[str]:

@@ -20,7 +20,7 @@ from rayimg.sources.listing import labels
 from rayimg.sources.listing.builder import ListingBuilder
 from rayimg.sources.listing.from_table import Resolve, held_column
 from rayimg.sources.listing.listing import BulkyColumn, Listing, ListSpec
-from rayimg.sources.listing.table_files import NoPictures, Rows, Summary, Whole, summarise
+from rayimg.sources.listing.table_files import NamedRows, NoPictures, Summary, WholeTables, summarise
 from rayimg.sources.storage.request import is_absent
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
@@ -28,7 +28,7 @@ from rayimg.table import columns
 from rayimg.table.schema import FRAME_KEY
 
 
-class Part(NamedTuple):
+class ListingPart(NamedTuple):
     """It holds some rows of a listing, before they are numbered."""
 
     table: pa.Table  # `path` and their small columns
@@ -49,16 +49,16 @@ def _row_paths(location: str, rows: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise(prefix, columns.numbers(rows).cast(pa.string()), mark)
 
 
-def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> Part:
+def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> ListingPart:
     """Give a bad row for each of `rows`, or one for the whole file."""
     paths = columns.strings([_shown(location)]) if rows is None else _row_paths(location, rows)
     files = Entries.alike(Failure, paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
-    return Part(pa.Table.from_arrays([paths], ["path"]), files, places)
+    return ListingPart(pa.Table.from_arrays([paths], ["path"]), files, places)
 
 
 def file_part(
     file: Summary, places: np.ndarray, rows: np.ndarray, root: str | None, resolve: Resolve
-) -> Part:
+) -> ListingPart:
     paths, starts = _row_paths(file.location, rows), columns.offsets(file.counts)
     groups = starts.searchsorted(rows, "right") - 1
 
@@ -95,7 +95,9 @@ def file_part(
             own.append_column("path", files.paths),
             classes or labels.if_true_of(own, file.noted),
         )
-    return Part(table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures)
+    return ListingPart(
+        table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures
+    )
 
 
 def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
@@ -106,7 +108,9 @@ def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
     return pc.if_else(is_whole, given, pc.binary_join_element_wise(folder, relative, slash))
 
 
-def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) -> tuple[Listing, np.ndarray]:
+def joined(
+    parts: Sequence[ListingPart], like: Listing, classes: Sequence[str] | None
+) -> tuple[Listing, np.ndarray]:
     """Make one listing of all the parts in the source's order, and each row's place in the source."""
     _check_frames(parts, like.source)
     places = np.concatenate([part.places for part in parts])
@@ -133,7 +137,7 @@ def joined(parts: Sequence[Part], like: Listing, classes: Sequence[str] | None) 
     return labels.with_columns_of(table, listing, known, classes), places[order]
 
 
-def _check_frames(parts: Sequence[Part], source: str) -> None:
+def _check_frames(parts: Sequence[ListingPart], source: str) -> None:
     """Refuse a column that is measured in other pixels in each file, since joining keeps only one mark."""
     frames: dict[str, bytes | None] = {}
     for part in (part for part in parts if not part.has_pictures):
@@ -146,7 +150,7 @@ def _check_frames(parts: Sequence[Part], source: str) -> None:
                 )
 
 
-def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, tuple[str, ...]]:
+def _with_agreed_ids(table: pa.Table, parts: Sequence[ListingPart]) -> tuple[pa.Table, tuple[str, ...]]:
     """Ids from files that name their classes differently, or beside labels that have none, would clash."""
     known = max((part.classes for part in parts), key=len)
     labelled = [part for part in parts if "label" in part.table.column_names]
@@ -156,7 +160,7 @@ def _with_agreed_ids(table: pa.Table, parts: Sequence[Part]) -> tuple[pa.Table, 
     return table.drop_columns("label_id"), tuple(dict.fromkeys(n for part in parts for n in part.classes))
 
 
-def _bulky_cells(part: Part, field: pa.Field) -> Entries:
+def _bulky_cells(part: ListingPart, field: pa.Field) -> Entries:
     """A column that is bulky in one file may be small in another, or absent."""
     if field.name in part.bulky:
         return part.bulky[field.name].cells
@@ -174,7 +178,7 @@ def _concat(parts: list[pa.Table], source: str) -> pa.Table:
 
 
 _Summaries = dict[str, Summary | BadFile]
-_MakePart = Callable[[Summary, np.ndarray, np.ndarray], Part]
+_MakePart = Callable[[Summary, np.ndarray, np.ndarray], ListingPart]
 
 
 def list_with_tables(
@@ -185,8 +189,8 @@ def list_with_tables(
     resolve: Resolve,
 ) -> tuple[Listing, np.ndarray]:
     """Give the builder's files and the tables' rows, and the place of the name that each was found by."""
-    wholes = [one for one in builder.tables if isinstance(one, Whole)]
-    rows = [one for one in builder.tables if isinstance(one, Rows)]
+    wholes = [one for one in builder.tables if isinstance(one, WholeTables)]
+    rows = [one for one in builder.tables if isinstance(one, NamedRows)]
     locations = list(
         dict.fromkeys([*(at for one in wholes for at in one.locations), *(one.location for one in rows)])
     )
@@ -206,7 +210,7 @@ def list_with_tables(
     if not parts:
         return listing, places
     if len(listing):
-        parts.append(Part(listing.columns.select(["path", "label"]), listing.files, places))
+        parts.append(ListingPart(listing.columns.select(["path", "label"]), listing.files, places))
     return joined(parts, listing, builder.wanted_classes)
 
 
@@ -214,7 +218,9 @@ def _has_pictures(summary: Summary | BadFile) -> bool:
     return isinstance(summary, Summary) and summary.has_pictures
 
 
-def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart, is_all: bool) -> Iterator[Part]:
+def _whole_parts(
+    wholes: list[WholeTables], summaries: _Summaries, make: _MakePart, is_all: bool
+) -> Iterator[ListingPart]:
     """A table that was named gives rows. In a folder, one of paths counts only if none has pictures."""
     files = [(whole, at, summaries[at]) for whole in wholes for at in whole.locations]
     if is_all and files and all(isinstance(summary, NoPictures) for _, _, summary in files):
@@ -236,7 +242,9 @@ def _whole_parts(wholes: list[Whole], summaries: _Summaries, make: _MakePart, is
         warn(f"Passed over {len(passed):,} of the tables, which hold no pictures, such as {passed[0]}.")
 
 
-def _row_parts(named: Rows, summary: Summary | BadFile, make: _MakePart, must_exist: bool) -> Iterator[Part]:
+def _row_parts(
+    named: NamedRows, summary: Summary | BadFile, make: _MakePart, must_exist: bool
+) -> Iterator[ListingPart]:
     location, places, rows = named
     if isinstance(summary, BadFile):
         if isinstance(summary, NoPictures) or (must_exist and is_absent(summary)):

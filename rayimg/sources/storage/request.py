@@ -81,7 +81,7 @@ def checked(reply: Reply, expected: int | None) -> Reply:
     )
 
 
-class Room:
+class PrefetchBudget:
     """It counts replies and their bytes. One may grow past a file's head only while all fit in `most`."""
 
     def __init__(self, most: int) -> None:

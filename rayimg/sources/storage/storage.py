@@ -13,9 +13,9 @@ from rayimg.sources import names
 from rayimg.sources.storage import local
 from rayimg.sources.storage.request import (
     ANY_VERSION,
+    PrefetchBudget,
     Reply,
     Request,
-    Room,
     changed,
     checked,
     is_absent,
@@ -64,9 +64,9 @@ class Storage:
             replies.update(zip(numbers, kind([requests[number] for number in numbers]), strict=True))
         return [checked(replies[number], request.version) for number, request in enumerate(requests)]
 
-    def start(self, requests: Sequence[Request], room: Room) -> Future[Replies]:
+    def start(self, requests: Sequence[Request], budget: PrefetchBudget) -> Future[Replies]:
         """Begin to fetch the starts of files on the web. With no room left, a reply is only a file's head."""
-        return self._http.start(requests, room)
+        return self._http.start(requests, budget)
 
     @property
     def hosts_met(self) -> int:

@@ -21,7 +21,7 @@ from rayimg.sources.storage.http import curl
 from rayimg.sources.storage.http.exchange import PROXY_REFUSAL, Claim, Exchange, Result, Task
 from rayimg.sources.storage.http.hosts import Hosts
 from rayimg.sources.storage.http.settings import read_settings, split_url
-from rayimg.sources.storage.request import Absent, Part, Reply, Request, Room, changed, make_version
+from rayimg.sources.storage.request import Absent, Part, PrefetchBudget, Reply, Request, changed, make_version
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("user-agent", "accept", "accept-encoding", "accept-language", "cache-control", "range")
@@ -45,13 +45,15 @@ class Client:
     def fetch(self, requests: Sequence[Request]) -> list[Reply]:
         return self.run([self._read(request) for request in requests])
 
-    def start(self, requests: Sequence[Request], room: Room) -> Future[list[Reply]]:
+    def start(self, requests: Sequence[Request], budget: PrefetchBudget) -> Future[list[Reply]]:
         origins = ["".join(request.location.split("/", 3)[:3]) for request in requests]
-        return curl.submit([self._read_into(room, request) for request in requests], self._settings, origins)
+        return curl.submit(
+            [self._read_into(budget, request) for request in requests], self._settings, origins
+        )
 
-    def _read_into(self, room: Room, request: Request) -> Task[Reply]:
-        reply = yield from self._read(request, claim := Claim(room))
-        room.end(claim.stop - HEAD_BYTES, len(reply.data) if isinstance(reply, Part) else 0)
+    def _read_into(self, budget: PrefetchBudget, request: Request) -> Task[Reply]:
+        reply = yield from self._read(request, claim := Claim(budget))
+        budget.end(claim.stop - HEAD_BYTES, len(reply.data) if isinstance(reply, Part) else 0)
         return reply
 
     def serves_ranges(self, url: str) -> bool:

@@ -11,7 +11,7 @@ from rayimg.errors import Unusable
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources.storage.http.hosts import Host
 from rayimg.sources.storage.http.settings import Settings
-from rayimg.sources.storage.request import Room
+from rayimg.sources.storage.request import PrefetchBudget
 
 Result = TypeVar("Result")
 
@@ -25,13 +25,13 @@ _SLOWEST_SIZED, _SLOWEST_UNSIZED = 1 << 10, 1 << 20
 class Claim:
     """It says how far one file may be kept, which grows while there is room."""
 
-    __slots__ = ("room", "stop")
+    __slots__ = ("budget", "stop")
 
-    def __init__(self, room: Room) -> None:
-        self.room, self.stop = room, HEAD_BYTES
+    def __init__(self, budget: PrefetchBudget) -> None:
+        self.budget, self.stop = budget, HEAD_BYTES
 
     def extend(self, stop: int) -> bool:
-        if fits := self.room.promise(stop - self.stop):
+        if fits := self.budget.promise(stop - self.stop):
             self.stop = stop
         return fits
 

@@ -7,7 +7,7 @@ import pytest
 
 import rayimg
 from tests.pictures import assert_holds, encode, picture, write
-from tests.sources.test_cells import pixels
+from tests.sources.tables.test_cells import pixels
 
 DATA = [encode(picture(seed=seed)) for seed in range(4)]
 RANDOM = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from rayimg.sources.tables import files as table_files
 from rayimg.sources.tables import rows
 from rayimg.sources.tables import rows as row_order
 from tests.pictures import assert_holds, encode, picture, table_of, write
-from tests.sources.test_cells import pixels
+from tests.sources.tables.test_cells import pixels
 
 DATA = [encode(picture(seed=seed)) for seed in range(40)]
 CLASSES = ["zebra", "unused", "ant"]

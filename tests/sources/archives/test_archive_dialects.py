@@ -17,7 +17,7 @@ import pytest
 
 import rayimg
 from tests.pictures import assert_holds, encode, sample_files, write
-from tests.sources.test_archives import LARGE, spoil, tarred, zipped
+from tests.sources.archives.test_archives import LARGE, spoil, tarred, zipped
 
 A, B, C = sample_files(["a.png", "b.png", "c.png"]).values()
 

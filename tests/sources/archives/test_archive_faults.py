@@ -15,7 +15,7 @@ from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.opening import Opener
 from rayimg.sources.storage.storage import Storage
 from tests.pictures import encode, write
-from tests.sources.test_archives import tarred, zipped
+from tests.sources.archives.test_archives import tarred, zipped
 
 PICTURES = [
     encode(np.random.default_rng(n).integers(0, 256, (160, 160, 3), np.uint8), "BMP") for n in range(8)

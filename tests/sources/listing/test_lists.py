@@ -10,7 +10,7 @@ import rayimg
 from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.listing.resolve import Resolver
 from tests.pictures import assert_holds, sample_files, write
-from tests.sources.test_archives import zipped
+from tests.sources.archives.test_archives import zipped
 
 FILES = sample_files(["cats/a, b.jpg", "dogs/é.jpg"])
 ROWS = [

@@ -10,8 +10,8 @@ import pytest
 
 import rayimg
 from tests.pictures import encode
-from tests.sources.test_archive_members import packed
-from tests.sources.test_emulators import bucket  # noqa: F401 - a fixture
+from tests.sources.archives.test_archive_members import packed
+from tests.sources.storage.test_emulators import bucket  # noqa: F401 - a fixture
 
 LARGE = encode(np.random.default_rng(0).integers(0, 4, (400, 400, 3), np.uint8), "BMP")
 SHARD = packed("tar", [(f"{number}.bmp", LARGE) for number in range(3)])
