@@ -38,11 +38,11 @@ class Targets(NamedTuple):
     """
 
     described: Sequence[bytes]  # each by `target`
-    addresses: Sequence[int] | np.ndarray
+    addresses: Sequence[int]
 
     def fill(
         self, decode: Callable[..., None], files: Sequence[bytes], stored: Sequence[bytes], *more: object
-    ) -> list[bool]:
+    ) -> np.ndarray:
         """Have one of the library's decoders fill the results, and say for each file whether it did."""
         count = len(files)
         each = len(self.described) // count
@@ -58,4 +58,4 @@ class Targets(NamedTuple):
             done,
         )
         decode(_chunk(count, each, *map(address, parts)), *more)  # type: ignore[arg-type]
-        return done.tolist()
+        return done

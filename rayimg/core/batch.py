@@ -1,17 +1,20 @@
 """The decode stage: all threads fill one batch's outputs."""
 
 from concurrent.futures import Future
-from itertools import pairwise
+from heapq import merge
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from rayimg.core.products import Product
+from rayimg.core.render_chunks import MOST_LOADED, gains_from_company
 from rayimg.core.samples import Sample
 from rayimg.errors import BadFile
 from rayimg.threads import LEAST_THREADS, Pool
 
 # A task is long enough to repay handing it to a thread, and short enough that threads end together.
 _TASK_BYTES = (1 << 18, 6 << 20)
+_COMPANY = 32  # files in a task that keep a decoder's lanes full nearly all of the time
 # A sample holds the GIL about as long as this many bytes take to decode, which bounds the useful threads.
 _BYTES_A_THREAD = 12 << 10
 
@@ -27,7 +30,13 @@ class Batch:
             pool.aim_for(
                 pool.threads if is_unbounded else LEAST_THREADS + int(work.mean()) // _BYTES_A_THREAD
             )
-            cuts = _cuts(work, pool.width, is_unbounded, any(product.decodes for product in products))
+            decodes = any(product.decodes for product in products)
+            count = (
+                2 * pool.width
+                if is_unbounded
+                else _count_tasks(samples, int(work.sum()), pool.width, decodes)
+            )
+            cuts = _cuts(work, min(count, len(work)))
             self.tasks = [pool.submit(self._fill, start, stop) for start, stop in pairwise(cuts)]
 
     def wait(self) -> None:
@@ -35,18 +44,22 @@ class Batch:
             task.result()
 
     def _fill(self, start: int, stop: int) -> None:
-        fills, pool = [output.fill for output in self.outputs.values()], self._pool
-        first, *others = self.outputs.values()
-        for place in range(start, stop) if others else first.fill_together(start, stop):
-            if pool.stopped:
+        """Each output fills what it can in bulk, and the rest sample by sample, in the products' order."""
+        samples, outputs = self.samples, list(self.outputs.values())
+        turns = [zip(one.fill_together(start, stop), repeat(order)) for order, one in enumerate(outputs)]
+        released = start
+        for place, order in merge(*turns) if len(turns) > 1 else turns[0]:
+            if self._pool.stopped:
                 return
-            sample = self.samples[place]
+            for done in range(released, place):
+                samples[done].release()
+            sample, released = samples[place], place
             if not sample.fault:
                 try:
-                    for fill in fills:
-                        fill(place, sample)
+                    outputs[order].fill(place, sample)
                 except BadFile as fault:
                     sample.fault = fault
+        for sample in samples[released:stop]:
             sample.release()
 
 
@@ -57,11 +70,18 @@ def _work(samples: list[Sample], products: tuple[Product, ...]) -> np.ndarray:
     return np.array([0 if sample.image.window else sample.image.file_bytes or 0 for sample in samples])
 
 
-def _cuts(work: np.ndarray, threads: int, is_unbounded: bool, decodes: bool) -> list[int]:
+def _count_tasks(samples: list[Sample], work: int, threads: int, decodes: bool) -> int:
+    by_size = -(-work // _TASK_BYTES[1])
+    if decodes and by_size > threads and gains_from_company(samples[0]):
+        to_load = sum(sample.image.file_bytes or 0 for sample in samples)
+        by_size = min(by_size, max(len(samples) // _COMPANY, -(-2 * to_load // MOST_LOADED)))
+        by_size += -by_size % threads  # these tasks are long, so each thread gets as many
+    return max(1, by_size, min(threads if decodes else 1, work // _TASK_BYTES[0]))
+
+
+def _cuts(work: np.ndarray, count: int) -> list[int]:
     """Where to cut the samples into tasks of about equal work."""
     done = np.cumsum(work)
     total = int(done[-1])
-    count = max(1, -(-total // _TASK_BYTES[1]), min(threads if decodes else 1, total // _TASK_BYTES[0]))
-    count = min(2 * threads if is_unbounded else count, len(work))
     ends = np.searchsorted(done, np.arange(1, count) * (total / count)) + 1
     return sorted({0, *ends.tolist(), len(work)})

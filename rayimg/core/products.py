@@ -5,18 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from rayimg.core.pictures import FilePicture
 from rayimg.core.plan import NO_PLAN, Meaning, Plan
-from rayimg.core.render import render, render_into
+from rayimg.core.render import needs_conversion, render, render_into
+from rayimg.core.render_chunks import Rooms, decode_ahead, render_ahead, render_chunk, verify_chunk
 from rayimg.core.samples import Sample
 from rayimg.errors import BadFile, Error, check_machine
-from rayimg.formats.together import DecodesTogether
 from rayimg.table import columns
 from rayimg.table.grids import has_channels_first, keeps_grid
 from rayimg.table.image import image_column, packed_column
@@ -36,7 +34,7 @@ class Output(ABC):
     def fill(self, place: int, sample: Sample) -> None: ...
 
     def fill_together(self, start: int, stop: int) -> Iterable[int]:
-        """Fill those places that can be filled in bulk, and give the others."""
+        """Fill those places that can be filled in bulk, and give the others in order, for `fill`."""
         return range(start, stop)
 
     @abstractmethod
@@ -94,22 +92,19 @@ class _Buffer(Output):
 
 class _PixelBuffer(_Buffer):
     def fill_together(self, start: int, stop: int) -> Iterable[int]:
-        samples, first = self._samples, self._samples[start].image
-        if not (isinstance(first, FilePicture) and isinstance(codec := first.codec, DecodesTogether)):
-            return range(start, stop)
-        alike = {
-            at: (picture.file, picture.header, self._starts[at])
-            for at, sample in enumerate(samples[start:stop], start)
-            if type(picture := sample.image) is FilePicture
-            and picture.codec is codec
-            and sample.plan.as_stored
-        }
-        done = set(compress(alike, codec.decode_together(list(alike.values()), self._view)))
-        return [at for at in range(start, stop) if at not in done]
+        samples, starts = self._samples[start:stop], self._starts[start:stop]
+
+        def room(at: int) -> np.ndarray:
+            return np.ndarray(*samples[at].plan.layout, self._view, starts[at])
+
+        left = render_chunk(samples, Rooms((self._offsets[start:stop] + self._data.address).tolist(), room))
+        return decode_ahead(self._samples, [start + at for at in left], needs_conversion)
 
 
 class ValueProduct(Product, Generic[Value]):
     """Results that are Python values until the column is built."""
+
+    reads_stored = False  # `value` needs the whole picture, and takes `Sample.stored` if that is there
 
     @abstractmethod
     def value(self, sample: Sample) -> Value: ...
@@ -118,13 +113,17 @@ class ValueProduct(Product, Generic[Value]):
     def column(self, values: list[Value | None]) -> pa.Array: ...
 
     def start(self, samples: Sequence[Sample]) -> Output:
-        return _Values(self, len(samples))
+        return _Values(self, samples)
 
 
 class _Values(Output, Generic[Value]):
-    def __init__(self, product: ValueProduct[Value], count: int) -> None:
-        self._product = product
-        self._values: list[Value | None] = [None] * count
+    def __init__(self, product: ValueProduct[Value], samples: Sequence[Sample]) -> None:
+        self._product, self._samples = product, samples
+        self._values: list[Value | None] = [None] * len(samples)
+
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        places = range(start, stop)
+        return decode_ahead(self._samples, places, lambda _: True) if self._product.reads_stored else places
 
     def fill(self, place: int, sample: Sample) -> None:
         self._values[place] = self._product.value(sample)
@@ -179,8 +178,11 @@ class Transformed(ValueProduct[np.ndarray]):
         usual = _UNKNOWN_RESULT_BYTES if self._usual_bytes is None else self._usual_bytes
         return [max(sample.plan.nbytes, usual) for sample in samples]
 
-    def value(self, sample: Sample) -> np.ndarray:
-        array = np.require(render(sample), requirements=("C", "W"))
+    def start(self, samples: Sequence[Sample]) -> Output:
+        return _TransformedValues(self, samples)
+
+    def value(self, sample: Sample, rendered: np.ndarray | None = None) -> np.ndarray:
+        array = np.require(render(sample), requirements=("C", "W")) if rendered is None else rendered
         try:
             result = self.function(array)
             image = np.asarray(result).copy()  # a transform may reuse its output
@@ -197,6 +199,19 @@ class Transformed(ValueProduct[np.ndarray]):
 
     def column(self, values: list[np.ndarray | None]) -> pa.Array:
         return image_column(values)
+
+
+class _TransformedValues(_Values[np.ndarray]):
+    def __init__(self, product: Transformed, samples: Sequence[Sample]) -> None:
+        super().__init__(product, samples)
+        self._transform = product.value
+        self._rendered: dict[int, np.ndarray] = {}
+
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        return render_ahead(self._samples, start, stop, self._rendered)
+
+    def fill(self, place: int, sample: Sample) -> None:
+        self._values[place] = self._transform(sample, self._rendered.pop(place, None))
 
 
 def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
@@ -227,8 +242,16 @@ def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
 class Verified(ValueProduct[None]):
     """Decodes only to find the faults."""
 
+    def start(self, samples: Sequence[Sample]) -> Output:
+        return _Verdicts(self, samples)
+
     def value(self, sample: Sample) -> None:
         sample.image.decode()
 
     def column(self, values: list[None]) -> pa.Array:
         return pa.nulls(len(values))
+
+
+class _Verdicts(_Values[None]):
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        return [start + at for at in verify_chunk(self._samples[start:stop])]

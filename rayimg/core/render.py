@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from rayimg._native.resize import Normalize
+from rayimg.core.plan import Plan
 from rayimg.core.samples import Sample
 from rayimg.formats.samples import to_mode
 from rayimg.pixels.crop import Box, Placement
@@ -9,10 +11,13 @@ from rayimg.pixels.mode import convert
 from rayimg.pixels.resize import resize_into
 from rayimg.pixels.resize_weighted import find_holes
 
-Normalize = tuple[np.ndarray, np.ndarray]  # a float32 scale and offset for each channel
-
 # Scaled decoding blurs less well than the resizer, which is therefore left at least this much to do.
 _LEAST_FINAL_SHRINK = 1.25
+
+
+def needs_conversion(sample: Sample) -> bool:
+    """Say whether rendering decodes the whole picture, and then converts it."""
+    return sample.plan.converts and most_reduced(sample.plan) < 2
 
 
 def render(sample: Sample) -> np.ndarray:
@@ -40,18 +45,39 @@ def render_into(sample: Sample, out: np.ndarray, normalize: Normalize | None = N
             resize_into(array, out, Box(0, 0, *array.shape[-3:-1]), "nearest", normalize=normalize)
         return
     if placement.canvas != placement.size:
-        fill = _padding(sample, array)
-        out[...] = fill if normalize is None else fill * normalize[0] + normalize[1]
-        (top, left), (rows, columns) = placement.margin, placement.size
-        out = out[..., top : top + rows, left : left + columns, :]
+        out = padded(sample, out, normalize, array)
     # In a stack or deep data, a second or fourth channel is as likely a measurement as opacity.
-    alpha = (spec.mode == "RGBA" if spec.mode else header.alpha) and array.ndim == 3 and array.itemsize == 1
+    alpha = weighs_by_alpha(sample) and array.ndim == 3 and array.itemsize == 1
     if plan.converts and nodata is not None:  # floats that mark no-data as NaN
         floats = np.empty((*out.shape[:-1], array.shape[-1]), np.float32)
         resize_into(array, floats, box, spec.interpolation, nodata=nodata)
         array, box = np.rint(np.nan_to_num(floats).clip(0, 255)).astype(np.uint8), Box(0, 0, *placement.size)
         nodata = None
     resize_into(array, out, box, spec.interpolation, placement.flip, alpha, nodata, normalize)
+
+
+def most_reduced(plan: Plan) -> float:
+    """How many times smaller the decoder may make the picture."""
+    if not (placement := plan.placement) or plan.spec.interpolation == "nearest":
+        return 1
+    box, size = placement.box, placement.size
+    return min(box.height / size[0], box.width / size[1]) / _LEAST_FINAL_SHRINK
+
+
+def weighs_by_alpha(sample: Sample) -> bool:
+    mode = sample.plan.spec.mode
+    return mode == "RGBA" if mode else sample.image.header.alpha
+
+
+def padded(
+    sample: Sample, out: np.ndarray, normalize: Normalize | None, array: np.ndarray | None = None
+) -> np.ndarray:
+    """Fill `out` with the padding, and give the part of it where the picture goes."""
+    placement, fill = sample.plan.placement, _padding(sample, array)
+    assert placement
+    out[...] = fill if normalize is None else fill * normalize[0] + normalize[1]
+    (top, left), (rows, columns) = placement.margin, placement.size
+    return out[..., top : top + rows, left : left + columns, :]
 
 
 def _decoded(sample: Sample) -> tuple[np.ndarray, Box | None]:
@@ -62,13 +88,9 @@ def _decoded(sample: Sample) -> tuple[np.ndarray, Box | None]:
         return plan.regrid(picture, sample.stored, None), box or None
     if placement and picture.header.by_region and sample.stored is None:
         return _from_level(sample, placement)
-    if placement and box and plan.spec.interpolation != "nearest":
-        most = min(box.height / placement.size[0], box.width / placement.size[1]) / _LEAST_FINAL_SHRINK
-        if most >= 2 and (reduced := picture.decode_reduced(most)):
-            pixels, factor, top, left = reduced
-            return pixels, Box(
-                top + box[0] / factor, left + box[1] / factor, box[2] / factor, box[3] / factor
-            )
+    if box and (most := most_reduced(plan)) >= 2 and (reduced := picture.decode_reduced(most)):
+        pixels, factor, top, left = reduced
+        return pixels, Box(top + box[0] / factor, left + box[1] / factor, box[2] / factor, box[3] / factor)
     return picture.decode() if sample.stored is None else sample.stored, box or None
 
 
@@ -92,10 +114,10 @@ def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | N
     return (np.where(holes, np.float32("nan"), shown), np.nan) if holes.any() else (shown, None)
 
 
-def _padding(sample: Sample, array: np.ndarray) -> np.ndarray:
+def _padding(sample: Sample, array: np.ndarray | None) -> np.ndarray:
     """The background, else 0; for medical data the least value, since 0 is water on a CT."""
     spec = sample.plan.spec
     if spec.background:
         colour = np.array([[spec.background]], np.uint8)
         return convert(colour, spec.mode)[0, 0] if spec.mode else colour[0, 0, 0]
-    return np.asarray(np.nanmin(array) if sample.image.header.medical else 0)
+    return np.asarray(np.nanmin(array) if array is not None and sample.image.header.medical else 0)

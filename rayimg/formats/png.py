@@ -18,12 +18,11 @@ from rayimg._native.png import decode_pngs, unfilter, unpack_bits
 from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.codec import Codec
+from rayimg.formats.chunks import ChunkCodec
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.png_stored import MOST_BYTES, StoredPng, chunk
 from rayimg.formats.reading import DEFLATE_RATIO, check_claim, cut_short, picture_shape, read_exactly, unpack
-from rayimg.formats.together import DecodesTogether
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -58,7 +57,7 @@ class _Coding:
 _headers: dict[bool, dict[bytes, Detailed[_Coding]]] = {False: {}, True: {}}  # by `CodecSpec.indices`
 
 
-class PngCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
+class PngCodec(ChunkCodec[Detailed[_Coding]]):
     @override
     def read_header(self, file: File) -> Detailed[_Coding]:
         head, headers = file.head, _headers[self.spec.indices]
@@ -90,7 +89,7 @@ class PngCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
     @override
     def decode_chunk(
         self, files: Sequence[File], headers: Sequence[Detailed[_Coding]], targets: Targets
-    ) -> list[bool]:
+    ) -> np.ndarray:
         whole = [file.head if len(file.head) == file.size else b"" for file in files]
         return decode_pngs(whole, [header.detail.described for header in headers], targets)
 

@@ -49,6 +49,7 @@ class StoredTiles(ABC):
 
     shape: tuple[int, int, int]  # of one tile, upright
     dtype: np.dtype
+    company = 1  # how many tiles are best decoded together
 
     @abstractmethod
     def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
@@ -57,6 +58,10 @@ class StoredTiles(ABC):
     @abstractmethod
     def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
         """Decode tile number `tile` into `out`, which is contiguous and has `shape`."""
+
+    def decode_together(self, tiles: Sequence[Sequence[Bytes]]) -> list[np.ndarray | None]:
+        """Decode up to `company` tiles at once. Those that give None go to `decode_into`."""
+        return [None] * len(tiles)
 
     def fits(self, tile: int, height: int, width: int) -> bool:
         """Whether a tile may be stored at this size. Some formats cut the last ones to the picture."""

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 
 import numpy as np
 import pyarrow as pa
 
+from rayimg._native.library import address
+from rayimg._native.resize import Normalize
 from rayimg.core.products import Output, Product, Transformed
-from rayimg.core.render import Normalize, render_into
+from rayimg.core.render import needs_conversion, render_into
+from rayimg.core.render_chunks import Rooms, decode_ahead, render_ahead, render_chunk, takes_chunks
 from rayimg.core.samples import InputType, Sample
 from rayimg.errors import BadFile, Error, Unusable, redact
 from rayimg.table.arrays import Layout, common_type, way_to_stack
 
-_FLOAT32 = np.dtype(np.float32)
+_UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _SPARE_BUFFERS = 3
 
 
@@ -29,6 +32,10 @@ class Stack(Output):
         self._stacked = self._by_sample = np.empty(0)
         self._channel_axis = 0  # of one sample
         self._odd: dict[int, np.ndarray] = {}  # the pixels of samples whose type is not the first one's
+        self.rendered: dict[int, np.ndarray] = {}  # pictures that wait for the user's function
+
+    def fill_together(self, start: int, stop: int) -> Iterable[int]:
+        return self._product.write_together(self, start, stop)
 
     def fill(self, place: int, sample: Sample) -> None:
         self._product.write(self, place, sample)
@@ -49,6 +56,16 @@ class Stack(Output):
                 self._odd[place] = np.empty_like(self._by_sample[place], layout[1])
                 return self._odd[place]
         return self._by_sample[place]
+
+    def rooms(self, start: int, stop: int, shape: tuple[int, ...], normalize: Normalize | None) -> Rooms:
+        """The places from `start` to `stop`, for 8-bit pictures of `shape`. `room` has been called."""
+        rooms = self._by_sample[start:stop]
+        fits = (shape, _UINT8) if self._layout == (shape, _FLOAT32 if normalize else _UINT8) else None
+        first, step, strides = address(rooms), rooms.strides[0], rooms.strides[1:]
+        addresses = range(first, first + step * len(rooms), step)
+        return Rooms(
+            addresses, rooms.__getitem__, lambda layout: strides if layout == fits else None, normalize
+        )
 
     def stacked(self, places: Sequence[int]) -> np.ndarray:
         stacked = self._stacked if len(places) == len(self.samples) else self._stacked[list(places)]
@@ -83,6 +100,18 @@ class Tensor(Product):
     def start(self, samples: Sequence[Sample]) -> Stack:
         return Stack(self, samples)
 
+    def write_together(self, stack: Stack, start: int, stop: int) -> Iterable[int]:
+        samples, normalize = stack.samples, self._normalize
+        if self._transformed:
+            return render_ahead(samples, start, stop, stack.rendered)
+        first = next((place for place in range(start, stop) if takes_chunks(samples[place])), None)
+        if first is None:
+            return range(start, stop)
+        layout = samples[first].plan.layout
+        stack.room(first, self._normalized(layout) if normalize else layout)
+        left = render_chunk(samples[start:stop], stack.rooms(start, stop, layout[0], normalize))
+        return decode_ahead(samples, [start + at for at in left], needs_conversion)
+
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
         normalize, layout = self._normalize, sample.plan.layout
         if self._transformed is None:
@@ -90,7 +119,7 @@ class Tensor(Product):
                 sample, stack.room(place, self._normalized(layout) if normalize else layout), normalize
             )
             return
-        image = np.atleast_3d(self._transformed.value(sample))
+        image = np.atleast_3d(self._transformed.value(sample, stack.rendered.pop(place, None)))
         layout, views = (image.shape, image.dtype), max(0, image.ndim - len(layout[0]))
         out = stack.room(place, self._normalized(layout) if normalize else layout, views)
         out[...] = image * normalize[0] + normalize[1] if normalize else image
@@ -145,6 +174,9 @@ class MaskTensor(Tensor):
 
     def are_measured(self, samples: Sequence[Sample]) -> bool:
         return True
+
+    def write_together(self, stack: Stack, start: int, stop: int) -> Iterable[int]:
+        return range(start, stop)
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
         if not (mask := sample.others["mask"]):

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import rayimg
@@ -28,7 +29,7 @@ def damaged(suffix, count):
 def test_in_bulk_equals_one_by_one(tmp_path, monkeypatch, suffix, codec, count):
     write(tmp_path, {f"{n:04}{suffix}": data for n, data in enumerate(damaged(suffix, count))})
     in_bulk = rayimg.read(tmp_path, on_error="record", threads=8)
-    monkeypatch.setattr(codec, "decode_chunk", lambda _, files, *rest: [False] * len(files))
+    monkeypatch.setattr(codec, "decode_chunk", lambda _, files, *rest: np.zeros(len(files), bool))
     assert in_bulk.equals(rayimg.read(tmp_path, on_error="record"))
     assert 0 < in_bulk["error"].null_count < len(in_bulk)
 

@@ -2,10 +2,11 @@
 
 import io
 import random
+from unittest import mock
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, ImageFile
 
 SAMPLINGS = ("gray", "444", "422", "420", "440", "rgb")
 
@@ -28,7 +29,8 @@ def encode(pixels, sampling="420", quality=80, restart=0, **options):
     elif sampling != "gray":
         options |= {"subsampling": ":".join(sampling)}
     image, file = Image.fromarray(pixels[..., 0] if sampling == "gray" else pixels), io.BytesIO()
-    image.save(file, "JPEG", quality=quality, restart_marker_blocks=restart, **options)
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 20):  # or optimising noise overflows its buffer
+        image.save(file, "JPEG", quality=quality, restart_marker_blocks=restart, **options)
     return file.getvalue()
 
 

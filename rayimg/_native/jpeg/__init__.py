@@ -26,7 +26,7 @@ def has_lockstep() -> bool:
     return simd() >= SIMD_NAMES.index("AVX2")
 
 
-def decode_jpegs(files: Sequence[bytes], stored: Sequence[bytes], targets: Targets) -> list[bool]:
+def decode_jpegs(files: Sequence[bytes], stored: Sequence[bytes], targets: Targets) -> np.ndarray:
     """Decode a chunk of files into their targets, and say which were done."""
     return targets.fill(_decode, files, stored)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 
+import numpy as np
+
 from rayimg._native.library import address, function, pointers
 from rayimg._native.targets import Targets
 
@@ -49,12 +51,12 @@ def unpack_bits(rows: memoryview, out: memoryview, height: int, depth: int) -> N
     (_unpack if size > 16 * _THUMBNAIL else _unpack_small)(address(rows), address(out), height, width, depth)
 
 
-def decode_pngs(files: Sequence[bytes], stored: Sequence[bytes], targets: Targets) -> list[bool]:
+def decode_pngs(files: Sequence[bytes], stored: Sequence[bytes], targets: Targets) -> np.ndarray:
     """Decode 8-bit files with no palette or interlacing, and say which were done."""
     return (
         targets.fill(_decode, files, stored, libdeflate)
         if (libdeflate := _libdeflate())
-        else [False] * len(files)
+        else np.zeros(len(files), bool)
     )
 
 

@@ -5,12 +5,14 @@ Each codestream's own header is held to the data set's before it is decoded, whi
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, islice, pairwise
+from math import prod
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
 
+from rayimg._native.jpeg import decode_tiles
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.dicom.header import Stored
 from rayimg.formats.dicom.stored import keep_bits, ybr_to_rgb
@@ -22,6 +24,8 @@ _ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _END_OF_IMAGE = b"\xff\xd9"
 _LOSSLESS_JPEG, _JPEG_LS = 0xC3, 0xF7
 _PREFIX = "1.2.840.10008.1.2."
+_SEQUENTIAL = (_PREFIX + "4.50", _PREFIX + "4.51")
+_MOST_TOGETHER, _MOST_BYTES_TOGETHER = 16, 16 << 20  # frames, and their pixels
 _LOSSY = {_PREFIX + ending for ending in ("4.50", "4.51", "4.53", "4.55", "4.81", "4.91", "4.93", "4.203")}
 
 
@@ -34,9 +38,16 @@ def decoded_frames(file: File, stored: Stored, wanted: Sequence[int]) -> Iterato
 
         name = UID(stored.syntax, validation_mode=config.IGNORE).name
         raise Unusable(f"its transfer syntax {name!r} cannot be decoded; convert it to an uncompressed one")
-    for codestream in _codestreams(file, stored, wanted):
+    codestreams = _codestreams(file, stored, wanted)
+    company = (
+        max(1, min(_MOST_TOGETHER, _MOST_BYTES_TOGETHER // prod(stored.shape)))
+        if stored.syntax in _SEQUENTIAL
+        else 1
+    )
+    while some := list(islice(codestreams, company)):
         try:
-            yield decoder(codestream, stored)
+            for codestream, values in zip(some, _by_lockstep(some, stored), strict=True):
+                yield decoder(codestream, stored) if values is None else values
         except (RuntimeError, ValueError, IndexError, struct.error) as error:
             raise BadFile(f"its compressed pixel data is damaged: {error}") from None
 
@@ -107,8 +118,27 @@ def _finish(values: np.ndarray, stored: Stored, precision: int, is_ybr: bool) ->
     return ybr_to_rgb(values, stored) if is_ybr else values
 
 
-def _jpeg(data: bytes, stored: Stored) -> np.ndarray:
-    """Any of the JPEG family, JPEG-LS included, told apart by the frame marker."""
+def _by_lockstep(codestreams: list[bytes], stored: Stored) -> list[np.ndarray | None]:
+    """Decode the usual 8-bit JPEG frames together. The others give None."""
+    kinds = {_jpeg_frame(data, stored) for data in codestreams} if stored.syntax in _SEQUENTIAL else ()
+    if len(kinds) != 1 or (frame := next(iter(kinds))).precision != 8:
+        return [None] * len(codestreams)
+    outs = [np.empty(stored.shape, np.uint8) for _ in codestreams]
+    done = decode_tiles(codestreams, outs, stored.shape, is_rgb=frame.is_rgb)
+    is_ybr = stored.photometric.startswith("YBR") and stored.shape[2] != 3
+    return [
+        _finish(out, stored, max(8, stored.bits), is_ybr) if is_done else None
+        for out, is_done in zip(outs, done, strict=True)
+    ]
+
+
+class _JpegFrame(NamedTuple):
+    marker: int
+    precision: int
+    is_rgb: bool
+
+
+def _jpeg_frame(data: bytes, stored: Stored) -> _JpegFrame:
     jfif = False
     for marker, start, _ in segments(data):
         if marker in FRAMES or marker == _JPEG_LS:
@@ -118,7 +148,15 @@ def _jpeg(data: bytes, stored: Stored) -> np.ndarray:
         raise BadFile("its JPEG data has no frame header")
     precision, height, width, samples = struct.unpack_from(">BHHB", data, start + 4)
     _check(stored, (height, width, samples), precision)
+    # The codestream outranks PhotometricInterpretation, which converters forget to update.
+    components = data[start + 10 : start + 10 + 3 * samples]
+    is_ybr = stored.photometric.startswith("YBR") or jfif or len(set(components[1::3])) > 1
+    return _JpegFrame(marker, precision, components[::3].upper() == b"RGB" or not is_ybr)
 
+
+def _jpeg(data: bytes, stored: Stored) -> np.ndarray:
+    """Any of the JPEG family, JPEG-LS included, told apart by the frame marker."""
+    marker, precision, is_rgb = _jpeg_frame(data, stored)
     is_ybr = stored.photometric.startswith("YBR")
     if marker == _JPEG_LS:
         values = imagecodecs.jpegls_decode(data)
@@ -126,11 +164,7 @@ def _jpeg(data: bytes, stored: Stored) -> np.ndarray:
             values = values.transpose(1, 2, 0)
         return _finish(values, stored, precision, is_ybr)
     colours = {}
-    if samples == 3:
-        # The codestream outranks PhotometricInterpretation, which converters forget to update.
-        components = data[start + 10 : start + 19]
-        subsampled = len(set(components[1::3])) > 1
-        is_rgb = components[::3].upper() == b"RGB" or not (is_ybr or jfif or subsampled)
+    if stored.shape[2] == 3:
         as_stored = is_rgb or marker == _LOSSLESS_JPEG  # libjpeg converts no colour in lossless data
         colours = {"colorspace": "RGB" if as_stored else "YCbCr", "outcolorspace": "RGB"}
         is_ybr &= marker == _LOSSLESS_JPEG

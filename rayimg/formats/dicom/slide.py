@@ -213,5 +213,5 @@ class _DicomJpegTiles(JpegTiles):
         super().__init__(stored, b"", is_rgb)
 
     @override
-    def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
-        super().decode_into([joined_fragments(planes[0])], tile, out)
+    def _stream(self, planes: Sequence[Bytes]) -> Bytes:
+        return joined_fragments(planes[0])

@@ -12,11 +12,12 @@ import numpy as np
 from simplejpeg import decode_jpeg
 from typing_extensions import override
 
-from rayimg._native.jpeg import decode_jpegs, exif_start, frame_fields, has_lockstep
+from rayimg._native.jpeg import decode_jpegs, decode_tiles, exif_start, frame_fields, has_lockstep
 from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.codec import Codec, Reduced
+from rayimg.formats.chunks import ChunkCodec
+from rayimg.formats.codec import Reduced
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.jpeg.lenient import decode_whole
@@ -32,8 +33,8 @@ from rayimg.formats.jpeg.segments import (
     segments,
 )
 from rayimg.formats.reading import check_claim
-from rayimg.formats.together import DecodesTogether
 
+_LEAST_ALONE = 6 << 10  # bytes of a file
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 
 
@@ -46,7 +47,7 @@ class _Coding(NamedTuple):
     described: bytes  # for the lockstep decoder; NO_PICTURE if that would decline it
 
 
-class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
+class JpegCodec(ChunkCodec[Detailed[_Coding]]):
     @override
     def read_header(self, file: File) -> Detailed[_Coding]:
         data = file.head
@@ -65,23 +66,23 @@ class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
 
     @override
     def decode_into(self, file: File, header: Detailed[_Coding], out: memoryview) -> None:
-        colorspace, orientation = header.detail[:2]
-        if colorspace in ("RGB", "GRAY") and orientation == 1:
+        if header.detail.orientation != 1 or header.detail.colorspace not in ("RGB", "GRAY"):
+            return super().decode_into(file, header, out)
+        data = file.read()
+        if not _by_lockstep(data, header.detail, 1, np.ndarray(header.shape, np.uint8, out)):
             try:
-                decode_jpeg(file.read(), colorspace, buffer=out)
-                return
-            except ValueError:
-                pass  # `decode` accepts harmless deviations, and names real faults
-        super().decode_into(file, header, out)
+                decode_jpeg(data, header.detail.colorspace, buffer=out)
+            except ValueError:  # `decode` accepts harmless deviations, and names real faults
+                super().decode_into(file, header, out)
 
     @override
-    def is_worth_loading(self, header: Detailed[_Coding]) -> bool:
+    def gains_from_company(self, header: Detailed[_Coding]) -> bool:
         return header.detail.described is not NO_PICTURE and has_lockstep()
 
     @override
     def decode_chunk(
         self, files: Sequence[File], headers: Sequence[Detailed[_Coding]], targets: Targets
-    ) -> list[bool]:
+    ) -> np.ndarray:
         whole = [file.head if len(file.head) == file.size else b"" for file in files]
         return decode_jpegs(whole, [header.detail.described for header in headers], targets)
 
@@ -91,7 +92,7 @@ class JpegCodec(Codec[Detailed[_Coding]], DecodesTogether[Detailed[_Coding]]):
         most = min(most, detail.height / 8, detail.width / 8)  # tiny sizes are ambiguous between factors
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)  # the others have no SIMD code
         rows, columns = -(-detail.height // factor), -(-detail.width // factor)
-        array = _decode(file.read(), detail, min_height=rows, min_width=columns)
+        array = _decode(file.read(), detail, factor)
         if array.shape[:2] != (rows, columns):
             factor = 1
         array = exif.orient(array, detail.orientation)
@@ -161,7 +162,20 @@ def _header(
     )
 
 
-def _decode(data: bytes, detail: _Coding, **scale: int) -> np.ndarray:
+def _by_lockstep(data: bytes, detail: _Coding, factor: int, out: np.ndarray) -> bool:
+    """Even alone, a file that repays the call is faster there."""
+    if detail.described is NO_PICTURE or len(data) < _LEAST_ALONE:
+        return False
+    return decode_tiles([data], [out], (detail.height, detail.width, out.shape[2]), factor)[0]
+
+
+def _decode(data: bytes, detail: _Coding, factor: int = 1) -> np.ndarray:
+    rows, columns = -(-detail.height // factor), -(-detail.width // factor)
+    if detail.described is not NO_PICTURE:
+        array = np.empty((rows, columns, 1 if detail.colorspace == "GRAY" else 3), np.uint8)
+        if _by_lockstep(data, detail, factor, array):
+            return array
+    scale = {"min_height": rows, "min_width": columns} if factor > 1 else {}
     array = _decode_samples(data, detail, **scale)
     if detail.colorspace != "CMYK":
         return array

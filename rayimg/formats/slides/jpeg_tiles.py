@@ -2,13 +2,17 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from simplejpeg import decode_jpeg
 from typing_extensions import override
 
+from rayimg._native.jpeg import decode_tiles, has_lockstep
 from rayimg.errors import BadFile
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
@@ -18,6 +22,7 @@ from rayimg.formats.pyramid import Bytes, StoredTiles
 
 _START = b"\xff\xd8"
 _ADOBE = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0"  # its last byte, which follows, is 0 for RGB and 1 for YCbCr
+_MOST_TOGETHER, _MOST_BYTES_TOGETHER = 16, 8 << 20
 
 
 @dataclass(slots=True)
@@ -30,18 +35,26 @@ class Colours:
     subsampled: bool = False
 
 
+class _Header(NamedTuple):
+    stored: bytes  # a tile's bytes up to its scan
+    whole: bytes  # what to put in their place, so that it stands alone
+    shape: tuple[int, ...]  # as it claims
+    is_rgb: bool
+
+
 class JpegTiles(StoredTiles):
     """`stored`, whose tiles are upright grey or colour JPEGs, decoded without its general machinery.
 
-    The container may hold the `tables`, and knows better than the tiles whether they hold RGB. So each tile's
-    header is rewritten to stand alone.
+    The container may hold the `tables`, and knows better than the tiles whether they hold RGB. For
+    libjpeg-turbo, each tile's header is therefore rewritten to stand alone.
     """
 
     def __init__(self, stored: StoredTiles, tables: bytes, is_rgb: Callable[[Colours], bool]) -> None:
         self.shape, self.dtype = stored.shape, stored.dtype
         self._stored, self._tables, self._is_rgb, self._factor = stored, tables, is_rgb, 1
         self._colorspace = "RGB" if stored.shape[2] == 3 else "GRAY"
-        self._last: tuple[bytes, bytes] | None = None  # most slides repeat one header
+        self._last: _Header | None = None  # most slides repeat one header
+        self.company = min(_MOST_TOGETHER, _MOST_BYTES_TOGETHER // stored.nbytes) if has_lockstep() else 1
 
     @override
     def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
@@ -59,21 +72,44 @@ class JpegTiles(StoredTiles):
         return smaller
 
     @override
+    def decode_together(self, tiles: Sequence[Sequence[Bytes]]) -> list[np.ndarray | None]:
+        found: list[np.ndarray | None] = [None] * len(tiles)
+        by_colours: dict[bool, dict[int, Bytes]] = {}
+        for at, planes in enumerate(tiles):
+            with suppress(BadFile, struct.error):
+                data = self._stream(planes)
+                by_colours.setdefault(self._header(data).is_rgb, {})[at] = data
+        for is_rgb, streams in by_colours.items():
+            outs = [np.empty(self.shape, np.uint8) for _ in streams]
+            done = decode_tiles(
+                list(streams.values()), outs, self._stored.shape, self._factor, self._tables, is_rgb
+            )
+            for at, out in compress(zip(streams, outs, strict=True), done):
+                found[at] = out
+        return found
+
+    @override
     def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
-        data, last = planes[0], self._last
-        if last is None or bytes(data[: len(last[0])]) != last[0]:
-            old, new, size = self._rewrite_header(bytes(data))
-            if size != self._stored.shape:
-                return self._decode_odd(new + data[len(old) :], size, tile, out)
-            self._last = last = old, new
-        whole = last[1] + data[len(last[0]) :]
+        data = self._stream(planes)
+        header = self._header(data)
+        whole = header.whole + data[len(header.stored) :]
+        if header.shape != self._stored.shape:
+            return self._decode_odd(whole, header.shape, tile, out)
         try:
             decode_jpeg(whole, self._colorspace, False, False, *self.shape[:2], self._factor, out)
         except ValueError:
             self._decode_odd(whole, self._stored.shape, tile, out)
 
-    def _rewrite_header(self, data: bytes) -> tuple[bytes, bytes, tuple[int, ...]]:
-        """The tile's header up to its scan, the header to put in its place, and the size that it claims."""
+    def _stream(self, planes: Sequence[Bytes]) -> Bytes:
+        return planes[0]
+
+    def _header(self, data: Bytes) -> _Header:
+        last = self._last
+        if last is None or bytes(data[: len(last.stored)]) != last.stored:
+            self._last = last = self._read_header(bytes(data))
+        return last
+
+    def _read_header(self, data: bytes) -> _Header:
         if not data.startswith(_START):
             raise BadFile("it is no JPEG")
         colours, size = Colours(), (0, 0, 0)
@@ -81,8 +117,11 @@ class JpegTiles(StoredTiles):
         head = _with_tables(data, self._tables)
         for marker, start, stop in segments(head):
             if marker == SCAN:
-                adobe = _ADOBE + bytes([not self._is_rgb(colours)]) if size[2] == 3 else b""
-                return data[: len(data) - len(head) + start], b"".join([_START, adobe, *kept]), size
+                is_rgb = size[2] == 3 and self._is_rgb(colours)
+                adobe = _ADOBE + bytes([not is_rgb]) if size[2] == 3 else b""
+                return _Header(
+                    data[: len(data) - len(head) + start], b"".join([_START, adobe, *kept]), size, is_rgb
+                )
             part = head[start:stop]
             if marker in FRAMES:
                 size = struct.unpack_from(">HHB", part, 5)

@@ -19,11 +19,12 @@ Stride = tuple[float, float]
 class Slot:
     """One stored tile on its way. Whichever thread needs it first fetches and decodes it."""
 
-    __slots__ = ("content", "decoding", "fetch", "tile")
+    __slots__ = ("content", "decode", "decoding", "fetch", "tile")
 
     def __init__(self, tile: int) -> None:
         self.tile = tile
         self.fetch: Callable[[], None] | None = None  # fills `content`, along with its neighbours'
+        self.decode: Callable[[], None] | None = None  # may turn it to pixels, along with its neighbours'
         self.decoding = threading.Lock()
         self.content: Sequence[Bytes] | np.ndarray | BadFile | None = None
 
@@ -111,6 +112,9 @@ class RegionRun:
         self._fetches = [
             _Fetch(file, level, new[at : at + step], max_bytes) for at in range(0, len(new), step)
         ]
+        if (company := level.tiles.company) > 1:
+            for at in range(0, len(new), company):
+                _Decode(level, new[at : at + company])
         self._file, self._max_bytes = file, max_bytes
 
     def fetch(self) -> None:
@@ -159,6 +163,8 @@ class RegionRun:
     def _content(self, slot: Slot) -> Sequence[Bytes] | np.ndarray | BadFile:
         if fetch := slot.fetch:
             fetch()
+        if decode := slot.decode:
+            decode()
         if slot.content is None:  # it is read again, or the thread that claimed it has yet to plan the fetch
             _Fetch(self._file, self._level, [own := Slot(slot.tile)], self._max_bytes)()
             slot.content = own.content
@@ -209,6 +215,28 @@ def _touched(
             )
             keep[tile] = (below or beside) and keep.get(tile, True)
     return tiles
+
+
+class _Decode:
+    """Turns the bytes of some slots into pixels where it can, the first time that it is called."""
+
+    def __init__(self, level: Level, slots: list[Slot]) -> None:
+        self._stored, self._slots, self._lock = level.tiles, slots, threading.Lock()
+        for slot in slots:
+            slot.decode = self
+
+    def __call__(self) -> None:
+        with self._lock:
+            for slot in self._slots:
+                if fetch := slot.fetch:
+                    fetch()
+            coded = {slot: planes for slot in self._slots if isinstance(planes := slot.content, tuple)}
+            for slot, pixels in zip(coded, self._stored.decode_together(list(coded.values())), strict=True):
+                if pixels is not None:
+                    slot.content = pixels
+            for slot in self._slots:
+                slot.decode = None
+            self._slots = []
 
 
 class _Fetch:

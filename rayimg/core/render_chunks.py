@@ -1,0 +1,196 @@
+"""Rendering a chunk of samples in one call of the C library, from their files' bytes to their places.
+
+It gives the pixels that render.py gives. Whatever it leaves undone goes there, which also names any fault.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from rayimg._native.library import address
+from rayimg._native.resize import Normalize, addresses_of
+from rayimg._native.targets import Targets, target
+from rayimg.core.pictures import FilePicture
+from rayimg.core.render import most_reduced, padded, weighs_by_alpha
+from rayimg.core.samples import Sample
+from rayimg.errors import BadFile
+from rayimg.formats.chunks import ChunkCodec
+from rayimg.table.image import Layout
+
+MOST_LOADED = 32 << 20  # bytes of the files that one call is given, beyond their heads
+_MOST_AHEAD = 16 << 20  # bytes of the pixels that are made before they are needed
+_UINT8 = np.dtype(np.uint8)
+
+Strides = tuple[int, ...]
+
+
+def packed_strides(layout: Layout) -> Strides:
+    _, width, channels = layout[0]
+    return width * channels, channels, 1
+
+
+class Rooms(NamedTuple):
+    """Where the results of a chunk's samples go. Each is asked for by its place in the chunk."""
+
+    addresses: Sequence[int]
+    array: Callable[[int], np.ndarray]  # the same memory, as (H, W, C)
+    strides: Callable[[Layout], Strides | None] = packed_strides  # None for a layout that has no room
+    normalize: Normalize | None = None
+
+
+def render_chunk(samples: Sequence[Sample], rooms: Rooms) -> list[int]:
+    """Render what can be rendered together, and give the places of the other samples."""
+    if not any(map(takes_chunks, samples)):
+        return list(range(len(samples)))
+    described, addresses = [], list(rooms.addresses)
+    plan, one, is_padded = None, b"", False
+    for place, sample in enumerate(samples):
+        if sample.plan is not plan:  # files that are alike share a plan
+            plan, one = sample.plan, _target_of(sample, rooms)
+            is_padded = bool(one and plan.placement and plan.placement.canvas != plan.placement.size)
+        if is_padded:
+            addresses[place] = address(padded(sample, rooms.array(place), rooms.normalize))
+        described.append(one)
+    return decode_chunk(samples, described, addresses)
+
+
+def render_ahead(
+    samples: Sequence[Sample], start: int, stop: int, made: dict[int, np.ndarray]
+) -> Iterator[int]:
+    """Give each place in turn. If it could be rendered with others, its result is in `made` by then."""
+    for run in _runs(range(start, stop), [sample.plan.nbytes for sample in samples[start:stop]]):
+        if places := [place for place in run if takes_chunks(samples[place])]:
+            arrays = [np.empty(*samples[place].plan.layout) for place in places]
+            left = render_chunk(
+                [samples[at] for at in places], Rooms(list(map(address, arrays)), arrays.__getitem__)
+            )
+            made |= {place: arrays[at] for at, place in enumerate(places) if at not in left}
+            del arrays
+        yield from run
+
+
+def decode_ahead(
+    samples: Sequence[Sample], places: Sequence[int], is_wanted: Callable[[Sample], bool]
+) -> Iterator[int]:
+    """Give each place in turn. If its sample's whole picture is wanted, that may be `stored` by then."""
+    sizes = [
+        samples[at].image.header.nbytes if takes_chunks(samples[at]) and is_wanted(samples[at]) else 0
+        for at in places
+    ]
+    wanted = set(compress(places, sizes))
+    for run in _runs(places, sizes):
+        _store([samples[at] for at in run if at in wanted and samples[at].image.header.dtype == _UINT8])
+        yield from run
+
+
+def _store(samples: list[Sample]) -> None:
+    arrays = [np.empty(sample.image.header.shape, _UINT8) for sample in samples]
+    described = [target((0, 0, *array.shape[:2]), array.shape, array.strides) for array in arrays]
+    for at in set(range(len(samples))).difference(
+        decode_chunk(samples, described, list(map(address, arrays)))
+    ):
+        samples[at].stored = arrays[at]
+
+
+def _runs(places: Sequence[int], sizes: list[int]) -> Iterator[Sequence[int]]:
+    start = held = 0
+    for at, size in enumerate(sizes):
+        if held and held + size > _MOST_AHEAD:
+            yield places[start:at]
+            start, held = at, 0
+        held += size
+    yield places[start:]
+
+
+def verify_chunk(samples: Sequence[Sample]) -> list[int]:
+    """Give the places of the samples that may be damaged. Asking for one pixel reads all of a file's data."""
+    pixel = np.empty(4, _UINT8)
+    described = [
+        target((0, 0, 1, 1), (1, 1, min(one.image.header.shape[-1], 4)), (4, 4, 1)) for one in samples
+    ]
+    return decode_chunk(samples, described, [address(pixel)] * len(samples))
+
+
+def takes_chunks(sample: Sample) -> bool:
+    picture = sample.image
+    return type(picture) is FilePicture and isinstance(picture.codec, ChunkCodec) and not sample.fault
+
+
+def gains_from_company(sample: Sample) -> bool:
+    picture = sample.image
+    codec = picture.codec if type(picture) is FilePicture else None
+    return isinstance(codec, ChunkCodec) and codec.gains_from_company(picture.header)
+
+
+def decode_chunk(
+    samples: Sequence[Sample], described: Sequence[bytes], addresses: Sequence[int]
+) -> list[int]:
+    """Fill a target for each sample that has one, and give the places of those that are left undone."""
+    left = np.ones(len(samples), bool)
+    pictures = {
+        at: sample.image
+        for at, sample in enumerate(samples)
+        if type(sample.image) is FilePicture and described[at] and not sample.fault and sample.stored is None
+    }
+    for codec in {picture.codec for picture in pictures.values()}:
+        if not isinstance(codec, ChunkCodec):
+            continue
+        places = [at for at, picture in pictures.items() if picture.codec is codec]
+        alike = [pictures[at] for at in places]
+        _load(
+            [samples[at] for at, one in zip(places, alike, strict=True) if one.held_bytes != one.file_bytes]
+        )
+        targets = Targets([described[at] for at in places], [addresses[at] for at in places])
+        left[places] = ~codec.decode_chunk(
+            [one.file for one in alike], [one.header for one in alike], targets
+        )
+    return left.nonzero()[0].tolist()
+
+
+def _load(samples: list[Sample]) -> None:
+    room = MOST_LOADED
+    for sample in samples:
+        picture = sample.image
+        if (size := picture.file_bytes or 0) <= room and gains_from_company(sample):
+            room -= size
+            try:
+                picture.encoded()
+            except BadFile as fault:
+                sample.fault = fault
+
+
+def _target_of(sample: Sample, rooms: Rooms) -> bytes:
+    """Describe what the plan makes of a picture; nothing if the C library cannot do all of that."""
+    plan, header = sample.plan, sample.image.header
+    (shape, dtype), placement = plan.layout, plan.placement
+    if (
+        plan.regrid
+        or len(shape) != 3
+        or header.dtype != _UINT8
+        or dtype != _UINT8
+        or header.medical
+        or header.nodata is not None
+    ):
+        return b""
+    if (plan.converts and not _only_repeats_grey(sample)) or not (strides := rooms.strides(plan.layout)):
+        return b""
+    normalize = addresses_of(rooms.normalize, shape[2]) if rooms.normalize else (0, 0)
+    if placement is None:
+        return target((0, 0, shape[0], shape[1]), shape, strides, normalize=normalize)
+    return target(
+        placement.box,
+        (*placement.size, shape[2]),
+        strides,
+        plan.spec.interpolation or "bicubic",
+        placement.flip,
+        weighs_by_alpha(sample),
+        most_reduced(plan),
+        normalize,
+    )
+
+
+def _only_repeats_grey(sample: Sample) -> bool:
+    spec, header = sample.plan.spec, sample.image.header
+    return spec.mode == "RGB" and header.photometric == "gray" and not (spec.window or header.bits)
