@@ -13,6 +13,8 @@ from rayimg._native.resize import FILTERS
 stored_picture = struct.Struct("4n3?0n").pack
 NO_PICTURE = stored_picture(0, 0, 0, 0, False, False, False)
 
+_WORTH_JOINING = 2048  # bytes of a mean file, whose copying takes less time than finding its address
+
 _target = struct.Struct("5d6n2Pi2?0n").pack
 _chunk = struct.Struct("2n6P").pack
 
@@ -38,7 +40,7 @@ class Targets(NamedTuple):
     """
 
     described: Sequence[bytes]  # each by `target`
-    addresses: Sequence[int]
+    addresses: Sequence[int] | np.ndarray
 
     def fill(
         self, decode: Callable[..., None], files: Sequence[bytes], stored: Sequence[bytes], *more: object
@@ -48,14 +50,13 @@ class Targets(NamedTuple):
         each = len(self.described) // count
         if not (each and each * count == len(self.described) == len(self.addresses) and count == len(stored)):
             raise ValueError("the targets do not fit the files")
-        done = np.zeros(count, bool)
-        parts = (
-            pointers(files),
-            np.fromiter(map(len, files), np.intp, count),
-            bytearray().join(stored),
-            bytearray().join(self.described),
-            np.array(self.addresses, np.uintp),
-            done,
-        )
-        decode(_chunk(count, each, *map(address, parts)), *more)  # type: ignore[arg-type]
+        done, sizes = np.zeros(count, bool), np.fromiter(map(len, files), np.intp, count)
+        if (ends := sizes.cumsum())[-1] < _WORTH_JOINING * count:
+            joined = bytearray().join(files)
+            starts = ends - sizes + address(joined)
+        else:
+            starts = np.frombuffer(pointers(files), np.intp)
+        addresses = np.array(self.addresses, np.uintp)
+        parts = starts, sizes, bytearray().join(stored), bytearray().join(self.described), addresses, done
+        decode(_chunk(count, each, *map(address, parts)), *more)
         return done

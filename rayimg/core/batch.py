@@ -47,20 +47,21 @@ class Batch:
         """Each output fills what it can in bulk, and the rest sample by sample, in the products' order."""
         samples, outputs = self.samples, list(self.outputs.values())
         turns = [zip(one.fill_together(start, stop), repeat(order)) for order, one in enumerate(outputs)]
-        released = start
+        fills, pool, latest = [one.fill for one in outputs], self._pool, None
         for place, order in merge(*turns) if len(turns) > 1 else turns[0]:
-            if self._pool.stopped:
+            if pool.stopped:
                 return
-            for done in range(released, place):
-                samples[done].release()
-            sample, released = samples[place], place
+            if (sample := samples[place]) is not latest and latest:
+                latest.release()
+            latest = sample
             if not sample.fault:
                 try:
-                    outputs[order].fill(place, sample)
+                    fills[order](place, sample)
                 except BadFile as fault:
                     sample.fault = fault
-        for sample in samples[released:stop]:
-            sample.release()
+        for sample in samples[start:stop]:
+            if sample.image.held_bytes != sample.image.file_bytes or sample is latest:  # it may hold much
+                sample.release()
 
 
 def _work(samples: list[Sample], products: tuple[Product, ...]) -> np.ndarray:

@@ -97,7 +97,7 @@ class _PixelBuffer(_Buffer):
         def room(at: int) -> np.ndarray:
             return np.ndarray(*samples[at].plan.layout, self._view, starts[at])
 
-        left = render_chunk(samples, Rooms((self._offsets[start:stop] + self._data.address).tolist(), room))
+        left = render_chunk(samples, Rooms(self._offsets[start:stop] + self._data.address, room))
         return decode_ahead(self._samples, [start + at for at in left], needs_conversion)
 
 

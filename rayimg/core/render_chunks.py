@@ -4,8 +4,7 @@ It gives the pixels that render.py gives. Whatever it leaves undone goes there, 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def packed_strides(layout: Layout) -> Strides:
 class Rooms(NamedTuple):
     """Where the results of a chunk's samples go. Each is asked for by its place in the chunk."""
 
-    addresses: Sequence[int]
+    addresses: Sequence[int] | np.ndarray
     array: Callable[[int], np.ndarray]  # the same memory, as (H, W, C)
     strides: Callable[[Layout], Strides | None] = packed_strides  # None for a layout that has no room
     normalize: Normalize | None = None
@@ -42,9 +41,9 @@ class Rooms(NamedTuple):
 
 def render_chunk(samples: Sequence[Sample], rooms: Rooms) -> list[int]:
     """Render what can be rendered together, and give the places of the other samples."""
-    if not any(map(takes_chunks, samples)):
+    if not (by_codec := _places_by_codec(samples)):
         return list(range(len(samples)))
-    described, addresses = [], list(rooms.addresses)
+    described, addresses = [], np.array(rooms.addresses, np.uintp)
     plan, one, is_padded = None, b"", False
     for place, sample in enumerate(samples):
         if sample.plan is not plan:  # files that are alike share a plan
@@ -53,7 +52,7 @@ def render_chunk(samples: Sequence[Sample], rooms: Rooms) -> list[int]:
         if is_padded:
             addresses[place] = address(padded(sample, rooms.array(place), rooms.normalize))
         described.append(one)
-    return decode_chunk(samples, described, addresses)
+    return _decode(samples, by_codec, described, addresses)
 
 
 def render_ahead(
@@ -75,12 +74,11 @@ def decode_ahead(
     samples: Sequence[Sample], places: Sequence[int], is_wanted: Callable[[Sample], bool]
 ) -> Iterator[int]:
     """Give each place in turn. If its sample's whole picture is wanted, that may be `stored` by then."""
-    sizes = [
-        samples[at].image.header.nbytes if takes_chunks(samples[at]) and is_wanted(samples[at]) else 0
-        for at in places
-    ]
-    wanted = set(compress(places, sizes))
-    for run in _runs(places, sizes):
+    wanted = {at for at in places if is_wanted(samples[at]) and takes_chunks(samples[at])}
+    if not wanted:
+        yield from places
+        return
+    for run in _runs(places, [samples[at].image.header.nbytes if at in wanted else 0 for at in places]):
         _store([samples[at] for at in run if at in wanted and samples[at].image.header.dtype == _UINT8])
         yield from run
 
@@ -88,9 +86,10 @@ def decode_ahead(
 def _store(samples: list[Sample]) -> None:
     arrays = [np.empty(sample.image.header.shape, _UINT8) for sample in samples]
     described = [target((0, 0, *array.shape[:2]), array.shape, array.strides) for array in arrays]
-    for at in set(range(len(samples))).difference(
-        decode_chunk(samples, described, list(map(address, arrays)))
-    ):
+    left = _decode(
+        samples, _places_by_codec(samples), described, np.array(list(map(address, arrays)), np.uintp)
+    )
+    for at in set(range(len(samples))).difference(left):
         samples[at].stored = arrays[at]
 
 
@@ -107,10 +106,11 @@ def _runs(places: Sequence[int], sizes: list[int]) -> Iterator[Sequence[int]]:
 def verify_chunk(samples: Sequence[Sample]) -> list[int]:
     """Give the places of the samples that may be damaged. Asking for one pixel reads all of a file's data."""
     pixel = np.empty(4, _UINT8)
-    described = [
-        target((0, 0, 1, 1), (1, 1, min(one.image.header.shape[-1], 4)), (4, 4, 1)) for one in samples
-    ]
-    return decode_chunk(samples, described, [address(pixel)] * len(samples))
+    by_channels = {count: target((0, 0, 1, 1), (1, 1, count), (count, count, 1)) for count in range(1, 5)}
+    described = [by_channels.get(sample.image.header.shape[-1], b"") for sample in samples]
+    return _decode(
+        samples, _places_by_codec(samples), described, np.full(len(samples), address(pixel), np.uintp)
+    )
 
 
 def takes_chunks(sample: Sample) -> bool:
@@ -124,27 +124,38 @@ def gains_from_company(sample: Sample) -> bool:
     return isinstance(codec, ChunkCodec) and codec.gains_from_company(picture.header)
 
 
-def decode_chunk(
-    samples: Sequence[Sample], described: Sequence[bytes], addresses: Sequence[int]
-) -> list[int]:
-    """Fill a target for each sample that has one, and give the places of those that are left undone."""
-    left = np.ones(len(samples), bool)
-    pictures = {
-        at: sample.image
-        for at, sample in enumerate(samples)
-        if type(sample.image) is FilePicture and described[at] and not sample.fault and sample.stored is None
+def _places_by_codec(samples: Sequence[Sample]) -> dict[ChunkCodec, list[int]]:
+    codecs = [
+        one.image.codec if type(one.image) is FilePicture and not one.fault and one.stored is None else None
+        for one in samples
+    ]
+    if len(distinct := set(codecs)) == 1:
+        return {codecs[0]: list(range(len(codecs)))} if isinstance(codecs[0], ChunkCodec) else {}
+    return {
+        codec: [at for at, one in enumerate(codecs) if one is codec]
+        for codec in distinct
+        if isinstance(codec, ChunkCodec)
     }
-    for codec in {picture.codec for picture in pictures.values()}:
-        if not isinstance(codec, ChunkCodec):
+
+
+def _decode(
+    samples: Sequence[Sample],
+    by_codec: dict[ChunkCodec, list[int]],
+    described: list[bytes],
+    addresses: np.ndarray,
+) -> list[int]:
+    """Fill the target of each sample that has one, and give the places of those that are left undone."""
+    left = np.ones(len(samples), bool)
+    for codec, places in by_codec.items():
+        if not (places := places if all(described) else [at for at in places if described[at]]):
             continue
-        places = [at for at, picture in pictures.items() if picture.codec is codec]
-        alike = [pictures[at] for at in places]
-        _load(
-            [samples[at] for at, one in zip(places, alike, strict=True) if one.held_bytes != one.file_bytes]
-        )
-        targets = Targets([described[at] for at in places], [addresses[at] for at in places])
-        left[places] = ~codec.decode_chunk(
-            [one.file for one in alike], [one.header for one in alike], targets
+        is_all = len(places) == len(samples)  # as is usual, which spares some work for each file
+        some, chosen = (samples, slice(None)) if is_all else ([samples[at] for at in places], places)
+        targets = Targets(described if is_all else [described[at] for at in places], addresses[chosen])
+        pictures = cast("list[FilePicture]", [sample.image for sample in some])
+        _load([sample for sample in some if sample.image.held_bytes != sample.image.file_bytes])
+        left[chosen] = ~codec.decode_chunk(
+            [one.file for one in pictures], [one.header for one in pictures], targets
         )
     return left.nonzero()[0].tolist()
 
@@ -164,12 +175,11 @@ def _load(samples: list[Sample]) -> None:
 def _target_of(sample: Sample, rooms: Rooms) -> bytes:
     """Describe what the plan makes of a picture; nothing if the C library cannot do all of that."""
     plan, header = sample.plan, sample.image.header
-    (shape, dtype), placement = plan.layout, plan.placement
+    shape, placement = plan.layout[0], plan.placement
     if (
         plan.regrid
         or len(shape) != 3
         or header.dtype != _UINT8
-        or dtype != _UINT8
         or header.medical
         or header.nodata is not None
     ):

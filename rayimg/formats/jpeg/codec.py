@@ -66,14 +66,17 @@ class JpegCodec(ChunkCodec[Detailed[_Coding]]):
 
     @override
     def decode_into(self, file: File, header: Detailed[_Coding], out: memoryview) -> None:
-        if header.detail.orientation != 1 or header.detail.colorspace not in ("RGB", "GRAY"):
-            return super().decode_into(file, header, out)
-        data = file.read()
-        if not _by_lockstep(data, header.detail, 1, np.ndarray(header.shape, np.uint8, out)):
+        detail = header.detail
+        if detail.orientation == 1 and detail.colorspace in ("RGB", "GRAY"):
+            data = file.read()
+            if len(data) >= _LEAST_ALONE and _by_lockstep(data, detail, 1, out) is not None:
+                return
             try:
-                decode_jpeg(data, header.detail.colorspace, buffer=out)
-            except ValueError:  # `decode` accepts harmless deviations, and names real faults
-                super().decode_into(file, header, out)
+                decode_jpeg(data, detail.colorspace, buffer=out)
+                return
+            except ValueError:
+                pass  # `decode` accepts harmless deviations, and names real faults
+        super().decode_into(file, header, out)
 
     @override
     def gains_from_company(self, header: Detailed[_Coding]) -> bool:
@@ -83,8 +86,12 @@ class JpegCodec(ChunkCodec[Detailed[_Coding]]):
     def decode_chunk(
         self, files: Sequence[File], headers: Sequence[Detailed[_Coding]], targets: Targets
     ) -> np.ndarray:
-        whole = [file.head if len(file.head) == file.size else b"" for file in files]
-        return decode_jpegs(whole, [header.detail.described for header in headers], targets)
+        stored = [header.detail.described for header in headers]
+        if not has_lockstep() or stored.count(NO_PICTURE) == len(stored):
+            return np.zeros(len(files), bool)
+        return decode_jpegs(
+            [file.head if len(file.head) == file.size else b"" for file in files], stored, targets
+        )
 
     @override
     def decode_reduced(self, file: File, header: Detailed[_Coding], most: float) -> Reduced:
@@ -106,14 +113,14 @@ def _parse_plain(data: bytes) -> Detailed[_Coding] | None:
     """`_parse`, many times faster, for a header whose segments follow each other with nothing between."""
     fields = frame_fields(data, len(data))
     if fields >= 0:
-        return _plain_header(fields, 1) if fields else None
+        return _plain_header(fields) if fields else None
     start = exif_start(data, len(data))
     stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
     return _plain_header(-fields, exif.orientation(data[start + 10 : stop]))
 
 
 @lru_cache(4096)
-def _plain_header(fields: int, orientation: int) -> Detailed[_Coding]:
+def _plain_header(fields: int, orientation: int = 1) -> Detailed[_Coding]:
     return _header(*struct.unpack(">BBHHB", fields.to_bytes(7)), orientation)
 
 
@@ -162,19 +169,21 @@ def _header(
     )
 
 
-def _by_lockstep(data: bytes, detail: _Coding, factor: int, out: np.ndarray) -> bool:
-    """Even alone, a file that repays the call is faster there."""
-    if detail.described is NO_PICTURE or len(data) < _LEAST_ALONE:
-        return False
-    return decode_tiles([data], [out], (detail.height, detail.width, out.shape[2]), factor)[0]
+def _by_lockstep(
+    data: bytes, detail: _Coding, factor: int = 1, out: memoryview | None = None
+) -> np.ndarray | None:
+    """Even alone, a file of `_LEAST_ALONE` bytes is faster there. None if it is declined."""
+    if detail.described is NO_PICTURE:
+        return None
+    height, width, channels = shape = detail.height, detail.width, 1 if detail.colorspace == "GRAY" else 3
+    array = np.ndarray((-(-height // factor), -(-width // factor), channels), np.uint8, out)
+    return array if decode_tiles([data], [array], shape, factor)[0] else None
 
 
 def _decode(data: bytes, detail: _Coding, factor: int = 1) -> np.ndarray:
+    if len(data) >= _LEAST_ALONE and (array := _by_lockstep(data, detail, factor)) is not None:
+        return array
     rows, columns = -(-detail.height // factor), -(-detail.width // factor)
-    if detail.described is not NO_PICTURE:
-        array = np.empty((rows, columns, 1 if detail.colorspace == "GRAY" else 3), np.uint8)
-        if _by_lockstep(data, detail, factor, array):
-            return array
     scale = {"min_height": rows, "min_width": columns} if factor > 1 else {}
     array = _decode_samples(data, detail, **scale)
     if detail.colorspace != "CMYK":
