@@ -56,8 +56,10 @@ def find_recordings(
 ) -> Labelled:
     options = parse({"label_levels": label_levels, "classes": classes, "storage_options": storage_options})
     storage = Storage(options.storage_options)
-    resolver = Resolver(storage, options.max_image_bytes, recurse=True, archives=False)
-    resolver.walker = _ZipsAsFiles(storage, Indexer(storage, options.max_image_bytes), True, False)
+    walker = _ZipsAsFiles(
+        storage, lambda: Indexer(storage, options.max_image_bytes, nests=False), True, False
+    )
+    resolver = Resolver(storage, walker, recurse=True)
     files = [RecordingFile.checked(source, None, None, storage_options) for source in sources]
     paths: list[str] = []
     labels: list[str | None] = []

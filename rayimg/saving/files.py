@@ -19,7 +19,7 @@ from rayimg.results.folder import Folder
 from rayimg.saving.encoders import ENCODERS, mask_encoder
 from rayimg.saving.encoding import COLUMNS, BatchEncoder, Encoding, Notes, RowPixels, Run, blaming
 from rayimg.saving.naming import Template, saved_name
-from rayimg.sources.listing.companions import MARK
+from rayimg.sources.listing.walk import MARK
 from rayimg.table import columns
 from rayimg.table.arrays import has_masks
 from rayimg.threads import Pool

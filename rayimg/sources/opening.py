@@ -13,7 +13,8 @@ from rayimg.sources.archives.compressed_tar import MemberLoader
 from rayimg.sources.archives.index import Indexer
 from rayimg.sources.archives.members import CompressedTarEntry
 from rayimg.sources.entries import CellEntry, Entries, Entry, FileEntry
-from rayimg.sources.listing.resolve import Resolver
+from rayimg.sources.listing.resolve import Resolver, make_indexer
+from rayimg.sources.listing.walk import Walker
 from rayimg.sources.storage.local import open_all
 from rayimg.sources.storage.request import Part
 from rayimg.sources.storage.storage import Reply, Request, Storage, unwrap
@@ -34,7 +35,6 @@ class Opener:
 
     def __init__(self, files: Entries, storage: Storage, max_bytes: int, whole: bool) -> None:
         self._files, self.storage = files, storage
-        self.indexer = Indexer(storage, max_bytes)
         self._is_plain = files.are_local_files and not storage.relay
         is_served = files.has_urls
         self.is_remote = bool(storage.relay) or is_served
@@ -43,7 +43,8 @@ class Opener:
             min(_PREFETCH_BYTES, max(max_bytes, HEAD_BYTES)) if whole and self.is_remote else HEAD_BYTES
         )
         self._usual_size = storage.usual_size or _CHUNK_BYTES // 4  # until some files have been seen
-        self._members = MemberLoader(files, storage, max_bytes)
+        if not self._is_plain:
+            self.indexer, self._members = Indexer(storage, max_bytes), MemberLoader(files, storage, max_bytes)
 
     def chunks(self, most: int) -> Iterator[Entries]:
         files, start, most = self._files, 0, min(most, self._most)
@@ -119,7 +120,8 @@ class CellOpener:
     def __init__(self, files: Entries, storage: Storage, max_bytes: int, whole: bool) -> None:
         self._files, self._storage = files, storage
         self._opener = Opener(files.take(np.flatnonzero(~files.are_cells)), storage, max_bytes, whole)
-        self._resolver = Resolver(storage, max_bytes, recurse=False, archives=True)
+        walker = Walker(storage, lambda: make_indexer(storage, max_bytes, True), recurse=False, archives=True)
+        self._resolver = Resolver(storage, walker, recurse=False)
 
     def chunks(self, most: int) -> Generator[tuple[Entries, list[Cell | Entry]]]:
         for first, values in RowLoader(self._files, self._storage, Cells.get).windows():

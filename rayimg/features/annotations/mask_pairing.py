@@ -25,10 +25,10 @@ from rayimg.options import Options
 from rayimg.sources import names
 from rayimg.sources.archives import repeats
 from rayimg.sources.entries import Entries
-from rayimg.sources.listing.companions import pictures_stem
 from rayimg.sources.listing.from_table import held_entries
 from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.listing.table_files import table_names
+from rayimg.sources.listing.walk import pictures_stem
 from rayimg.sources.tables.cells import is_embedded
 from rayimg.table import columns
 from rayimg.table.columns import as_mask

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +16,17 @@ from rayimg.errors import Error, as_bad_file, redact, warn
 from rayimg.formats import registry
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources import names
-from rayimg.sources.archives.index import Map
+from rayimg.sources.archives.index import Indexer, Map
 from rayimg.sources.entries import Entries, Entry
 from rayimg.sources.listing import manifests, scenes
 from rayimg.sources.listing.builder import ListingBuilder
-from rayimg.sources.listing.companions import without_companions
 from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.listing.path_lists import plain_files
-from rayimg.sources.listing.resolve import Found, Resolver, missing
+from rayimg.sources.listing.resolve import Found, Resolver, make_indexer, missing
 from rayimg.sources.listing.table_files import WholeTables, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
+from rayimg.sources.listing.walk import Walker, without_companions
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
@@ -53,21 +56,30 @@ class Lister:
     """It keeps the index of each archive whose members are named, so drop it once the listing is done."""
 
     def __init__(self, spec: ListSpec, map: Map | None = None) -> None:
-        self._spec = spec
+        self._spec, self._map = spec, map
         self.storage = Storage(spec.storage_options, max_bytes=spec.max_bytes)
-        self.resolver = Resolver(self.storage, spec.max_bytes, spec.recurse, spec.archives)
-        self.resolver.indexer.map = map or self.resolver.indexer.map
-        self.resolver.indexer.suffixes = spec.companion_suffixes
+        self._walker = Walker(self.storage, self._make_indexer, spec.recurse, spec.archives)
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return Resolver(self.storage, self._walker, self._spec.recurse)
+
+    def _make_indexer(self) -> Indexer:
+        indexer = make_indexer(self.storage, self._spec.max_bytes, self._spec.archives)
+        indexer.map, indexer.suffixes = self._map or indexer.map, self._spec.companion_suffixes
+        return indexer
 
     def list(self, source: object) -> Listing:
         root = names.absolute(self._spec.root, None) if self._spec.root else None
-        if (table := tables.as_table(source, self._spec.wanted_column)) is not None:
+        if not self._spec.path_is_list and (folder := _local_folder(source, root)):
+            listing = self._from_folder(folder, os.fsdecode(cast(str, source)), root)
+        elif (table := tables.as_table(source, self._spec.wanted_column)) is not None:
             listing = self._from_table(table, root)
         elif self._spec.path_is_list:
             listing = self._from_list_file(source, root)
         else:
             listing = self._from_sources(_names(source), root)
-        if repeated := self.resolver.walker.repeated_links:
+        if repeated := self._walker.repeated_links:
             warn(
                 f"{len(repeated):,} links inside linked folders were not followed, such as {repeated[0]}, "
                 "since their files are listed under other paths. Name one as a source to read it too."
@@ -87,6 +99,22 @@ class Lister:
                 found = missing(found.location, "it is a folder, archive or pattern; name a single file")
             builder.add(row, found, alone=False)
         return self._built(builder)[0].files
+
+    def _from_folder(self, folder: str, given: str, root: str | None) -> Listing:
+        """List one local folder. If it begins with a picture, it is no folder of table files."""
+        builder = ListingBuilder(redact(given), root, self._spec.label_levels, self._spec.classes)
+        groups = self._walker.local(folder)
+        groups = groups if self._spec.keeps_companions else without_companions(groups)
+        first = [*islice(groups, 1)]
+        found = Found(folder, "folder", chain(first, groups))
+        name = next((entry for group in first for entry in islice(group.entries, 1)), None)
+        is_picture = isinstance(name, str) and names.is_named_as_image(name)
+        judged = found if is_picture else whole_tables(0, found, self._has_image, self.storage)
+        if isinstance(judged, WholeTables):
+            builder.tables.append(judged)
+        else:
+            builder.add(0, judged, alone=True)
+        return self._built(builder, all_columns=True)[0]
 
     def _from_sources(self, sources: Sequence[str], root: str | None) -> Listing:
         alone = len(sources) == 1
@@ -154,7 +182,7 @@ class Lister:
             )
         else:
             listing, rows = builder.build()
-        return scenes.with_scenes(listing, rows, builder.scenes), rows
+        return scenes.with_scenes(listing, rows, builder.scenes) if builder.scenes else listing, rows
 
     def _has_image(self, locations: Sequence[str]) -> bool:
         replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])
@@ -207,6 +235,12 @@ class Lister:
                         done[0]: done for done in pool.map(lambda pair: resolve(*pair), pages, len(pages))
                     }
             yield from (asked.get(row) or resolve(row, name) for row, name in rest)
+
+
+def _local_folder(source: object, root: str | None) -> str | None:
+    if not isinstance(source, str | os.PathLike) or not (name := os.fsdecode(source)):
+        return None
+    return folder if os.path.isdir(folder := names.absolute(name, root)) else None
 
 
 def _add_listed(builder: ListingBuilder, row: int, name: str, found: Found, alone: bool) -> None:

@@ -36,6 +36,10 @@ class Found(NamedTuple):
     groups: Iterable[Group]
 
 
+def make_indexer(storage: Storage, max_bytes: int, nests: bool) -> Indexer:
+    return Indexer(storage, max_bytes, _KEPT_TAR_BYTES, nests)
+
+
 def _file(location: str, entry: str | Entry) -> Found:
     named = (entry_at(entry) if isinstance(entry, str) else entry).as_named()
     return Found(location, "file", [Group((), [named])])
@@ -61,10 +65,8 @@ def _other_spellings(name: str) -> list[str]:
 
 
 class Resolver:
-    def __init__(self, storage: Storage, max_bytes: int, recurse: bool, archives: bool) -> None:
-        self._storage, self._recurse = storage, recurse
-        self.indexer = Indexer(storage, max_bytes, _KEPT_TAR_BYTES, nests=archives)
-        self.walker = Walker(storage, self.indexer, recurse, archives)
+    def __init__(self, storage: Storage, walker: Walker, recurse: bool) -> None:
+        self._storage, self.walker, self.indexer, self._recurse = storage, walker, walker.indexer, recurse
 
     def prefetch(self, given: Iterable[str | None], root: str | None) -> None:
         """Index side by side the tars that these names, which are about to be resolved, are or lie in."""
@@ -156,7 +158,7 @@ class Resolver:
         base = os.sep.join(parts[:fixed]) or os.sep
         rest = "/".join(parts[fixed:])
         if "**" in rest:  # our own walk, since glob goes round linked loops
-            walker = Walker(self._storage, self.indexer, recurse=True, archives=False)
+            walker = Walker(self._storage, lambda: self.indexer, recurse=True, archives=False)
             walker.repeated_links = self.walker.repeated_links
             paths = (entry for group in walker.local(base) for entry in group.entries)
             entries = (entry_at(entry) if isinstance(entry, str) else entry for entry in paths)

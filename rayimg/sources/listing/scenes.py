@@ -46,8 +46,6 @@ def without_scenes(
 
 def with_scenes(listing: Listing, rows: np.ndarray, scenes: dict[int, int]) -> Listing:
     """Put back what `without_scenes` took. `rows` gives the place of each file's name."""
-    if not scenes:
-        return listing
     files = as_scenes(listing.files, np.array([scenes.get(row, 0) for row in rows.tolist()]))
     listed = listing.columns.set_column(listing.columns.column_names.index("path"), "path", files.paths)
     return replace(listing, columns=listed, files=files)

@@ -1,16 +1,22 @@
-"""The `Walker` goes through folders, buckets and archives in code-point order, a folder at a time."""
+"""The `Walker` goes through folders, buckets and archives in code-point order, a folder at a time.
+
+A companion, such as the STEM.mask.png that `save` writes, lies beside its picture and gives no row.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from rayimg.errors import as_bad_file, log
 from rayimg.sources import names
@@ -67,9 +73,22 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 class Walker:
-    def __init__(self, storage: Storage, indexer: Indexer, recurse: bool, archives: bool) -> None:
-        self._storage, self._indexer, self._recurse, self._archives = storage, indexer, recurse, archives
+    """It makes its indexer only when it meets an archive."""
+
+    def __init__(
+        self, storage: Storage, make_indexer: Callable[[], Indexer], recurse: bool, archives: bool
+    ) -> None:
+        self._storage, self._make_indexer, self._recurse, self._archives = (
+            storage,
+            make_indexer,
+            recurse,
+            archives,
+        )
         self.repeated_links: list[str] = []
+
+    @cached_property
+    def indexer(self) -> Indexer:
+        return self._make_indexer()
 
     def local(self, path: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
         top = _Folder(path, folders, os.path.realpath(path), ())
@@ -97,7 +116,7 @@ class Walker:
         if self._archives and _MAY_BE_ARCHIVE.search("/".join(files).lower()):
             inside |= dict.fromkeys(filter(names.is_archive, files))
             files = [name for name in files if name not in inside]
-            self._indexer.prefetch([prefix + name for name, folder in inside.items() if folder is None])
+            self.indexer.prefetch([prefix + name for name, folder in inside.items() if folder is None])
         done = 0
         for name in sorted(inside, key=lambda name: name + "/"):
             stop = bisect(files, name + "/")
@@ -116,7 +135,7 @@ class Walker:
             yield Group(folders, [prefix + file for file in files[done:]])
 
     def archive(self, location: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
-        index = self._indexer.index(location)
+        index = self.indexer.index(location)
         if not (index.is_flat and isinstance(index.entries, Entries)):
             entries = (one for one in index.entries if not _is_packed_companion(one.member))
             return self.tree(((entry.member, entry) for entry in entries), folders)
@@ -133,7 +152,7 @@ class Walker:
         """Do as `tree` does, but index the archives among the files side by side."""
         if self._archives or chosen:
             archives = [file for file in files if names.is_archive(file[0]) and not names.is_hidden(file[0])]
-            self._indexer.prefetch([one.location or one.path for _, one in archives if not one.member])
+            self.indexer.prefetch([one.location or one.path for _, one in archives if not one.member])
         return self.tree(files, chosen=chosen)
 
     def tree(
@@ -183,3 +202,46 @@ def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
     files.sort()
     del files[bisect(files, ".") : bisect(files, "/")]  # the hidden ones
     return files, folders
+
+
+MARK = ".mask"
+_COMPANION = re.compile(r"(.*)\.mask\.(?:png|tif|nii\.gz)", re.DOTALL)
+
+
+def pictures_stem(name: str) -> str | None:
+    """Give the name of the picture that a companion belongs to, without its suffix.
+
+    None for any other file.
+    """
+    match = _COMPANION.fullmatch(name)
+    return match[1] if match else None
+
+
+def without_companions(groups: Iterable[Group]) -> Iterator[Group]:
+    """A companion is left out only beside its picture, so a folder or pattern of them alone still loads."""
+    for _, run in groupby(groups, attrgetter("folders")):
+        parts = list(run)
+        if not any(_may_hold_companions(part.entries) for part in parts):
+            yield from parts
+            continue
+        listed = [list(map(_name, part.entries)) for part in parts]
+        picture = re.compile(rf"(.*?){names.image_suffix()}", re.DOTALL)
+        stems = {match[1] for part in listed for match in map(picture.fullmatch, part) if match}
+        for (folders, entries), part in zip(parts, listed, strict=True):
+            kept = [place for place, name in enumerate(part) if pictures_stem(name) not in stems]
+            if isinstance(entries, Entries):
+                yield Group(folders, entries.take(np.array(kept, np.int64)))
+            else:
+                yield Group(folders, [entries[place] for place in kept])
+
+
+def _may_hold_companions(entries: Sequence[str | Entry] | Entries) -> bool:
+    if isinstance(entries, Entries):
+        return bool(pc.any(pc.match_substring(entries.paths, f"{MARK}.")).as_py())
+    return f"{MARK}." in "/".join([entry if isinstance(entry, str) else entry.path for entry in entries])
+
+
+def _name(entry: str | Entry) -> str:
+    if isinstance(entry, str):
+        return entry
+    return f"{entry.location}/{entry.member}" if entry.member else names.plain_name(entry.path)
