@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from rayimg.api import load, read, scan, stream
 from rayimg.build import VERSION
-from rayimg.errors import Error
+from rayimg.errors import BadFile, Error
 from rayimg.features.tiles.grid import Tiles
+from rayimg.formats.codec import Codec, register_format
+from rayimg.formats.header import Header
 from rayimg.pixels.crop import CenterCrop, RandomCrop
 from rayimg.table.arrays import arrays, to_numpy
 
@@ -20,8 +22,11 @@ if TYPE_CHECKING:
     from rayimg.training.loader import Loader
 
 __all__ = [
+    "BadFile",
     "CenterCrop",
+    "Codec",
     "Error",
+    "Header",
     "ImageDataset",
     "Loader",
     "RandomCrop",
@@ -32,6 +37,7 @@ __all__ = [
     "hdf5",
     "load",
     "read",
+    "register_format",
     "save",
     "scan",
     "show",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
@@ -30,7 +32,8 @@ _SIGNED_WITH = {
     | {"skoid", "sktid", "skt", "ske", "sks", "skv", "skdutid", "saoid", "suoid", "sduoid"},
 }
 _MAY_HAVE_PASSWORD = r"://.*@"
-_MAY_HAVE_SECRET = rf"(?i)://.*(?:@|[?&;](?:{_SECRET})=)"
+_MAY_HAVE_SECRET = rf"(?i):\\*/\\*/.*(?:@|(?:[?&;]|\\u0026)(?:{_SECRET})(?:=|\\u003d))"  # JSON has escapes
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _PIECE = 1 << 16
 
 _PASSWORD_IN_TEXT = re.compile(
@@ -110,7 +113,20 @@ def _unsigned(query: str) -> str:
 
 def column_without_secrets(column: Column) -> Column:
     """`without_secrets` of each string, also in lists and structs. A clean column comes back as it is."""
-    return _cleaned_column(column, _MAY_HAVE_SECRET, without_secrets)
+    return _cleaned_column(column, _MAY_HAVE_SECRET, _text_without_secrets)
+
+
+def _text_without_secrets(text: str) -> str:
+    """Clean a URL, or each string of a JSON text such as a sidecar. The rest of the text stays as it is."""
+    is_json = text.lstrip("\ufeff \t\r\n").startswith(("{", "[", '"'))
+    return _JSON_STRING.sub(_cleaned_literal, text) if is_json else without_secrets(text)
+
+
+def _cleaned_literal(literal: re.Match[str]) -> str:
+    with suppress(ValueError):
+        if (clean := _text_without_secrets(value := json.loads(literal[0]))) != value:
+            return json.dumps(clean)
+    return literal[0]
 
 
 def column_without_passwords(column: Column) -> Column:

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 import rayimg
 from rayimg.errors import Error, redact
+from rayimg.formats import registry
 from rayimg.results.folder import is_same_file
 from rayimg.sources import names
 from rayimg.sources.listing import braces
 from rayimg.sources.storage.storage import Storage
 
-_PICTURE = re.compile(rf"{names.IMAGE_SUFFIX}\Z")
 _PART = re.compile(r"#[^/]*\Z")  # of a file, such as a table's row
 
 
@@ -90,4 +90,4 @@ def _is_read_there(place: str, output: str, arguments: Namespace) -> bool:
         )
     else:
         files = (name for _, _, inside in os.walk(place) for name in inside)
-    return not any(_PICTURE.search(name) or names.is_archive(name) for name in files)
+    return not any(name.lower().endswith(registry.IMAGE_SUFFIXES) or names.is_archive(name) for name in files)

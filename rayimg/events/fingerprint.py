@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copyreg
+import dis
 import enum
 import hashlib
+import importlib.util
 import os
 import re
 import sys
@@ -194,8 +196,6 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
 
 def _loads(code: types.CodeType) -> Iterator[tuple[str, str, str]]:
     """Each operation that loads something by name, with that name and the operation that follows."""
-    import dis
-
     for step, following in pairwise(dis.get_instructions(code)):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", *_DOTS):
             yield step.opname, step.argval, following.opname
@@ -229,8 +229,6 @@ def reached_by(
     code: types.CodeType, scope: dict[str, Any], is_library: Callable[[str], bool]
 ) -> Iterator[str]:
     """What the user's `code` reads as it runs. Their own functions are passed over: each is judged itself."""
-    import dis
-
     owner = ""  # the name before the dot
     for step in dis.get_instructions(code):
         name = step.argval[-1] if isinstance(step.argval, tuple) and "FAST" in step.opname else step.argval
@@ -278,9 +276,6 @@ def _module_of(function: Any) -> str:
 
 
 def _is_installed(module: str, is_library: Callable[[str], bool]) -> bool:
-    import importlib.util
-    import sys
-
     top = module.partition(".")[0]
     if top in sys.modules:
         return is_library(top)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rayimg.checks import set_fields
 from rayimg.errors import Error
 from rayimg.events.recording_file import SensorSize, check_sensor_size
 from rayimg.events.slicers import check_overlap, count_to_cover, whole
@@ -42,8 +43,7 @@ class _Rasterizer(ABC):
         for name in ("start_time", "end_time"):
             if getattr(self, name) is not None:
                 settings[name] = whole(name, getattr(self, name), -math.inf)
-        for name, value in settings.items():
-            object.__setattr__(self, name, value)
+        set_fields(self, **settings)
         if self.start_time is not None and self.end_time is not None and self.end_time <= self.start_time:
             raise Error(f"end_time={self.end_time:,} must be later than start_time={self.start_time:,}")
 
@@ -138,7 +138,7 @@ class ToFrame(_Rasterizer):
             raise Error(f"ToFrame takes exactly one of {', '.join(names)}")
         self._check_settings(**given)
         if length := self.time_window or self.event_count:
-            object.__setattr__(self, "overlap", check_overlap(self.overlap, next(iter(given)), length))
+            set_fields(self, overlap=check_overlap(self.overlap, next(iter(given)), length))
         elif self.overlap:
             raise Error("bins cannot overlap; give time_window or event_count with overlap")
 

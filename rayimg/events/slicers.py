@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rayimg.checks import whole_number
+from rayimg.checks import set_fields, whole_number
 from rayimg.errors import Error
 from rayimg.events.streams import (
     MemoryTrack,
@@ -70,10 +70,6 @@ class Slicer(ABC):
     def slice(self, data: Any, targets: Any) -> tuple[list[Any], Any]:
         return self.slice_with_metadata(data, targets, self.get_slice_metadata(data, targets))
 
-    def _set(self, **values: Any) -> None:
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
-
 
 def is_ours(slicer: Any) -> bool:
     """Whether `plan` and `cut` do what the slicer's own two methods would; a subclass may change those."""
@@ -121,7 +117,7 @@ class SliceByTime(Slicer):
 
     def __post_init__(self) -> None:
         window = whole("time_window", self.time_window)
-        self._set(time_window=window, overlap=check_overlap(self.overlap, "time_window", window))
+        set_fields(self, time_window=window, overlap=check_overlap(self.overlap, "time_window", window))
 
     def _plan(self, tracks: list[Track]) -> np.ndarray:
         if (span := _span(tracks)) is None:
@@ -154,7 +150,7 @@ class SliceByEventCount(Slicer):
 
     def __post_init__(self) -> None:
         count = whole("event_count", self.event_count)
-        self._set(event_count=count, overlap=check_overlap(self.overlap, "event_count", count))
+        set_fields(self, event_count=count, overlap=check_overlap(self.overlap, "event_count", count))
 
     def _plan(self, tracks: list[Track]) -> np.ndarray:
         events, stride = _events_among(tracks), self.event_count - self.overlap
@@ -191,7 +187,7 @@ class SliceAtTimePoints(Slicer):
         for start, end in zip(starts, ends, strict=True):
             if end < start:
                 raise Error(f"the window from {start:,} to {end:,} ends before it starts; swap the two")
-        self._set(start_tw=starts, end_tw=ends)
+        set_fields(self, start_tw=starts, end_tw=ends)
 
     def __repr__(self) -> str:
         return f"<SliceAtTimePoints of {len(self.start_tw):,} windows>"

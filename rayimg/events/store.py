@@ -19,6 +19,7 @@ import numpy as np
 from rayimg.events import codec
 from rayimg.events.codec import Damaged
 from rayimg.events.streams import Track, as_columns, join, ticks
+from rayimg.table.columns import places_by_key
 
 BLOCK_BYTES = 1 << 15
 
@@ -109,8 +110,7 @@ class StoredTrack(Track):
     def times_at(self, rows: np.ndarray) -> np.ndarray:
         times = np.empty(len(rows), np.int64)
         blocks, within = np.divmod(rows, self.block_rows)
-        order = np.argsort(blocks, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1) if len(rows) else ():
+        for group in places_by_key(blocks) if len(rows) else ():
             block = int(blocks[group[0]])
             times[group] = ticks(self._read(block, block + 1)[self._field][within[group]])
         return times

@@ -13,6 +13,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rayimg.errors import BadFile
 
@@ -183,8 +184,6 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = prod(shape) * np.dtype(dtype).itemsize
     if size not in _POOLED_BYTES:
         return np.zeros(shape, dtype)
-    import pyarrow as pa
-
     data = np.frombuffer(pa.allocate_buffer(size), np.uint8)
     data.fill(0)
     return data.view(dtype).reshape(shape)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from rayimg.checks import whole_number
 from rayimg.errors import Error
@@ -16,9 +17,9 @@ from rayimg.events.codec import is_tensor
 from rayimg.events.recording_file import SensorSize
 from rayimg.events.sliced import Planned, SlicedDataset, as_paths, labelled
 from rayimg.events.streams import STREAMS
+from rayimg.table.image import IMAGE, image_column
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import ray.data
 
 Path = str | os.PathLike[str]
@@ -127,9 +128,6 @@ class _SliceTask:
         return {"path": name, "slice": number, "start": start, "end": end, **self.labels, **cells}
 
     def _batch(self, rows: list[dict[str, Any]]) -> pa.RecordBatch:
-        import pyarrow as pa
-
-        from rayimg.table.image import IMAGE, image_column
 
         columns = []
         for field in self.schema:
@@ -179,17 +177,11 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _type_of(cell: Any) -> pa.DataType:
-    import pyarrow as pa
-
-    from rayimg.table.image import IMAGE
-
     types = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
     return next((arrow for python, arrow in types.items() if isinstance(cell, python)), IMAGE)
 
 
 def _schema(cells: dict[str, Any], is_labelled: bool) -> pa.Schema:
-    import pyarrow as pa
-
     places = [("path", pa.string()), ("slice", pa.int64()), ("start", pa.int64()), ("end", pa.int64())]
     if is_labelled:
         places += [("label", pa.string()), ("label_id", pa.int64())]

@@ -1,1 +1,1 @@
-"""Bytes to headers and pixels: one `Codec` a format, found through `signatures`."""
+"""Each format has a `Codec` that turns bytes into headers and pixels, and `registry` finds it."""

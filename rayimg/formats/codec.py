@@ -1,6 +1,10 @@
 """What every format implements."""
 
+import inspect
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
@@ -8,7 +12,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from typing_extensions import override
 
-from rayimg.errors import Unusable
+from rayimg.errors import Error, NotAnImage, Unusable, as_bad_file, check_size
+from rayimg.formats import registry
 from rayimg.formats.file import File, PixelFile
 from rayimg.formats.header import Header
 from rayimg.formats.pyramid import Pyramid
@@ -27,6 +32,7 @@ class CodecSpec:
     tags: tuple[str, ...] = ()
     volumes: bool = False  # `series=True`
     indices: bool = False  # `mode="P"`: the stored samples, with no palette applied
+    formats: registry.AddedFormats = registry.ADDED  # a worker learns of them from this
 
 
 class Reduced(NamedTuple):
@@ -121,3 +127,55 @@ def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
         dtype.newbyteorder("="),
         photometric="bands" if is_bands else "",
     )
+
+
+def register_format(
+    name: str, codec: type[Codec], *, suffixes: Sequence[str] | None = None, magic: bytes | None = None
+) -> None:
+    """Teach rayimg a format, in this process and on its workers. Registering `name` again replaces it.
+
+    Args:
+        name: What the column `format` says of such files.
+        codec: A subclass of `rayimg.Codec`, with `read_header` and `decode`.
+        suffixes: How the files' names end, such as [".raw"].
+        magic: The bytes that every such file begins with. Give this, `suffixes` or both.
+    """
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise Error(f"A format's name is a word of letters, digits and underscores, not {name!r}.")
+    if not (isinstance(codec, type) and issubclass(codec, Codec)):
+        raise Error(f"codec must be a subclass of rayimg.Codec, the class itself, not {codec!r}.")
+    if inspect.isabstract(codec):
+        raise Error(f"{codec.__name__} must define {' and '.join(sorted(codec.__abstractmethods__))}.")
+    endings = [suffixes] if isinstance(suffixes, str) else () if suffixes is None else suffixes
+    if not isinstance(endings, list | tuple) or not all(
+        isinstance(one, str) and re.fullmatch(r"(?:\.[\w-]+)+", one, re.ASCII) for one in endings
+    ):
+        raise Error(
+            f'suffixes must be a list of endings with their dots, such as [".raw"], not {suffixes!r}.'
+        )
+    if magic is not None and not (isinstance(magic, bytes) and 0 < len(magic) <= 256):
+        raise Error(f'magic must be the files\' first bytes, at most 256, such as b"RAW1", not {magic!r}.')
+    if not (endings or magic):
+        raise Error(f"Give suffixes or magic, so that rayimg can tell which files are {name}.")
+    registry.add(name, codec, [one.lower() for one in endings], magic or b"")
+
+
+def read_picture(file: File, spec: CodecSpec, scene: int = 1) -> tuple[Header, np.ndarray]:
+    """Decode one file whole. A file of one picture gives that, whatever `scene` says."""
+    codec = registry.Codecs(spec).identify(file)
+    header = codec.read_header(file)
+    if scene > 1 and header.scenes > 1:
+        header = codec.read_scene(file, scene)
+    check_size(header.nbytes, spec.max_bytes, "the decoded image")
+    return header, codec.decode_checked(file, header)
+
+
+@contextmanager
+def unless_bad() -> Iterator[None]:
+    """Leave the block if its file is bad or no picture. Shortages and rayimg's own bugs are still raised."""
+    try:
+        yield
+    except NotAnImage:
+        pass
+    except Exception as error:
+        as_bad_file(error)

@@ -1,5 +1,6 @@
 """Working out a `Geometry` from what files record: axis vectors, or a position for each slice."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,14 @@ from rayimg.formats.header import Geometry, Vector
 ROUNDING_MM = 0.0201
 # How far direction cosines, and pixel spacings as a ratio, may differ among the slices of one volume.
 PLANE_TOLERANCE = 1.1e-3
+_MICRONS = {
+    **dict.fromkeys(["µm", "μm", "um", "micron", "micrometer"], 1.0),
+    **dict.fromkeys(["å", "angstrom"], 1e-4),
+    **dict.fromkeys(["in", "inch", "inche"], 25400.0),
+    **{"pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "dm": 1e5, "m": 1e6},
+    **{"picometer": 1e-6, "nanometer": 1e-3, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6},
+}
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 def vector(values: np.ndarray) -> Vector:
@@ -90,3 +99,17 @@ def from_positions(first: Geometry, positions: Sequence[Vector]) -> tuple[Geomet
 def off_line(offsets: np.ndarray, axis: np.ndarray) -> float:
     """The most that any coordinate of `offsets` strays from the line along the unit vector `axis`."""
     return float(np.abs(offsets - np.outer(offsets @ axis, axis)).max())
+
+
+def microns_in(unit: str) -> float:
+    """Raises KeyError for what is no length. ImageJ escapes all that is not ASCII, and takes any spelling."""
+    name = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), unit).strip().lower()
+    return _MICRONS[name.replace("metre", "meter").removesuffix("s") if len(name) > 3 else name]
+
+
+def millimetres_in(unit: str) -> float:
+    """Give the length of a unit. A volume with an unknown unit is taken to be in millimetres."""
+    try:
+        return microns_in(unit) / 1000
+    except KeyError:
+        return 1.0

@@ -61,6 +61,11 @@ class Header:
     alpha: bool = field(init=False)  # a resize must weigh the colours by the last channel
 
     def __post_init__(self) -> None:
+        if len(self.shape) == 2:  # these steps spare a user's codec some ceremony
+            self.shape = (*self.shape, 1)
+        if not isinstance(self.dtype, np.dtype) or not self.dtype.isnative:
+            self.dtype = np.dtype(self.dtype).newbyteorder("=")
+        self.shape = tuple(self.shape)
         self.nbytes = prod(self.shape) * self.dtype.itemsize
         channels = self.shape[-1]
         if not self.photometric:

@@ -153,3 +153,11 @@ def too_many_tiles(height: int, width: int, claimed: int, held: int) -> BadFile:
         f"its header is corrupt: {width:,}×{height:,} pixels need {claimed:,} tiles, "
         f"but the file holds at most {held:,}"
     )
+
+
+def whole_downsample(sides: Sequence[tuple[int, int]], ratio: float) -> tuple[float, float] | None:
+    """Find a whole number near `ratio` that explains a level's rounded sides, given as (full, own) pairs."""
+    for factor in (2 ** round(np.log2(ratio)), round(ratio)):
+        if factor > 1 and all(abs(own - full / factor) < 1 for full, own in sides):
+            return float(factor), float(factor)
+    return None

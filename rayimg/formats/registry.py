@@ -1,15 +1,28 @@
-"""The table of formats, and telling which one a file is in."""
+"""The registry lists the formats, built in or added by a user, and tells which one a file is in."""
+
+from __future__ import annotations
 
 import importlib
 import re
 import zlib
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
-from rayimg.errors import BadFile, NotAnImage, WebPage
-from rayimg.formats.codec import ArrayCodec, Codec, CodecSpec
+from rayimg.errors import BadFile, Error, NotAnImage, WebPage
 from rayimg.formats.file import File, PixelFile
-from rayimg.formats.header import Header
 from rayimg.formats.vendors import VENDOR_SUFFIXES, refuse_vendor_file
+
+if TYPE_CHECKING:
+    from rayimg.formats.codec import Codec, CodecSpec
+    from rayimg.formats.header import Header
+
+
+class Format(NamedTuple):
+    name: str
+    codec: str | type[Codec]  # rayimg's own are named by module and class, and imported when they are needed
+    suffixes: str  # with spaces between them
+    magic: bytes  # a pattern for the first bytes; empty if there is none
+    by_name: bool = False  # the codec also judges the files that have only its suffix
+
 
 # A DICOM data set with no preamble opens with an early element of group 2 or 8, in either byte order.
 _BARE_DICOM = rb"[\x02\x08]\0[\0-\x20]\0(?:UL|UI|CS|OB|DA|[\0-\x80]\0\0\0)|\0\x08\0[\0-\x20](?:UL|UI|CS|DA)"
@@ -32,20 +45,10 @@ _HTML = re.compile(
     rb"<(?:!doctype\s+html|html|head|body|script|iframe|meta|title|style|link|h[12]|div|center|table|br|[abp])[\s>/]",
     re.IGNORECASE | re.DOTALL,
 )
-DETACHED_HEADER_SUFFIXES = (".mhd", ".nhdr", ".hdr")  # their pixels may be in a file beside them
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    codec: str  # its module in this package, and its class
-    suffixes: str
-    magic: bytes  # a pattern for the first bytes
-    by_name: bool = False  # the codec also judges the files that have only its suffix
 
 
 # The first match wins. DICOM leads because its preamble may be another format's header.
-FORMATS = (
+_BUILT_IN = (
     Format("dicom", "dicom.codec.DicomCodec", ".dcm .dicom .ima", rb".{128}DICM|" + _BARE_DICOM),
     Format("jpeg", "jpeg.codec.JpegCodec", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
     Format("png", "png.PngCodec", ".png .apng", rb"\x89PNG"),
@@ -65,13 +68,67 @@ FORMATS = (
     Format("nrrd", "volumes.nrrd.NrrdCodec", ".nrrd .nhdr", rb"NRRD000"),
     Format("metaimage", "volumes.metaimage.MetaImageCodec", ".mha .mhd", _METAIMAGE, by_name=True),
     Format("tga", "pictures.pillow.TgaCodec", ".tga", _TGA, by_name=True),
+    Format("array", "codec.ArrayCodec", "", b""),
 )
 
-_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes.split()}
-IMAGE_SUFFIXES = tuple(_BY_SUFFIX)
-_SIGNATURES = re.compile(
-    b"|".join(b"(?P<%b>%b)" % (format.name.encode(), format.magic) for format in FORMATS), re.DOTALL
+DETACHED_HEADER_SUFFIXES = (".mhd", ".nhdr", ".hdr")  # their pixels may be in a file beside them
+_CONTAINERS = (
+    ".zip .tar .tgz .tar.gz .tbz2 .tar.bz2 .txz .tar.xz .parquet .pq .arrow .csv .tsv .txt .json .jsonl"
 )
+
+# Registering a format changes these, so read them from this module each time.
+FORMATS: dict[str, Format] = {}
+IMAGE_SUFFIXES: tuple[str, ...] = ()
+_added: tuple[Format, ...] = ()
+_signatures = re.compile(b"")
+
+
+def _install(added: tuple[Format, ...]) -> AddedFormats:
+    global IMAGE_SUFFIXES, _added, _signatures
+    if added != _added or not FORMATS:
+        *certain, guessed, cells = _BUILT_IN  # TGA has no signature, so it is tried last
+        formats = (*certain, *added, guessed, cells)
+        FORMATS.update({one.name: one for one in formats})
+        IMAGE_SUFFIXES = tuple(suffix for one in formats for suffix in one.suffixes.split())
+        patterns = (b"(?P<%b>%b)" % (one.name.encode(), one.magic) for one in formats if one.magic)
+        _signatures, _added = re.compile(b"|".join(patterns), re.DOTALL), added
+    return ADDED
+
+
+class AddedFormats:
+    """Whatever holds `ADDED` registers the user's formats in any process that unpickles it."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _install, (_added,)
+
+
+ADDED = AddedFormats()
+_install(())
+
+
+def add(name: str, codec: type[Codec], suffixes: list[str], magic: bytes) -> None:
+    """Add a format, or replace the one that was added under this name. A clash with any other is refused."""
+    if name in {one.name for one in _BUILT_IN}:
+        raise Error(f"rayimg has a format named {name!r} already. Choose another name.")
+    others = tuple(one for one in _added if one.name != name)
+    owners = [(f"the format {one.name!r}", one.suffixes) for one in (*_BUILT_IN, *others)]
+    for owner, taken in (*owners, ("archives and tables", _CONTAINERS)):
+        for new, old in ((new, old) for new in suffixes for old in taken.split()):
+            if new.endswith(old) or old.endswith(new):
+                raise Error(f"The suffix {new!r} clashes with {old!r} of {owner}. Go by `magic` instead.")
+    # Each byte has an escape of one length, so one pattern starts with another only if their bytes do.
+    pattern = b"".join(b"\\x%02x" % byte for byte in magic)
+    rivals = [one for one in _BUILT_IN if one.magic and re.match(one.magic, magic, re.DOTALL)]
+    rivals += [
+        one
+        for one in others
+        if one.magic and (one.magic.startswith(pattern) or pattern.startswith(one.magic))
+    ]
+    if magic and rivals:
+        raise Error(
+            f"Files of the format {rivals[0].name!r} begin with {magic!r} too. Go by `suffixes` instead."
+        )
+    _install((*others, Format(name, codec, " ".join(suffixes), pattern, by_name=not magic)))
 
 
 def promises_image(name: str) -> bool:
@@ -85,7 +142,7 @@ def image_suffix() -> re.Pattern[str]:
 
 
 def is_image(head: bytes) -> bool:
-    return _SIGNATURES.match(head) is not None
+    return _signatures.match(head) is not None
 
 
 class Codecs:
@@ -94,24 +151,36 @@ class Codecs:
     def __init__(self, spec: CodecSpec) -> None:
         self.spec = spec
         self._loaded: dict[str, Codec[Header]] = {}
-        self._arrays = ArrayCodec(spec)
 
     def identify(self, file: File) -> Codec[Header]:
         """The codec that reads `file`: by its content, and by its name only where that cannot tell."""
-        if type(file) is PixelFile:
-            return self._arrays
-        if file.name[-9:].lower().endswith(VENDOR_SUFFIXES):  # many begin as a JPEG or TIFF of a preview
-            refuse_vendor_file(file)
-        match = _SIGNATURES.match(file.head)
-        name = (match and match.lastgroup) or _format_by_name(file)
-        if name == "nifti" and _is_gzipped_dicom(file):
-            name = "dicom"
+        name = "array" if type(file) is PixelFile else (_added and _added_by_suffix(file)) or _format_of(file)
         return self._loaded.get(name) or self.named(name)
 
     def named(self, name: str) -> Codec[Header]:
-        module, _, kind = next(format.codec for format in FORMATS if format.name == name).rpartition(".")
-        codec = getattr(importlib.import_module(f"rayimg.formats.{module}"), kind)
+        if isinstance(codec := FORMATS[name].codec, str):
+            module, _, kind = codec.rpartition(".")
+            codec = getattr(importlib.import_module(f"rayimg.formats.{module}"), kind)
         return self._loaded.setdefault(name, codec(self.spec))
+
+
+def _added_by_suffix(file: File) -> str | None:
+    """Let a user's format have the files with its suffix, even those that rayimg would read or refuse."""
+    for one in _added:
+        if file.name.lower().endswith(tuple(one.suffixes.split())) and re.match(one.magic, file.head):
+            return one.name
+    return None
+
+
+def _format_of(file: File) -> str:
+    match = _signatures.match(file.head)
+    name = match and match.lastgroup
+    # Many slides begin as a JPEG or TIFF of a preview.
+    if file.name[-9:].lower().endswith(VENDOR_SUFFIXES) and all(one.name != name for one in _added):
+        refuse_vendor_file(file)
+    if name == "nifti" and _is_gzipped_dicom(file):
+        return "dicom"
+    return name or _format_by_name(file)
 
 
 def _is_gzipped_dicom(file: File) -> bool:
@@ -123,14 +192,15 @@ def _is_gzipped_dicom(file: File) -> bool:
         inside = b""
     if len(inside) < 132:  # damaged, so only its name can tell
         return file.name.lower().endswith((".dcm.gz", ".dicom.gz", ".ima.gz"))
-    match = _SIGNATURES.match(inside)
+    match = _signatures.match(inside)
     return match is not None and match.lastgroup == "dicom"
 
 
 def _format_by_name(file: File) -> str:
     refuse_vendor_file(file)
     name = file.name.lower()
-    claimed = next((format for suffix, format in _BY_SUFFIX.items() if name.endswith(suffix)), None)
+    named = FORMATS.values() if name.endswith(IMAGE_SUFFIXES) else ()
+    claimed = next((one for one in named if name.endswith(tuple(one.suffixes.split()))), None)
     if claimed is None and file.head.startswith((b"PAR1", b"ARROW1")):
         raise NotAnImage("it is a table; to read the pictures in it, name it or a glob of such files")
     if claimed is None:

@@ -38,6 +38,8 @@ def match_header(pixels: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) ->
     """A library's pixels with a channel axis, held to what the header said."""
     if pixels.ndim == 2:
         pixels = pixels[..., None]
+    if not pixels.dtype.isnative:
+        pixels = pixels.astype(pixels.dtype.newbyteorder("="))
     if pixels.shape != shape or pixels.dtype != dtype:
         raise BadFile(
             f"it is corrupt: its header says {dtype} {shape}, but it holds {pixels.dtype} {pixels.shape}"

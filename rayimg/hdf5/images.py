@@ -21,6 +21,9 @@ from rayimg.hdf5.labels import LABEL_DTYPE
 from rayimg.hdf5.pieces import Piece
 from rayimg.hdf5.store import Store
 from rayimg.progress import progress_bar
+from rayimg.results import rows as results
+from rayimg.results.meaning import MaskNumbering
+from rayimg.results.rows import is_dataset, record_batches
 from rayimg.threads import Pool
 
 _CLUSTER_TASK_BYTES = 16 << 20  # each task sends a float64 sum over the network, so these are longer
@@ -54,7 +57,6 @@ def write(
         columns: Other columns to keep under /columns, with a value for each patch.
         dtype, level, append, overwrite, layout, threads: As for `Writer`.
     """
-    from rayimg.results import rows as results
 
     sizes, steps = _check_grid(patch, stride)
     names = check_names(columns)
@@ -91,7 +93,6 @@ def _check_grid(patch: Any, stride: Any) -> tuple[tuple[int, ...] | None, tuple[
 
 
 def _cut(images: Any, cutter: Cutter, threads: int | None) -> Generator[Result, None, None]:
-    from rayimg.results.rows import is_dataset, record_batches
 
     if is_dataset(images):
         from rayimg.ray.dataset import map_blocks
@@ -110,6 +111,7 @@ class _Intake:
 
     def __init__(self, store: Store) -> None:
         self._store, self._first_row = store, store.rows
+        self._numbering = MaskNumbering()
         self.problems: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._keys: dict[tuple[str, int | None], int] = {}  # each distinct (label, label_id), numbered
@@ -165,6 +167,8 @@ class _Intake:
         return f"no patches came from {', or from '.join(parts)}"
 
     def _note(self, piece: Piece) -> None:
+        if piece.mask_names:
+            self._numbering.check(piece.mask_names, piece.path)
         if piece.problem:
             self.problems[piece.problem] += 1
             self._examples.setdefault(piece.problem, piece.name)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rayimg.credentials import without_secrets
 from rayimg.errors import Error, redact
+from rayimg.results.cells import values
 from rayimg.results.rows import region_of
 from rayimg.table.arrays import has_masks, masks_of
 from rayimg.table.grids import fitted_mask, images_of
@@ -27,6 +28,7 @@ class Piece:
     region: tuple[float, ...] | None = None  # of a tile or a crop: left, top, right and bottom
     is_flipped: bool = False
     is_first: bool = True
+    mask_names: object = None
     problem: str = ""  # why the row gives no patches
     corners: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int32))  # (t, z, y, x) of each
 
@@ -51,13 +53,9 @@ class Piece:
 
 def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, np.ndarray | None]]:
     """Each row's first piece, its image and its mask."""
-    names, count, is_masked = batch.schema.names, len(batch), has_masks(batch)
-    columns = (
-        batch[name].to_pylist() if name in names else [None] * count
-        for name in ("path", "label", "label_id", "region", "flipped")
-    )
-    rows = zip(images_of(batch), masks_of(batch), *columns, strict=True)
-    for row, (image, mask, path, label, number, region, flipped) in enumerate(rows):
+    names, is_masked = ("path", "label", "label_id", "region", "flipped", "mask_names"), has_masks(batch)
+    rows = zip(images_of(batch), masks_of(batch), *(values(batch, name) for name in names), strict=True)
+    for row, (image, mask, path, label, number, region, flipped, mask_names) in enumerate(rows):
         label, number = _label(label, number, path)
         piece = Piece(
             without_secrets(str(path or "")), label, number, row, region_of(region), flipped is True
@@ -66,6 +64,7 @@ def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, n
             piece.problem = "no pixels" if image is None else "no mask"
             yield piece, None, None
             continue
+        piece.mask_names = mask_names if is_masked else None
         yield piece, image, None if mask is None else _fitted(mask, image, piece)
 
 

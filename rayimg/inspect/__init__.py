@@ -1,0 +1,1 @@
+"""`show`, `summarize` and `duplicates` help the user to look at rows."""

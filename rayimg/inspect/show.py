@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from rayimg.api import stream
 from rayimg.checks import whole_number
-from rayimg.errors import Error, NotAnImage, as_bad_file, redact
+from rayimg.errors import Error, redact
 from rayimg.features.tiles.grid import Tiles
-from rayimg.formats.codec import CodecSpec
+from rayimg.formats.codec import CodecSpec, unless_bad
 from rayimg.formats.file import File
 from rayimg.formats.registry import Codecs
 from rayimg.inspect.sheet import ContactSheet, Figure
@@ -250,11 +250,7 @@ def dicom_slide_regions(batch: pa.RecordBatch) -> list[tuple[float, ...] | None]
 
 
 def _region(file: File) -> tuple[float, ...] | None:
-    try:
-        slide = Codecs(CodecSpec()).identify(file).open_slide(file)
-    except NotAnImage:
-        return None
-    except Exception as error:
-        as_bad_file(error)  # raises shortages and our own bugs
-        return None
-    return (0.0, 0.0, float(slide[0].shape[-2]), float(slide[0].shape[-3])) if slide else None
+    with unless_bad():
+        if slide := Codecs(CodecSpec()).identify(file).open_slide(file):
+            return 0.0, 0.0, float(slide[0].shape[-2]), float(slide[0].shape[-3])
+    return None

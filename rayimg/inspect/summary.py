@@ -12,8 +12,9 @@ import pyarrow as pa
 from rayimg.errors import Error, redact, warn
 from rayimg.inspect.report import Summary
 from rayimg.results import rows as results
-from rayimg.results.cells import FOR_PIXELS, pixels, texts, values
+from rayimg.results.cells import FOR_PIXELS, pixels, split_scene, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS, Meanings
+from rayimg.sources.listing.scenes import MARK
 from rayimg.table.arrays import dtype_name
 
 _NAMES = ("format", "label", "dtype")
@@ -54,9 +55,7 @@ class _Totals:
         self.moments: dict[_Kind, Moments] = {}  # a mean over unlike kinds would mean nothing
         self.examples: list[dict[str, str | None]] = []
         self.hashes: defaultdict[str, list[np.ndarray]] = defaultdict(list)
-        self.cut_files: dict[
-            str, tuple[int, str | None]
-        ] = {}  # bytes and sha256, which all their tiles repeat
+        self.cut_files: dict[str, tuple[int, str | None]] = {}  # tiles and scenes repeat bytes and sha256
 
     def merge(self, other: _Totals) -> None:
         self.rows += other.rows
@@ -103,7 +102,9 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         raise Error("rayimg.summarize found none of rayimg's columns. Pass the result of load, read or scan.")
     totals = _Totals()
     totals.rows = len(batch)
-    files = _without_cut_files(batch, totals) if "region" in present and "path" in present else batch
+    paths = texts(batch, "path")
+    has_parts = "region" in present or MARK in "".join(filter(None, paths))
+    files = _without_cut_files(batch, totals) if has_parts and "path" in present else batch
     totals.file_bytes = sum(_numbers(files, "file_bytes"))
     for name in _NAMES:
         totals.counts[name].update(texts(batch, name))
@@ -117,7 +118,7 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         totals.hashes["phash"].append(np.array(_numbers(batch, "phash"), np.uint64))
     alike: _Alike = defaultdict(list)
     meanings = Meanings(batch)
-    for row, (path, (array, error)) in enumerate(zip(texts(batch, "path"), pixels(batch), strict=True)):
+    for row, (path, (array, error)) in enumerate(zip(paths, pixels(batch), strict=True)):
         if error:
             totals.errors += 1
             if len(totals.examples) < _EXAMPLES:
@@ -141,8 +142,9 @@ def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch
     paths, sizes, digests = texts(batch, "path"), values(batch, "file_bytes"), texts(batch, "sha256")
     whole = []
     for row, (path, region) in enumerate(zip(paths, values(batch, "region"), strict=True)):
-        if path and results.region_of(region) and sizes[row] and sizes[row] == sizes[row]:
-            totals.cut_files[path] = int(sizes[row]), digests[row]
+        file, scene = split_scene(path)
+        if file and (scene or results.region_of(region)) and sizes[row] and sizes[row] == sizes[row]:
+            totals.cut_files[file] = int(sizes[row]), digests[row]
         else:
             whole.append(row)
     return pa.record_batch(

@@ -1,1 +1,1 @@
-"""Arrays to arrays."""
+"""These functions turn arrays into arrays, and know nothing of files or tables."""

@@ -1,0 +1,1 @@
+"""Every output reads rows through this package, and writes files through it."""

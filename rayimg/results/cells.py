@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.credentials import column_without_secrets
-from rayimg.errors import NotAnImage, as_bad_file, check_size, redact
-from rayimg.formats.codec import CodecSpec
+from rayimg.errors import NotAnImage, as_bad_file, redact
+from rayimg.formats.codec import CodecSpec, read_picture
 from rayimg.formats.file import File
-from rayimg.formats.header import Header
-from rayimg.formats.registry import Codecs
 from rayimg.sources import names
+from rayimg.sources.listing.scenes import MARK
 from rayimg.table.grids import GRID_COLUMNS, images_of
 
 PIXEL_COLUMNS = ("image", "bytes")
@@ -67,24 +66,6 @@ def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | Non
         yield from ((None, error) for error in errors)
 
 
-def decoded(name: str, data: bytes, spec: CodecSpec) -> tuple[Header, np.ndarray]:
-    file = File(name, data, len(data))
-    codec = Codecs(spec).identify(file)
-    header = codec.read_header(file)
-    check_size(header.nbytes, spec.max_bytes, "the decoded image")
-    return header, codec.decode(file, header)
-
-
-def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
-    name = file_name(path)
-    try:
-        return np.ascontiguousarray(decoded(name, data, CodecSpec())[1]), None
-    except NotAnImage as error:
-        return None, str(error)
-    except Exception as error:
-        return None, str(as_bad_file(error))
-
-
 def file_name(path: str | None) -> str:
     """The last part of a path, a URL or an archive member's name."""
     member = names.split_member(path or "")
@@ -103,3 +84,21 @@ def finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(finite, value))
     return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value
+
+
+def split_scene(path: str | None) -> tuple[str, int]:
+    """Split a row's path into its file and the number of its scene, which is 0 if it names none."""
+    file, mark, number = (path or "").rpartition(MARK)
+    return (file, int(number)) if mark and number.isdecimal() else (path or "", 0)
+
+
+def held_file(data: bytes, path: str | None) -> File:
+    return File(file_name(split_scene(path)[0]), data, len(data))
+
+
+def _decode(data: bytes, path: str | None) -> tuple[np.ndarray | None, str | None]:
+    try:
+        _, array = read_picture(held_file(data, path), CodecSpec(), split_scene(path)[1])
+    except Exception as error:
+        return None, str(error if isinstance(error, NotAnImage) else as_bad_file(error))
+    return np.ascontiguousarray(array), None

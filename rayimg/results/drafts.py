@@ -32,9 +32,11 @@ def marked(marker: Path) -> Iterator[None]:
         started = os.fstat(file.fileno()).st_mtime  # by the file system's own clock
         try:
             file.write(_LOCKED if _lock(file) else b"rayimg is writing here\n")
+            file.flush()
             yield
         finally:
-            file.close()
+            with suppress(OSError):  # a full disk may refuse the marker's line once more
+                file.close()
             marker.unlink(missing_ok=True)
             _clear(marker.parent, started)
 

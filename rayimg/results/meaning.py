@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rayimg.errors import Error, redact
 from rayimg.results.cells import texts, values
 
 MEANING_COLUMNS = ("photometric", "nodata")
@@ -58,9 +59,33 @@ def guessed(array: np.ndarray) -> Meaning:
     return Meaning({1: "gray", 3: "rgb"}.get(channels - has_alpha, "bands"), has_alpha)
 
 
-def turned(array: np.ndarray, meaning: Meaning) -> tuple[np.ndarray, Meaning]:
-    """Inverted, unsigned values with white at the top of their type. Turning them again gives them back."""
+def turned(array: np.ndarray, meaning: Meaning, bits: int | None) -> tuple[np.ndarray, Meaning]:
+    """Turn inverted, unsigned values within their `bits`, or else their type, so that 0 is black."""
+    white = (1 << bits) - 1 if bits and not int(array[..., 0].max()) >> bits else np.iinfo(array.dtype).max
     result = array.copy()
-    np.invert(array[..., 0], out=result[..., 0])
-    nodata = None if meaning.nodata is None else np.iinfo(array.dtype).max - meaning.nodata
+    np.subtract(white, array[..., 0], out=result[..., 0])
+    nodata = None if meaning.nodata is None else white - meaning.nodata
     return result, Meaning("gray", meaning.has_alpha, nodata)
+
+
+class MaskNumbering:
+    """Refuses rows in whose masks one number means two structures, or one structure has two numbers."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int | str, tuple[int, str, str]] = {}  # by number and by name: both, and the path
+
+    def check(self, mask_names: object, path: str) -> None:
+        own: set[str] = set()
+        for number, name in enumerate(mask_names if isinstance(mask_names, list) else ()):
+            if not (number and isinstance(name, str) and name):
+                continue
+            folded = name.strip().casefold()
+            for key in (number,) if folded in own else (number, folded):
+                other_number, other_name, other = self._seen.setdefault(key, (number, name, path))
+                if (other_number, other_name.strip().casefold()) != (number, folded):
+                    raise Error(
+                        f"The masks are numbered differently: {other_name!r} is {other_number} in "
+                        f"{redact(other)}, and {name!r} is {number} in {redact(path)}. Read the series with "
+                        "mask_names=[…], which numbers the structures alike in every row."
+                    )
+            own.add(folded)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rayimg.checks import whole_number
 from rayimg.errors import Error
+from rayimg.formats.registry import ADDED
 from rayimg.progress import progress_bar
 from rayimg.sources.streams import all_batches
 from rayimg.table.arrays import arrays
@@ -180,7 +181,8 @@ def map_batches(
     if is_dataset(images):
         from rayimg.ray.dataset import map_blocks
 
-        yield from map_blocks(images, lambda block: map(function, _pieces(block, columns, 1)))
+        # With `ADDED`, the workers can decode encoded rows of the user's own formats.
+        yield from map_blocks(images, lambda block, _=ADDED: map(function, _pieces(block, columns, 1)))
         return
     with Pool(threads) as pool:
         yield from pool.map(function, _pieces(images, columns, pool.threads))

@@ -1,0 +1,1 @@
+"""`save` writes rows as picture files, or as shards of them."""

@@ -94,14 +94,20 @@ def _webp(array: np.ndarray, settings: Settings) -> bytes:
 def _tiff(array: np.ndarray, settings: Settings) -> bytes:
     import tifffile
 
+    from rayimg.formats.tiff.page import SOFTWARE
+    from rayimg.formats.tiff.segments import GDAL_NODATA
+
     stream, channels = io.BytesIO(), array.shape[-1]
     is_rgb, has_alpha = settings.meaning.kind == "rgb", settings.meaning.has_alpha
+    is_inverted, nodata = settings.meaning.is_inverted, settings.meaning.nodata
     extras = ["unspecified"] * (channels - (3 if is_rgb else 1) - has_alpha) + ["unassalpha"] * has_alpha
     tifffile.imwrite(
         stream,
         array[..., 0] if channels == 1 else array,
         bigtiff=array.nbytes > 3 << 30,
-        photometric="rgb" if is_rgb else "minisblack",
+        photometric="rgb" if is_rgb else "miniswhite" if is_inverted else "minisblack",
+        software=SOFTWARE,
+        extratags=[] if nodata is None else [(GDAL_NODATA, "s", 0, repr(nodata).removesuffix(".0"), False)],
         extrasamples=extras or None,
         planarconfig="contig" if channels > 1 else None,
         compression="zlib",

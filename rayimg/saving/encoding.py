@@ -16,7 +16,7 @@ from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
 from rayimg.formats.registry import FORMATS
 from rayimg.results import rows as results
-from rayimg.results.cells import FOR_PIXELS, file_name, pixels, texts, values
+from rayimg.results.cells import FOR_PIXELS, file_name, held_file, pixels, texts, values
 from rayimg.results.folder import Folder
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings, guessed, turned
 from rayimg.results.rows import region_of
@@ -24,8 +24,9 @@ from rayimg.saving.encoders import ENCODERS, Settings, mask_encoder
 from rayimg.saving.nifti import Position, Reference
 from rayimg.saving.nifti_source import (
     UNKNOWN,
-    NiftiSources,
+    Sources,
     header_of,
+    holds,
     is_segmentation,
     planned_geometry,
     reference_of,
@@ -38,11 +39,7 @@ COLUMNS = (
     *dict.fromkeys([*FOR_PIXELS, *GEOMETRY, *MEANING_COLUMNS]),
     *("mask", "label", "format", "file_bytes", "region", "flipped"),
 )
-_MEDICAL = {
-    format.name: tuple(format.suffixes.split())
-    for format in FORMATS
-    if format.name in ("nifti", "dicom", "nrrd", "metaimage")
-}
+_MEDICAL = {name: tuple(FORMATS[name].suffixes.split()) for name in ("nifti", "dicom", "nrrd", "metaimage")}
 _NOWHERE = Position()
 _UNEVEN = (
     "NIfTI cannot hold its uneven slice gaps. Read with resample=(x, y, z), "
@@ -80,14 +77,11 @@ class Notes:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
 
-    def no_pixels(self, path: str | None, error: str | None) -> None:
-        self._note(_NO_PIXELS, f"{redact(path or 'a row')}: {error}".rstrip("."))
-
-    def no_source(self, path: str | None) -> None:
-        self._note(_NO_SOURCE, redact(path or "a row"))
-
-    def no_geometry(self, path: str | None) -> None:
-        self._note(_NO_GEOMETRY, redact(path or "a row"))
+    def note(self, message: str, path: str | None, error: str | None = None) -> None:
+        self.counts[message] += 1
+        self.examples.setdefault(
+            message, redact(path or "a row") + (f": {error}".rstrip(".") if error else "")
+        )
 
     @property
     def unsaved(self) -> int:
@@ -101,10 +95,6 @@ class Notes:
         for message, count in self.counts.items():
             rows, verb = ("1 row", "was") if count == 1 else (f"{count:,} rows", "were")
             warn(message.format(rows, verb, self.examples[message]))
-
-    def _note(self, message: str, example: str) -> None:
-        self.counts[message] += 1
-        self.examples.setdefault(message, example)
 
 
 @contextmanager
@@ -123,7 +113,7 @@ def _blamed(path: str | None, refusal: BadFile) -> Error:
 class Encoding:
     format: str
     quality: int | None
-    sources: NiftiSources | None  # only for NIfTI
+    sources: Sources
 
 
 def _whole_numbers(mask: np.ndarray) -> np.ndarray:
@@ -145,7 +135,7 @@ class BatchEncoder:
         """Each row that has pixels, as its file will hold it. The others are noted."""
         for index, (array, error) in enumerate(pixels(self._batch.slice(start, count)), start):
             if array is None:
-                self.notes.no_pixels(self.paths[index], error)
+                self.notes.note(_NO_PIXELS, self.paths[index], error)
                 continue
             meaning = self._meanings.of(index, array)
             try:  # not `blaming`, which is slow beside the encoding of a small picture
@@ -154,15 +144,15 @@ class BatchEncoder:
             except BadFile as refusal:
                 raise _blamed(self.paths[index], refusal) from None
             if meaning.is_inverted and self._encoder.is_for_viewing:
-                array, meaning = turned(array, meaning)
+                array, meaning = turned(array, meaning, self._bits(index, array))
                 self.turned[index] = meaning
             yield RowPixels(index, array, mask, meaning)
 
     def position(self, picture: RowPixels) -> Position:
-        if not (sources := self._encoding.sources):
+        if self._encoding.format != "nifti":
             return _NOWHERE
         if (row := picture.row) not in self._positions:
-            file = self._source(row, sources)
+            file = self._nifti_source(picture)
             geometry = self._listed(row) if self._has_geometry else self._planned(picture, file)
             if geometry and geometry.spacing is None and geometry.origin is not None:
                 raise BadFile(_SEGMENTATION if file and is_segmentation(file) else _UNEVEN)
@@ -194,21 +184,34 @@ class BatchEncoder:
         if (mask := self._masks[row]) is None:
             return None
         mask = _whole_numbers(mask)
-        if (fitted := fitted_mask(mask, array)) is None and self._encoding.sources:
+        if (fitted := fitted_mask(mask, array)) is None and self._encoding.format == "nifti":
             raise BadFile(
                 f"its mask of shape {mask.shape} is not on its grid, {array.shape[:-1]}, so the mask's axes "
                 "and place are unknown. Resize or transpose the mask to that grid"
             )
         return np.atleast_3d(mask) if fitted is None else fitted
 
-    def _source(self, row: int, sources: NiftiSources) -> File | None:
+    def _bits(self, row: int, array: np.ndarray) -> int | None:
+        """Look up how many bits of each sample the source stores, since no column says."""
+        file = self._source(row, is_needed=True) if array.dtype == np.uint16 else None
+        return header.bits if file and (header := header_of(file)) else None
+
+    def _source(self, row: int, is_needed: bool) -> File | None:
         if isinstance(data := self._cell(row, "bytes"), bytes):
-            return File(file_name(self.paths[row]), data, len(data))
-        if self._cell(row, "format") not in (None, "tiff", *_MEDICAL):
+            return held_file(data, self.paths[row])
+        size = None if self._cell(row, "format") == "array" else self._cell(row, "file_bytes")
+        return self._encoding.sources.open(self.paths[row], size, is_needed)
+
+    def _nifti_source(self, picture: RowPixels) -> File | None:
+        row, format = picture.row, self._format(picture.row)
+        is_cell = self._cell(row, "format") == "array"
+        if format not in ("tiff", *_MEDICAL) and (format or is_cell):
             return None
-        if self._has_geometry and self._format(row) != "nifti" and self._cell(row, "spacing") is not None:
+        if self._has_geometry and format != "nifti" and self._cell(row, "spacing") is not None:
             return None
-        return sources.open(self.paths[row], self._cell(row, "file_bytes"), not self._has_geometry)
+        file = self._source(row, is_needed=not self._has_geometry)
+        # Nothing records what an earlier read did to a cell, so it is placed only if it equals its file.
+        return file if file and (not is_cell or holds(file, picture.array)) else None
 
     def _listed(self, row: int) -> Geometry:
         parts = (self._cell(row, name) for name in GEOMETRY)
@@ -231,14 +234,14 @@ class BatchEncoder:
                 "its geometry is unknown, since its source is out of reach or has changed. "
                 "Read with geometry=True"
             )
-        self.notes.no_geometry(self.paths[row])
+        self.notes.note(_NO_GEOMETRY, self.paths[row])
         return None
 
     def _reference(self, picture: RowPixels, file: File | None) -> Reference:
         if self._format(picture.row) != "nifti":
             return Reference()
         if (reference := reference_of(file, picture.array) if file else None) is None:
-            self.notes.no_source(self.paths[picture.row])
+            self.notes.note(_NO_SOURCE, self.paths[picture.row])
         return reference or UNKNOWN
 
     def _format(self, row: int) -> str | None:

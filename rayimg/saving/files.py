@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rayimg.errors import Error, NotAnImage, as_bad_file, redact
-from rayimg.formats.codec import CodecSpec
+from rayimg.errors import Error, redact
+from rayimg.formats.codec import CodecSpec, read_picture, unless_bad
+from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
-from rayimg.results.cells import decoded, public, texts, values
+from rayimg.results.cells import public, texts, values
 from rayimg.results.folder import Folder
 from rayimg.saving.encoders import ENCODERS, mask_encoder
 from rayimg.saving.encoding import COLUMNS, BatchEncoder, Encoding, Notes, RowPixels, Run, blaming
@@ -205,22 +206,16 @@ def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> boo
 
 
 def _show_the_same(name: str, found: bytes, data: bytes) -> bool:
-    """Another program, or another version of a library, packs the same pixels into other bytes."""
-    try:
+    """Compare the pixels, since another program or library packs the same ones into other bytes."""
+    with unless_bad():
         (old, old_place), (new, new_place) = _decoded(name, found), _decoded(name, data)
-    except NotAnImage:
-        return False
-    except Exception as error:
-        as_bad_file(error)  # raises shortages and our own bugs
-        return False
-    if old.dtype != new.dtype or not np.array_equal(old, new, equal_nan=old.dtype.kind == "f"):
-        return False
-    if not name.endswith(".nii.gz"):
-        return True
-    return len(old_place) == len(new_place) and np.allclose(old_place, new_place, atol=1e-4)
+        is_placed_alike = len(old_place) == len(new_place) and np.allclose(old_place, new_place, atol=1e-4)
+        are_equal = old.dtype == new.dtype and np.array_equal(old, new, equal_nan=old.dtype.kind == "f")
+        return are_equal and (is_placed_alike or not name.endswith(".nii.gz"))
+    return False
 
 
 def _decoded(name: str, data: bytes) -> tuple[np.ndarray, list[float]]:
-    header, array = decoded(name, data, CodecSpec(geometry=True))
+    header, array = read_picture(File(name, data, len(data)), CodecSpec(geometry=True))
     place = header.geometry or Geometry(None, None, None)
     return array, [*(place.spacing or ()), *(place.origin or ()), *(place.direction or ())]

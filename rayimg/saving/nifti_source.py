@@ -9,27 +9,25 @@ from typing import Any, cast
 import numpy as np
 
 from rayimg.core.plan import Planner, PlanSpec
-from rayimg.errors import Error, NotAnImage, as_bad_file, check_machine
 from rayimg.features.annotations.frames import Frame
 from rayimg.features.volumes.geometry import mirrored, resized, result_geometry
 from rayimg.features.volumes.regrid import Regridder
-from rayimg.formats.codec import CodecSpec
+from rayimg.formats.codec import CodecSpec, read_picture, unless_bad
 from rayimg.formats.file import File
 from rayimg.formats.header import Geometry, Header
 from rayimg.formats.registry import Codecs
-from rayimg.formats.volumes.nifti import _inflated_head, _parse
+from rayimg.formats.volumes.nifti import read_fields
 from rayimg.pixels.crop import Fit
 from rayimg.results.source_files import SourceFiles
 from rayimg.saving.nifti import ALIGNED, Reference
 from rayimg.sources import names
-from rayimg.sources.listing.listing import ListSpec
 
 UNKNOWN = Reference(ALIGNED, ALIGNED)  # to something unnamed; code 0 would make readers drop the geometry
 _TIME_UNIT_BITS = 0x38
 _SPACE_CODES = range(1, 6)
 
 
-class NiftiSources:
+class Sources:
     """`options` are the destination's, so they are shown to no other server."""
 
     def __init__(self, destination: str, options: Mapping[str, object] | None) -> None:
@@ -42,39 +40,6 @@ class NiftiSources:
         if names.origin(member[1] if member else path or "") in ("", self._origin):
             return self._near.open(path, file_bytes)
         return self._far.open(path, file_bytes) if is_needed else None
-
-
-def header_of(file: File, is_tile: bool) -> Header | None:
-    """With its geometry. None if the file is bad now."""
-    try:
-        codec = Codecs(CodecSpec(geometry=True)).identify(file)
-        slide = codec.open_slide(file) if is_tile else None
-        return slide[0] if slide else codec.read_header(file)
-    except NotAnImage:
-        return None
-    except Exception as error:
-        as_bad_file(error)  # raises shortages and our own bugs
-        return None
-
-
-def reference_of(file: File, array: np.ndarray) -> Reference | None:
-    """None if the file is no sound NIfTI file now."""
-    try:
-        fields = _parse(_inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head)
-        return _reference(fields, len(array) if array.ndim == 5 else 1)
-    except (Error, NotAnImage, OSError, ValueError) as error:
-        check_machine(error)
-        return None
-
-
-def is_segmentation(file: File) -> bool:
-    from rayimg.features.annotations.segments.files import read_segmentation
-
-    try:
-        return bool(read_segmentation(file, ListSpec.max_bytes))
-    except (Error, NotAnImage, OSError) as error:
-        check_machine(error)
-        return False
 
 
 def _reference(fields: Any, times: int) -> Reference:
@@ -116,3 +81,29 @@ def planned_geometry(
 
 def _slices(shape: tuple[int, ...]) -> int:
     return shape[-4] if len(shape) > 3 else 1
+
+
+def header_of(file: File, is_tile: bool = False) -> Header | None:
+    """Read the header with its geometry, or give None if the file is bad now."""
+    with unless_bad():
+        codec = Codecs(CodecSpec(geometry=True)).identify(file)
+        slide = codec.open_slide(file) if is_tile else None
+        return slide[0] if slide else codec.read_header(file)
+    return None
+
+
+def holds(file: File, array: np.ndarray) -> bool:
+    with unless_bad():
+        return np.array_equal(read_picture(file, CodecSpec())[1], array, equal_nan=array.dtype.kind == "f")
+    return False
+
+
+def reference_of(file: File, array: np.ndarray) -> Reference | None:
+    """Give None if the file is no sound NIfTI file now."""
+    with unless_bad():
+        return _reference(read_fields(file), len(array) if array.ndim == 5 else 1)
+    return None
+
+
+def is_segmentation(file: File) -> bool:
+    return getattr(header_of(file), "is_segmentation", False)

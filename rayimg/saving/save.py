@@ -17,8 +17,8 @@ from rayimg.saving.encoders import ENCODERS
 from rayimg.saving.encoding import Encoding, Run
 from rayimg.saving.files import save_files, save_named
 from rayimg.saving.naming import Template
-from rayimg.saving.nifti_source import NiftiSources
-from rayimg.saving.packs import save_packs
+from rayimg.saving.nifti_source import Sources
+from rayimg.saving.packs.shards import save_packs
 
 _PACK_ROWS = 10_000
 _REMOTE_THREADS = 16  # they mostly wait
@@ -56,7 +56,7 @@ def save(
         results.require_columns(images, ["image"], "rayimg.save")
     write = _writer(present, name, mask_name, pack, pack_rows)
     place = Folder(folder, storage_options)
-    sources = NiftiSources(place.location, storage_options) if format == "nifti" else None
+    sources = Sources(place.location, storage_options)
     threads = threads or (None if place.is_local or pack else _REMOTE_THREADS)
     threads = None if threads is None else whole_number("threads", threads)
     with place.in_use(), results.progress(images, progress) as advance:

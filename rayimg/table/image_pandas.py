@@ -37,6 +37,21 @@ class ImageDtype(ExtensionDtype):
         return ImageCells(object_array(arrays(column)))
 
 
+@register_extension_dtype
+class ExactDtype(ExtensionDtype):
+    """A schema names this for lists of large integers, and pandas then keeps them in Arrow, unrounded."""
+
+    name = "object_"  # NumPy knows this name, so a Parquet file that names it opens without rayimg too
+    type = object
+
+    @classmethod
+    def construct_array_type(cls) -> Any:
+        return pd.arrays.ArrowExtensionArray
+
+    def __from_arrow__(self, column: pa.Array | pa.ChunkedArray) -> Any:
+        return pd.arrays.ArrowExtensionArray(column)
+
+
 class ImageCells(ExtensionArray):
     _readonly = False  # pandas 2 lacks it
 

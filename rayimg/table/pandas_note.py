@@ -1,6 +1,7 @@
 """What a schema tells `to_pandas`, which would round large integers and drop the marks of fields."""
 
 import json
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,26 @@ def would_round(column: pa.Array | pa.ChunkedArray) -> bool:
 
 def marked_if_large(field: pa.Field, column: pa.Array | pa.ChunkedArray) -> pa.Field:
     """Mark the field of a carried column for `exact_in_pandas`, if pandas would round it."""
-    return field.with_metadata({**(field.metadata or {}), _MARK: b"1"}) if would_round(column) else field
+    return field.with_metadata({**(field.metadata or {}), _MARK: b"1"}) if _any_would_round(column) else field
+
+
+def _any_would_round(column: pa.Array | pa.ChunkedArray) -> bool:
+    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
+        column.type
+    ):
+        return _any_would_round(pc.list_flatten(column))
+    if pa.types.is_struct(column.type):
+        return any(map(_any_would_round, column.flatten()))
+    return would_round(column)
+
+
+def _pandas_type(kind: pa.DataType) -> str | None:
+    if pa.types.is_nested(kind):
+        with suppress(ImportError):  # then there is no pandas to round them
+            from rayimg.table.image_pandas import ExactDtype
+
+            return ExactDtype.name
+    return _NULLABLE.get(kind)
 
 
 def exact_in_pandas(schema: pa.Schema) -> pa.Schema:
@@ -31,11 +51,11 @@ def exact_in_pandas(schema: pa.Schema) -> pa.Schema:
             "name": field.name,
             "field_name": field.name,
             "pandas_type": str(field.type),
-            "numpy_type": _NULLABLE[field.type],
+            "numpy_type": name,
             "metadata": None,
         }
         for field in schema
-        if (field.name == "phash" or _MARK in (field.metadata or ())) and field.type in _NULLABLE
+        if (field.name == "phash" or _MARK in (field.metadata or ())) and (name := _pandas_type(field.type))
     ]
     marks = {field.name: own for field in schema if (own := _marks(field))}
     if not (described or marks):

@@ -18,7 +18,7 @@ every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 
 
 def test_every_picture_format_has_samples():
-    assert {format.name for format in signatures.FORMATS} - set(FORMATS) == {
+    assert set(signatures.FORMATS) - {"array"} - set(FORMATS) == {
         "dicom",
         "nifti",
         "nrrd",

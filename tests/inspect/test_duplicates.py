@@ -78,11 +78,11 @@ def test_every_kind_of_result(tmp_path, local_ray):
     exact = table.to_pandas(types_mapper={pa.uint64(): pd.UInt64Dtype()}.get)
     objects = table.to_pandas(integer_object_nulls=True)
     verbs = (rayimg.scan, rayimg.stream, rayimg.load)
-    for rows in (table, exact, objects, *(verb(folder, **options) for verb in verbs)):
+    for rows in (table, table.to_pandas(), exact, objects, *(verb(folder, **options) for verb in verbs)):
         (pair,) = rayimg.duplicates(rows).to_pylist()
         assert (pair["path"], pair["other"]) == (str(folder / "a.png"), str(folder / "b.jpg"))
     with pytest.raises(rayimg.Error, match="rounded to floats"):
-        rayimg.duplicates(table.to_pandas())
+        rayimg.duplicates(table.to_pandas(ignore_metadata=True))
 
 
 def test_nothing_to_compare():

@@ -76,6 +76,6 @@ def test_a_shortage_is_not_blamed_on_an_encoded_row(pets, monkeypatch):
         raise MemoryError
 
     rows = rayimg.read(pets, pixels="encoded")
-    monkeypatch.setattr("rayimg.results.cells.check_size", fail)
+    monkeypatch.setattr("rayimg.formats.codec.check_size", fail)
     with pytest.raises(rayimg.Error, match="out of memory"):
         rayimg.show(rows)

@@ -6,6 +6,7 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -76,3 +77,21 @@ def test_channels_first_are_saved_and_measured_as_channels(pets, tmp_path, size)
     rayimg.hdf5.write(first, tmp_path / "a.h5", patch=None)
     with h5py.File(tmp_path / "a.h5") as file:
         assert_array_equal(file["data"], expected)
+
+
+def test_a_cell_that_equals_its_file_has_its_geometry(scan, tmp_path):
+    again = rayimg.read(rayimg.read(scan), column="image")
+    assert_allclose(saved(again, tmp_path / "out").affine, AFFINE)
+    with pytest.raises(rayimg.Error, match="geometry=True"):  # mirrored, and so of the same shape
+        saved(rayimg.read(rayimg.read(scan, orient="LPS"), column="image"), tmp_path / "out")
+
+
+def test_bands_that_were_cropped_and_put_first(tmp_path):
+    bands = np.random.default_rng(0).integers(0, 255, (20, 30, 6), np.uint8)
+    tifffile.imwrite(path := tmp_path / "a.tif", bands, photometric="minisblack", planarconfig="contig")
+    first = rayimg.read(path, transform=lambda array: array[:8, :8].transpose(2, 0, 1))
+    assert_array_equal(
+        tifffile.imread(rayimg.save(first, tmp_path, "tiff")["path"][0].as_py()), bands[:8, :8]
+    )
+    with pytest.raises(rayimg.Error, match="which axis"):
+        rayimg.save(rayimg.read(path, transform=lambda array: array[:7, :8, :5]), tmp_path, "tiff")

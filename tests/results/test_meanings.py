@@ -12,6 +12,7 @@ from PIL import Image
 
 import rayimg
 from rayimg.table.image import image_column
+from tests.features.volumes.making import write_slice
 
 RAMP = np.tile(np.arange(0, 200, 10, dtype=np.uint8), (20, 1))[..., None]
 
@@ -62,3 +63,31 @@ def test_no_advice_would_destroy_values(tmp_path):
     with pytest.raises(rayimg.Error, match="tiff") as caught:
         rayimg.save(row(RAMP.astype(np.int16), "gray"), tmp_path)
     assert "mode=" not in str(caught.value)
+
+
+@pytest.mark.parametrize("pixels", ["decoded", "encoded"])
+def test_inverted_values_are_turned_within_their_stored_bits(tmp_path, pixels):
+    write_slice(tmp_path / "a.dcm", 0, 4000, PhotometricInterpretation="MONOCHROME1")
+    saved = rayimg.save(rayimg.read(tmp_path / "a.dcm", pixels=pixels), tmp_path / "out")
+    assert_array_equal(Image.open(saved["path"][0].as_py()), np.full((6, 8), 95))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+@pytest.mark.parametrize("photometric", ["gray", "inverted"])
+def test_tiff_keeps_what_the_values_mean(tmp_path, photometric, dtype):
+    path = rayimg.save(row(RAMP.astype(dtype), photometric, 10), tmp_path, "tiff")["path"][0].as_py()
+    with tifffile.TiffFile(path) as file:
+        assert (file.pages[0].nodata, file.pages[0].photometric) == (10, photometric == "gray")
+    (back,) = rayimg.read(path).to_pylist()
+    assert (back["photometric"], back["nodata"]) == (photometric, 10)
+    assert_array_equal(back["image"], RAMP)
+
+
+def test_a_store_refuses_masks_that_are_numbered_differently(tmp_path):
+    def masked(*names):
+        cells = image_column([RAMP] * 2)
+        return pa.table({"path": ["a", "b"], "image": cells, "mask": cells, "mask_names": list(names)})
+
+    with pytest.raises(rayimg.Error, match=r"'GTV' is 1 in a.*mask_names="):
+        rayimg.hdf5.write(masked(["", "GTV", "BODY"], ["", "body", "gtv"]), tmp_path / "a.h5", None)
+    assert rayimg.hdf5.write(masked(["", "GTV", "BODY"], ["", "gtv"]), tmp_path / "a.h5", None) == 2

@@ -1,7 +1,5 @@
 """Saving after `resample` alone, which adds no geometry columns."""
 
-import nibabel
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -36,17 +34,13 @@ def test_on_ray(tmp_path, local_ray):
 
 
 def test_an_unknown_geometry_is_never_made_up(tmp_path):
-    def assert_none(rows):
-        with pytest.warns(UserWarning, match="1 row with no geometry .* geometry=True"):
-            path = rayimg.save(rows, tmp_path / "out", format="nifti")["path"][-1].as_py()
-        with nibabel.openers.Opener(path) as file:
-            header = nibabel.Nifti1Header.from_fileobj(file, check=False)
-        assert not np.any([*header["pixdim"][1:4], header["sform_code"], header["qform_code"]])
+    def assert_refused(rows):
+        with pytest.raises(rayimg.Error, match="geometry=True"):
+            rayimg.save(rows, tmp_path / "out", format="nifti")
 
     source = put(CT, tmp_path / "ct.nrrd")
     table = rayimg.read(source, resample=SPACING)
-    assert_none(table.to_pandas())
-    assert_none(pa.concat_tables([table, rayimg.read(source, resample=(1, 1, 1))]))
-    assert_none(rayimg.read(source, resample=SPACING, transform=lambda volume: volume[1:]))
+    assert_refused(pa.concat_tables([table, rayimg.read(source, resample=(1, 1, 1))]))
+    assert_refused(rayimg.read(source, resample=SPACING, transform=lambda volume: volume[1:]))
     source.unlink()
-    assert_none(table)
+    assert_refused(table)

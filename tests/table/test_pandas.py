@@ -1,11 +1,16 @@
 """The image column in pandas, with pictures of real and unlike shapes."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+import rayimg
 from rayimg.results.rows import record_batches
 from rayimg.table.image import IMAGE, image_column
 
@@ -53,3 +58,11 @@ def test_masks_come_back_from_a_frame(kind):
     assert_array_equal(batch["mask"][1].as_py(), B, strict=True)
     (batch,) = record_batches(frame.assign(mask=["a.png", None]))
     assert batch["mask"].to_pylist() == ["a.png", None]
+
+
+@pytest.mark.parametrize("cell", [[2**53 + 1, None], [[2**53 + 1], [None]], {"n": [2**53 + 1, None]}])
+def test_large_integers_in_a_list_stay_exact(pets, tmp_path, cell):
+    table = rayimg.scan(pa.table({"path": rayimg.scan(pets)["path"][:1], "own": [cell]}))
+    assert table.to_pandas()["own"][0] == cell
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    subprocess.run([sys.executable, "-c", f"import pandas; pandas.read_parquet({str(path)!r})"], check=True)

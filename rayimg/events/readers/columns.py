@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from rayimg.errors import BadFile
 
@@ -83,7 +84,6 @@ class ColumnReader:
             raise BadFile(f"{self._name} has the columns {' '.join(words)!r}; reorder them to 't x y p'")
 
     def _parse(self, block: str) -> tuple[np.ndarray, list[np.ndarray]] | None:
-        import pyarrow as pa
         from pyarrow import csv
 
         if not block.strip():
@@ -134,8 +134,6 @@ def refuse_line(name: str, number: int, line: str, names: str, is_cut: bool = Fa
 
 def microseconds(text: Any) -> np.ndarray:
     """Round an Arrow array of decimal seconds to the nearest microsecond. Raises ValueError."""
-    import pyarrow as pa
-
     seconds = _values(text.cast(pa.float64()), "float64")
     if not (np.abs(seconds) < _LATEST_SECONDS).all():
         raise ValueError("not a time in seconds")

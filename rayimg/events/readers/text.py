@@ -21,9 +21,10 @@ from rayimg.events.readers.columns import (
     refuse_line,
 )
 from rayimg.events.streams import make_events, make_records
-from rayimg.formats.codec import CodecSpec
+from rayimg.formats.codec import CodecSpec, read_picture
 from rayimg.formats.file import File
 from rayimg.sources.storage.local import Location
+from rayimg.table.columns import strings
 
 FILES = {"images": "images.txt", "imu": "imu.txt", "poses": "groundtruth.txt", "events": "events.txt"}
 _EVENTS = TextLayout("t x y p", "float32")  # not integers: NumPy and spreadsheets write 30 as 3.0e+01
@@ -151,26 +152,17 @@ def _list_frames(stream: IO[bytes]) -> Iterator[tuple[str, str]]:
 
 
 def _frames(stream: IO[bytes], read_member: Callable[[str], bytes]) -> Chunks:
-    from rayimg.formats.codec import CodecSpec
-    from rayimg.formats.registry import Codecs
-    from rayimg.table import columns
-
     listed = list(_list_frames(stream))
     if not listed:
         return
     try:
-        times = microseconds(columns.strings([time for time, _ in listed]))
+        times = microseconds(strings([time for time, _ in listed]))
     except ValueError:
         raise BadFile("images.txt holds a time that is not a number of seconds; mend it") from None
-    codecs = Codecs(CodecSpec())
     for row, (_, name) in enumerate(listed):
         try:
             data = read_member(name)
-            file = File(name, data, len(data))
-            codec = codecs.identify(file)
-            header = codec.read_header(file)
-            check_size(header.nbytes, codec.spec.max_bytes, "it")
-            pixels = codec.decode(file, header)
+            _, pixels = read_picture(File(name, data, len(data)), CodecSpec())
         except (FileNotFoundError, BadFile, NotAnImage) as error:
             cause = "it is missing" if isinstance(error, FileNotFoundError) else error
             raise BadFile(

@@ -48,8 +48,7 @@ class Container:
 
 def open_image(file: File, limit: int) -> Container:
     """Parse `file` up to its pixel data, fetching more than its head only if that is needed."""
-    found = Container(DataSet(file.head, True), DataSet(b"", True))
-    found.gzipped = file.head.startswith(_GZIP) and file.head[128:132] != b"DICM"
+    found = _unread(file)
     fault = None
     try:
         size = _GZIP_HEAD if found.gzipped else len(file.head)

@@ -13,7 +13,7 @@ from rayimg.formats.file import File
 from rayimg.formats.pyramid import Bytes
 from rayimg.formats.reading import read_exactly, unpack
 
-ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER = struct.Struct("<4sI")
 _EXTENDED_OFFSETS = 0x7FE00001
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # JPEG and JPEG 2000
@@ -67,7 +67,7 @@ class FrameIndex:
             )
         if table is not None and table[0] == 0 and (np.diff(table) > 0).all():
             return np.append(first + table, _walk(file, first + int(table[-1]), 8)[0][-1])
-        edges, starts, whole = _walk(file, first, 10 if file.size > count * _LARGE_FRAME else _CHUNK_BYTES)
+        edges, starts, whole = _walk(file, first, 8 if file.size > count * _LARGE_FRAME else _CHUNK_BYTES)
         if whole and len(starts) == count:
             return np.array(edges)
         if whole and sum(starts) == count and starts[0]:
@@ -79,28 +79,32 @@ class FrameIndex:
         )
 
 
+def items(data: Bytes) -> list[tuple[int, int]]:
+    """List where each item at the start of `data` starts and stops, with its tag and length."""
+    found, start = [], 0
+    while start + 8 <= len(data):
+        tag, length = _ITEM_HEADER.unpack_from(data, start)
+        if tag != _ITEM:
+            break
+        found.append((start, start := start + 8 + length))
+    return found
+
+
 def _walk(file: File, position: int, chunk: int) -> tuple[list[int], list[bool], bool]:
-    """The edges of the items from `position` on, which of them begin a frame, and if they end properly."""
-    edges, data, base = [position], b"", position
+    """Give the edges of the items from `position` on, which of them begin a frame, and if they end well."""
+    edges = [position]
     starts: list[bool] = []
-    while position + 8 <= file.size:
-        if position + 10 > base + len(data):
-            base, data = position, file.read_range(position, chunk)
-        tag, length = _ITEM_HEADER.unpack_from(data, position - base)
-        if tag != ITEM or not length:
-            return edges, starts, tag == SEQUENCE_END
-        starts.append(data.startswith(_FRAME_STARTS, position - base + 8))
-        position += 8 + length
-        edges.append(position)
-    return edges, starts, False
+    while True:
+        data = file.read_range(base := edges[-1], chunk + 2)  # two bytes more show how the last item begins
+        found = items(memoryview(data)[:chunk])
+        edges += [base + stop for _, stop in found]
+        starts += [data.startswith(_FRAME_STARTS, start + 8) for start, _ in found]
+        if (is_whole := data.startswith(SEQUENCE_END, edges[-1] - base)) or not found:
+            return edges, starts, is_whole
 
 
-def joined_fragments(items: Bytes) -> Bytes:
-    parts, position = [], 0
-    while position < len(items):
-        tag, length = _ITEM_HEADER.unpack_from(items, position)
-        position += 8 + length
-        if tag != ITEM or position > len(items):
-            raise BadFile("it is not where the offset table says")
-        parts.append(items[position - length : position])
-    return parts[0] if len(parts) == 1 else b"".join(parts)
+def joined_fragments(data: Bytes) -> Bytes:
+    found = items(data)
+    if not found or found[-1][1] != len(data):
+        raise BadFile("it is not where the offset table says")
+    return data[8:] if len(found) == 1 else b"".join(data[start + 8 : stop] for start, stop in found)

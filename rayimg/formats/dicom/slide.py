@@ -1,7 +1,6 @@
 """A DICOM slide: one level, whose frames are its tiles."""
 
 import re
-import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -14,7 +13,7 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.container import open_image
 from rayimg.formats.dicom.dataset import DataSet
 from rayimg.formats.dicom.describe import header_of, read_header
-from rayimg.formats.dicom.fragments import ITEM, SEQUENCE_END, FrameIndex, joined_fragments
+from rayimg.formats.dicom.fragments import FrameIndex, joined_fragments
 from rayimg.formats.dicom.frames import Frames
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.dicom.pixels import fill
@@ -196,11 +195,8 @@ class _DicomTiles(StoredTiles):
     def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
         header, data = self._header, bytes(planes[0])
         length = None if header.stored.length is None else len(data)
-        if length is None:
-            frame = joined_fragments(data)
-            data = b"".join([ITEM, bytes(4), ITEM, struct.pack("<I", len(frame)), frame, SEQUENCE_END])
         step = header.modality[self._index.frames[tile] % len(header.modality)]
-        stored = replace(header.stored, start=0, length=length, frames=1)
+        stored = replace(header.stored, start=0, length=length, frames=1, extents=[(0, len(data))])
         header = replace(header, shape=self.shape, stored=stored, modality=(step,))
         fill(out, File("", data, len(data)), header, self._limit)
 

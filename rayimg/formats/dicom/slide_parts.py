@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from rayimg.errors import Unusable
 from rayimg.formats.file import File
-from rayimg.formats.pyramid import Bytes, Level, Pyramid, SlidePart, StoredTiles
+from rayimg.formats.pyramid import Bytes, Level, Pyramid, SlidePart, StoredTiles, whole_downsample
 
 _PADDING = 0.02  # a level may be this much larger than its scale explains
 
@@ -24,9 +24,8 @@ def downsample(part: SlidePart, full: SlidePart) -> tuple[float, float] | None:
     by_scale = (part.mpp[0] / full.mpp[0], part.mpp[1] / full.mpp[1]) if part.mpp and full.mpp else None
     if by_scale and max(by_scale) < 1.001 and not part.is_resampled:  # another region of the same glass
         return None
-    for factor in (2 ** round(np.log2(max(by_size))), round(max(by_size))):
-        if factor > 1 and all(abs(own - whole / factor) < 1 for whole, own in sides):
-            return float(factor), float(factor)
+    if factors := whole_downsample(sides, max(by_size)):
+        return factors
     if by_scale and min(by_scale) > 1.001:
         spare = [own - whole / factor for (whole, own), factor in zip(sides, by_scale, strict=True)]
         if all(-2 < extra < max(part.tile_side, _PADDING * part.width) for extra in spare):

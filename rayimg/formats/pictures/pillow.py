@@ -13,12 +13,12 @@ from PIL import BmpImagePlugin, ImagePalette, SunImagePlugin, TgaImagePlugin
 from PIL.ImageFile import ImageFile
 from typing_extensions import override
 
-from rayimg.errors import BadFile, NotAnImage, check_machine
+from rayimg.errors import BadFile, NotAnImage, Unusable, check_machine
+from rayimg.formats import registry
 from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.formats.reading import check_claim, cut_short, picture_shape, unpack
-from rayimg.formats.registry import IMAGE_SUFFIXES
 from rayimg.formats.samples import match_header
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -96,7 +96,8 @@ class BmpCodec(PillowCodec):
             greys = (0, 255) if image.mode == "1" else range(16)
             image.palette = ImagePalette.raw("RGB", bytes(grey for grey in greys for _ in range(3)))
             image._mode, (tile,) = "P", image.tile
-            assert isinstance(tile.args, tuple)
+            if image.mode != "P" or not isinstance(tile.args, tuple):  # `_mode` is meant for Pillow's plugins
+                raise Unusable("this version of Pillow cannot read its palette of greys; save it as PNG")
             image.tile = [tile._replace(args=(f"P;{depth}" if depth < 8 else "P", *tile.args[1:]))]
         return image
 
@@ -118,7 +119,7 @@ class TgaCodec(PillowCodec):
 
     @override
     def read_header(self, file: File) -> Header:
-        if not file.name.lower().endswith(IMAGE_SUFFIXES) and not _size_fits_tga(file):
+        if not file.name.lower().endswith(registry.IMAGE_SUFFIXES) and not _size_fits_tga(file):
             raise NotAnImage("it is in no image format")
         return super().read_header(file)
 

@@ -8,11 +8,11 @@ import numpy as np
 from typing_extensions import override
 
 from rayimg.errors import BadFile, NotAnImage, check_size
+from rayimg.formats import registry
 from rayimg.formats.codec import Codec, CodecSpec
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.reading import cut_short, picture_shape
-from rayimg.formats.registry import IMAGE_SUFFIXES
 from rayimg.formats.samples import spread, unsigned_type
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,18}+)"
@@ -38,7 +38,7 @@ class PnmCodec(Codec[Detailed[_Raster]]):
             return _parse(file, self.spec)
         except BadFile:
             # The signature is a word and two numbers, which a note may begin with.
-            if not file.name.lower().endswith(IMAGE_SUFFIXES) and _PROSE.fullmatch(file.head):
+            if not file.name.lower().endswith(registry.IMAGE_SUFFIXES) and _PROSE.fullmatch(file.head):
                 raise NotAnImage("it is text") from None
             raise
 

@@ -1,0 +1,1 @@
+"""This package reads TIFF files: pictures, stacks, scenes and slides."""

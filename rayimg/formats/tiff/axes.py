@@ -8,8 +8,9 @@ import numpy as np
 from tifffile import TiffFile, TiffPage
 
 from rayimg.errors import Unusable
+from rayimg.formats.geometry import microns_in
 from rayimg.formats.header import Geometry
-from rayimg.formats.tiff.scale import microns_in, microns_per_pixel
+from rayimg.formats.tiff.scale import microns_per_pixel
 from rayimg.formats.tiff.scenes import OmeImage, Scene, run_of
 
 _AXES = "TZC"

@@ -21,6 +21,7 @@ from rayimg.formats.tiff.segments import (
 )
 
 _PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
+SOFTWARE = "rayimg"
 _AS_STORED = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.MASK)
 
 
@@ -66,7 +67,7 @@ def _meaning(page: TiffPage, channels: int, indices: bool) -> tuple[str, bool]:
     if page.photometric == PHOTOMETRIC.SEPARATED and not _is_cmyk(page):
         name, colours = "bands", channels
     elif is_grey or channels < 3:
-        stays_inverted = _white_is_zero(page) and (indices or np.dtype(page.dtype).kind == "f")
+        stays_inverted = _white_is_zero(page) and not _is_turned(page, indices)
         name, colours = "inverted" if stays_inverted else "gray", 1
     else:
         name, colours = "rgb", 3
@@ -174,7 +175,7 @@ def convert(page: TiffPage, stored: np.ndarray, indices: bool = False) -> np.nda
             pixels = cmyk_to_rgb(pixels, full)
         elif page.photometric == PHOTOMETRIC.CIELAB and pixels.shape[-1] == 3:
             pixels = _lab_to_rgb(pixels)
-        elif _white_is_zero(page) and pixels.dtype.kind != "f" and not indices:
+        elif _is_turned(page, indices):
             inverse = full - pixels[..., :1] if unsigned else ~pixels[..., :1]
             pixels = np.concatenate([inverse, pixels[..., 1:]], -1) if pixels.shape[-1] > 1 else inverse
         if unsigned and full < 255 and not indices:
@@ -192,6 +193,12 @@ def _lab_to_rgb(pixels: np.ndarray) -> np.ndarray:
 def _white_is_zero(page: TiffPage) -> bool:
     """tifffile assumes so where the tag is missing, which holds only for faxes."""
     return page.photometric == PHOTOMETRIC.MINISWHITE and (_PHOTOMETRIC in page.tags or _bits(page) == 1)
+
+
+def _is_turned(page: TiffPage, indices: bool) -> bool:
+    """Say whether to make 0 black. What `save` wrote keeps its values, so that it reads back the same."""
+    keeps = indices or np.dtype(page.dtype).kind == "f" or page.software == SOFTWARE
+    return not keeps and _white_is_zero(page)
 
 
 def _look_up(page: TiffPage, pixels: np.ndarray, full: int) -> np.ndarray:

@@ -6,27 +6,14 @@ from xml.etree import ElementTree
 
 from tifffile import TiffPage
 
+from rayimg.formats.geometry import microns_in
 from rayimg.formats.tiff.scenes import OmeImage
 
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
-_MICRONS = {
-    **dict.fromkeys(["µm", "μm", "um", "micron", "micrometer"], 1.0),
-    **dict.fromkeys(["å", "angstrom"], 1e-4),
-    **dict.fromkeys(["in", "inch", "inche"], 25400.0),
-    **{"pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "dm": 1e5, "m": 1e6},
-    **{"picometer": 1e-6, "nanometer": 1e-3, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6},
-}
 _RESOLUTION_MICRONS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 _COARSEST = 100  # beyond this, the resolution tags hold a screen's or a library's default
 _APERIO = re.compile(r"\|\s*MPP\s*=\s*([^|;\s]+)")
 _IMAGEJ_UNITS = re.compile(r"^(y?unit)=(.+)$", re.MULTILINE)
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
-
-
-def microns_in(unit: str) -> float:
-    """Raises KeyError for what is no length. ImageJ escapes all that is not ASCII, and takes any spelling."""
-    name = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), unit).strip().lower()
-    return _MICRONS[name.replace("metre", "meter").removesuffix("s") if len(name) > 3 else name]
 
 
 def microns_per_pixel(first: TiffPage, image: OmeImage | None = None) -> tuple[float, float] | None:

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from itertools import groupby
 
-import numpy as np
 from tifffile import TiffFile, TiffPage
 
 from rayimg.formats import exif
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import File
-from rayimg.formats.pyramid import Level, Pyramid, blank_pixel
+from rayimg.formats.pyramid import Level, Pyramid, blank_pixel, whole_downsample
 from rayimg.formats.slides.index import IndexFile
 from rayimg.formats.tiff import file as tiff_file
 from rayimg.formats.tiff import page as tiff_page
@@ -124,9 +123,8 @@ def _downsample(page: TiffPage, first: TiffPage, place: int) -> tuple[float, flo
         return (2.0**place, 2.0**place) if padded else None
     longer, shorter = sorted(sides, reverse=True)
     ratio = longer[0] / longer[1]
-    for factor in (2 ** round(np.log2(ratio)), round(ratio)):
-        if factor > 1 and all(abs(own - full / factor) < 1 for full, own in sides):
-            return float(factor), float(factor)
+    if factors := whole_downsample(sides, ratio):
+        return factors
     if abs(shorter[1] - shorter[0] / ratio) > 2:
         return None
     return _upright((sides[0][0] / sides[0][1], sides[1][0] / sides[1][1]), first)

@@ -1,0 +1,1 @@
+"""This package reads the volume formats other than DICOM: NIfTI, NRRD and MetaImage."""

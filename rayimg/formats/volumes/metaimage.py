@@ -9,14 +9,13 @@ from typing_extensions import override
 from rayimg.errors import BadFile, NotAnImage, Unusable
 from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
-from rayimg.formats.geometry import from_axes
+from rayimg.formats.geometry import from_axes, millimetres_in
 from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.volumes.voxels import Encoding, Voxels, data_files, text_header
 
 _LAST_LINE = re.compile(rb"^[ \t]*ElementDataFile[ \t]*[=:].*\n", re.MULTILINE | re.IGNORECASE)
 _TYPES = {"CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4"}
 _TYPES |= {"LONG": "i4", "ULONG": "u4", "LONG_LONG": "i8", "ULONG_LONG": "u8", "FLOAT": "f4", "DOUBLE": "f8"}
-_MILLIMETRES = {"um": 1e-3, "cm": 10.0}
 _FIELD = re.compile(r"([^=:]*)[=:]?(.*)", re.DOTALL)
 
 
@@ -113,7 +112,7 @@ def _geometry(fields: Fields, rank: int) -> Geometry | None:
     spacing = _numbers(fields, ["ElementSpacing", "ElementSize"], np.ones(rank))
     offset = _numbers(fields, ["Offset", "Position", "Origin"], np.zeros(rank))
     rows = _numbers(fields, ["TransformMatrix", "Rotation", "Orientation"], np.eye(rank))  # a row an axis
-    unit, spatial = _MILLIMETRES.get(fields.get("DistanceUnits", "").lower(), 1.0), min(rank, 3)
+    unit, spatial = millimetres_in(fields.get("DistanceUnits", "")), min(rank, 3)
     axes, origin = np.zeros((3, spatial)), np.zeros(3)
     axes[:spatial], origin[:spatial] = (rows.T * spacing)[:spatial, :spatial], offset[:spatial]
     return from_axes(axes * unit, origin * unit)

@@ -30,7 +30,7 @@ class NiftiCodec(Codec[Detailed[_Scaled]]):
     @override
     def read_header(self, file: File) -> Detailed[_Scaled]:
         gzipped = file.head.startswith(b"\x1f\x8b")
-        fields = _parse(_inflated_head(file) if gzipped else file.head)
+        fields = read_fields(file)
         rank = int(fields["dim"][0])
         if not 1 <= rank <= 7:
             raise BadFile(f"its header gives {rank} dimensions")
@@ -95,10 +95,11 @@ def _inflated_head(file: File) -> bytes:
     return head
 
 
-def _parse(head: bytes) -> Any:
+def read_fields(file: File) -> Any:
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 
+    head = _inflated_head(file) if file.head.startswith(b"\x1f\x8b") else file.head
     match = _MAGIC.match(head)
     if not match:
         raise BadFile("it is named as NIfTI but holds no NIfTI header")

@@ -10,7 +10,7 @@ from typing_extensions import override
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.codec import Codec
 from rayimg.formats.file import File
-from rayimg.formats.geometry import from_axes, from_spacing
+from rayimg.formats.geometry import from_axes, from_spacing, millimetres_in
 from rayimg.formats.header import Detailed, Geometry
 from rayimg.formats.volumes.voxels import Encoding, Voxels, data_files, text_header
 
@@ -56,17 +56,6 @@ _ENCODINGS: dict[str, Encoding] = {
     "hex": "hex",
 }
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
-_MILLIMETRES = {
-    name: size
-    for size, names in {
-        1000.0: "m meter metre",
-        10.0: "cm centimeter centimetre",
-        1e-3: "um µm μm micron micrometer micrometre",
-        1e-6: "nm nanometer nanometre",
-        25.4: "in inch inche",
-    }.items()
-    for name in names.split()
-}
 
 _Ordered = tuple[Voxels, list[int]]  # with the order of their axes in the result
 
@@ -191,10 +180,6 @@ def _axes(fields: dict[str, Any], rank: int) -> tuple[list[int], list[int], list
     return space, time, channel
 
 
-def _unit(name: str) -> float:
-    return _MILLIMETRES.get(name.lower().removesuffix("s"), 1.0)
-
-
 def _geometry(fields: dict[str, Any], space: list[int]) -> Geometry | None:
     if len(space) < 2:
         return None
@@ -203,13 +188,15 @@ def _geometry(fields: dict[str, Any], space: list[int]) -> Geometry | None:
         spacings, units = fields.get("spacings", ()), dict(enumerate(fields.get("units", ())))
         if len(spacings) <= max(space):
             return None
-        return from_spacing(np.array([spacings[axis] * _unit(units.get(axis, "")) for axis in space]))
+        return from_spacing(
+            np.array([spacings[axis] * millimetres_in(units.get(axis, "")) for axis in space])
+        )
 
     def in_three_dimensions(values: Any, fill: float = 0.0) -> np.ndarray:
         return np.array([*values, fill, fill, fill][:3], float)
 
     sides = _SIDES.fullmatch(re.sub("[-_ ]", "", fields.get("space", "")))  # such as RAS, or RAST with time
     to_lps = [1 if side in "lps" else -1 for side in (sides.groups() if sides else "lps")]
-    scale = in_three_dimensions(map(_unit, fields.get("space units", ())), 1.0) * to_lps
+    scale = in_three_dimensions(map(millimetres_in, fields.get("space units", ())), 1.0) * to_lps
     axes = np.column_stack([in_three_dimensions(steps[axis]) * scale for axis in space])
     return from_axes(axes, in_three_dimensions(fields.get("space origin", ())) * scale)

@@ -1,5 +1,1 @@
-"""Shards of encoded pictures with their columns, as Parquet or as WebDataset tars."""
-
-from rayimg.saving.packs.shards import save_packs
-
-__all__ = ["save_packs"]
+"""A pack is a folder of shards of encoded pictures with their columns, as Parquet or WebDataset tars."""

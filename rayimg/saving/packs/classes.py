@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from tarfile import TarError
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from rayimg.errors import Error, check_machine, describe, redact
 from rayimg.results import rows as results
 from rayimg.results.cells import texts, values
 from rayimg.results.folder import Folder
@@ -105,3 +108,14 @@ def shards_in(folder: Folder, kind: str) -> dict[str, int]:
     """The name and number of each, in order."""
     pattern = re.compile(rf"shard-(\d+)-[0-9a-f]{{8}}\.{kind}")
     return {match[0]: int(match[1]) for match in map(pattern.fullmatch, folder.files()) if match}
+
+
+@contextmanager
+def opened_shard(folder: Folder, name: str) -> Iterator[BinaryIO]:
+    """Open an earlier shard, and explain a failure to parse it."""
+    try:
+        yield folder.open(name).open()
+    except (pa.ArrowException, TarError, OSError, KeyError, ValueError) as error:
+        check_machine(error)
+        shown = redact(folder.path(name))
+        raise Error(f"{shown} is damaged ({describe(error)}). Delete it, and save again.") from None

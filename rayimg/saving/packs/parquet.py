@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from rayimg.errors import Error, check_machine, describe, redact, warn
+from rayimg.errors import redact, warn
 from rayimg.saving.encoding import Run
-from rayimg.saving.packs.classes import Classes, shards_in, written_classes
+from rayimg.saving.packs.classes import Classes, opened_shard, shards_in, written_classes
 from rayimg.saving.packs.rows import PICTURE
 from rayimg.saving.tables import check_names, conformed, leaf, other_columns
 
@@ -27,6 +27,7 @@ class ParquetShards:
         self._class_names: list[str] = []  # as the shards declare them
 
     def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Give the rows the columns and class ids of the earlier shards, or refuse them."""
         if not (held := _until_typed(batches) if self._schema is None else list(islice(batches, 1))):
             return
         features = _features(self._schema) if self._schema else {}
@@ -144,13 +145,8 @@ def _other_pictures(batch: pa.RecordBatch) -> Iterator[str]:
 def _schema_of(run: Run, name: str) -> pa.Schema:
     import pyarrow.parquet as pq
 
-    try:
-        return pq.read_schema(run.folder.open(name).open())
-    except (pa.ArrowException, OSError) as error:
-        check_machine(error)
-        raise Error(
-            f"{redact(run.folder.path(name))} is damaged ({describe(error)}). Delete it, and save again."
-        ) from None
+    with opened_shard(run.folder, name) as stream:
+        return pq.read_schema(stream)
 
 
 def _without_suffixes(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.errors import BadFile, NotAnImage, as_bad_file
-from rayimg.formats.codec import CodecSpec
+from rayimg.errors import BadFile
+from rayimg.formats.codec import CodecSpec, unless_bad
 from rayimg.formats.file import File
-from rayimg.formats.registry import FORMATS, Codecs
-from rayimg.results.cells import file_name, public_column, texts, values
+from rayimg.formats.registry import FORMATS, Codecs, Format
+from rayimg.results.cells import held_file, public_column, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS
 from rayimg.saving.encoding import BatchEncoder, Encoded, Encoding, Notes, blaming
 from rayimg.table import columns
@@ -20,7 +20,6 @@ from rayimg.table.schema import GRID_KEY
 # A picture's `path` holds its suffix until it is written.
 PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _MOST_BYTES = (1 << 31) - (1 << 26)  # Parquet's limit on a value, with room for its neighbours
-_SUFFIXES = {format.name: format.suffixes.split()[0] for format in FORMATS}
 # pandas and Ray lose the types of columns that hold nulls.
 _OUR_TYPES = dict.fromkeys(["path", "label", "error", "photometric"], pa.string())
 _OUR_TYPES |= {"label_id": pa.int64(), "nodata": pa.float64()}
@@ -67,10 +66,10 @@ class Packer:
         codecs, errors = Codecs(CodecSpec()), texts(batch, "error")
         for index, data in enumerate(batch["bytes"].to_pylist()):
             path = rows.paths[index]
-            format = _format_of(File(file_name(path), data, len(data)), codecs) if data else None
-            is_wanted = self.encoding.format in ("png", format) and not self.encoding.quality
-            if format in _SUFFIXES and is_wanted and not errors[index]:
-                suffix = _SUFFIXES[format] + ".gz" * data.startswith(b"\x1f\x8b")
+            format = _kept_format(held_file(data, path), codecs) if data else None
+            is_wanted = format and self.encoding.format in ("png", format.name) and not self.encoding.quality
+            if format and is_wanted and not errors[index]:
+                suffix = format.suffixes.split()[0] + ".gz" * data.startswith(b"\x1f\x8b")
                 with blaming(path):
                     images[index] = _checked(Encoded(data, suffix)), rows.mask_alone(index)
             else:
@@ -92,17 +91,6 @@ def _with_meanings(batch: pa.RecordBatch, rows: BatchEncoder) -> pa.RecordBatch:
                 cells[row] = getattr(meaning, name)
             batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(cells))
     return batch
-
-
-def _format_of(file: File, codecs: Codecs) -> str | None:
-    """None for a bad file. Decoding it gives the reason."""
-    try:
-        return codecs.identify(file).read_header(file).format
-    except NotAnImage:
-        return None
-    except Exception as error:
-        as_bad_file(error)  # raises shortages and our own bugs
-        return None
 
 
 def _checked(file: Encoded) -> Encoded:
@@ -151,3 +139,15 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
     return kind
+
+
+def _kept_format(file: File, codecs: Codecs) -> Format | None:
+    """Give the format of a file that can go into a shard as it is.
+
+    A file of several scenes would give them all again, and a shard's picture has no name to go by.
+    """
+    with unless_bad():
+        header = codecs.identify(file).read_header(file)
+        format = FORMATS.get(header.format)
+        return format if format and format.magic and format.suffixes and header.scenes == 1 else None
+    return None

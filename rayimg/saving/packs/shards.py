@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain, count
-from typing import BinaryIO, Protocol
 
 import pyarrow as pa
 
@@ -19,20 +18,13 @@ from rayimg.saving.packs.tar import TarShards
 from rayimg.table import columns
 
 
-class Shards(Protocol):
-    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The rows with the columns and class ids of the earlier shards. Those that differ are an error."""
-
-    def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None: ...
-
-
 class _SourceFailed(BaseException):
     """Carries a failure of the rows past the folder, which would report it as a failure to write."""
 
 
 def save_packs(run: Run, kind: str, most_rows: int) -> pa.Table:
     earlier = shards_in(run.folder, kind)
-    shards: Shards = (ParquetShards if kind == "parquet" else TarShards)(run, list(earlier))
+    shards = ParquetShards(run, list(earlier)) if kind == "parquet" else TarShards(run, list(earlier))
     token = secrets.token_hex(4)  # two runs at once may count to the same number
     paths, rows = [], []
     with closing(_fitted(run, shards)) as batches:
@@ -53,7 +45,7 @@ def save_packs(run: Run, kind: str, most_rows: int) -> pa.Table:
     return pa.Table.from_arrays([columns.strings(paths), columns.numbers(rows)], ["path", "rows"])
 
 
-def _fitted(run: Run, shards: Shards) -> Generator[pa.RecordBatch]:
+def _fitted(run: Run, shards: ParquetShards | TarShards) -> Generator[pa.RecordBatch]:
     # Naming a frame's columns makes one that does not fit Arrow an error, where it would be left out.
     wanted = None if results.is_dataset(run.images) else results.column_names(run.images)
     try:

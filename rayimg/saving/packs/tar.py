@@ -8,11 +8,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from rayimg.errors import Error, check_machine, describe, redact
+from rayimg.errors import redact
 from rayimg.results.cells import finite
 from rayimg.results.meaning import MEANING_COLUMNS
 from rayimg.saving.encoding import Run
-from rayimg.saving.packs.classes import Classes, shards_in, written_classes
+from rayimg.saving.packs.classes import Classes, opened_shard, shards_in, written_classes
 from rayimg.saving.packs.rows import PICTURE
 from rayimg.saving.tables import check_names, other_columns
 
@@ -57,6 +57,7 @@ class TarShards:
         self._suffix = self._first.suffix if self._first and self._first.suffix in _ORDINARY else None
 
     def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Give the rows the columns and class ids of the earlier shards, or refuse them."""
         classes, checked = None, None
         for batch in batches:
             if batch.schema != checked:
@@ -126,20 +127,14 @@ class TarShards:
 
 def _first_sample(run: Run, shard: str) -> _Sample:
     members: dict[str, bytes] = {}
-    try:
-        with tarfile.open(fileobj=run.folder.open(shard).open(), mode="r:") as tar:
-            for member in tar:
-                key, dot, suffix = member.name.partition(".")
-                if not key.endswith("-000000"):
-                    break
-                content = tar.extractfile(member) if suffix.endswith("json") else None
-                members[dot + suffix] = content.read() if content else b""
+    with opened_shard(run.folder, shard) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+        for member in tar:
+            key, dot, suffix = member.name.partition(".")
+            if not key.endswith("-000000"):
+                break
+            content = tar.extractfile(member) if suffix.endswith("json") else None
+            members[dot + suffix] = content.read() if content else b""
         return _Sample.of(members)
-    except (tarfile.TarError, OSError, KeyError, ValueError) as error:
-        check_machine(error)
-        raise Error(
-            f"{redact(run.folder.path(shard))} is damaged ({describe(error)}). Delete it, and save again."
-        ) from None
 
 
 def _header(name: str, size: int) -> bytes:
