@@ -62,7 +62,7 @@ bool fill_targets(const Chunk *chunk, ptrdiff_t file, int factor, Window window,
         if (stored->flips_rows) corner += (source->height - 1) * source->row_step, source->row_step *= -1;
         if (stored->flips_columns) corner += (source->width - 1) * source->column_step, source->column_step *= -1;
         source->data = (uint8_t *)((uintptr_t)pixels + corner), job.out.data = chunk->outs[i];
-        if (rayimg_resize(&job) != RESIZED) return false;
+        if (resize(&job) != RESIZED) return false;
     }
     return true;
 }

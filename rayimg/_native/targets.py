@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rayimg._native.library import address, pointers
-from rayimg._native.resize import FILTERS
+
+FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2}  # as resize.h numbers them
 
 # Describes a picture as its file stores it: height, width, channels, start, and the steps to make it upright.
 stored_picture = struct.Struct("4n3?0n").pack
 NO_PICTURE = stored_picture(0, 0, 0, 0, False, False, False)
 
-_WORTH_JOINING = 2048  # bytes of a mean file, whose copying takes less time than finding its address
+_WORTH_JOINING = 4096  # bytes of a mean file, whose copying takes less time than finding its address
 
 _target = struct.Struct("5d6n2Pi2?0n").pack
 _chunk = struct.Struct("2n6P").pack
@@ -29,7 +30,7 @@ def target(
     most_reduced: float = 1,
     normalize: tuple[int, int] = (0, 0),
 ) -> bytes:
-    """Describe one result of (H, W, C). `normalize` is from `addresses_of`."""
+    """Describe one result of (H, W, C). `normalize` has the addresses of its scale and offset."""
     return _target(*box, most_reduced, *shape, *strides, *normalize, FILTERS[interpolation], flip, alpha)
 
 

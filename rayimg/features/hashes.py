@@ -58,10 +58,13 @@ class _Sha256(ValueProduct[str]):
 
 
 class _Phash(ValueProduct[int]):
+    reads_stored = True
+
     def value(self, sample: Sample) -> int:
         from rayimg.pixels.hashes import phash
 
-        sample.stored = sample.image.decode()
+        if sample.stored is None:
+            sample.stored = sample.image.decode()
         return phash(sample.stored, sample.image.header.bits, sample.image.header.nodata)
 
     def column(self, values: list[int | None]) -> pa.Array:

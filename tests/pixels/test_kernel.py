@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rayimg._native.library import SIMD_NAMES
-from rayimg._native.resize import FILTERS, resize_slice
+from rayimg._native.library import FILTERS, SIMD_NAMES
+from rayimg._native.resize import resize_slice
 from tests.native.simd import limited_to
 from tests.pixels.cases import cases, resized
 

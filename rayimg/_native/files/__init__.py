@@ -8,7 +8,7 @@ import numpy as np
 
 from rayimg._native.library import address, function, pointers
 
-_WORTH_RELEASING = 1 << 14  # bytes of a mean head, whose copying takes longer than making room for it
+_WORTH_RELEASING = 4096  # bytes of a mean head, whose copying takes longer than a call to make room for it
 
 _read_heads = function("rayimg_read_heads", "P", "PnnP")
 _copy_heads = function("rayimg_copy_heads", "v", "PnPP")
@@ -30,8 +30,8 @@ def read_heads(paths: list[str], most: int) -> tuple[list[bytes], list[int], lis
     try:
         ends, sizes, versions = heads.T.tolist()
         if ends[-1] < _WORTH_RELEASING * len(paths):
-            held = ctypes.cast(room, ctypes.POINTER(ctypes.c_char))
-            return [held[start:end] for start, end in pairwise([0, *ends])], sizes, versions  # type: ignore[misc]
+            held = ctypes.string_at(room, ends[-1])
+            return [held[start:end] for start, end in pairwise([0, *ends])], sizes, versions
         copies = [_blank_bytes(None, end - start) for start, end in pairwise([0, *ends])]
         _copy_heads(room, len(paths), address(heads), pointers(copies))
         return copies, sizes, versions

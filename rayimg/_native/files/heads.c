@@ -26,12 +26,41 @@ static int64_t version_of(const struct stat *status) {
     return ((uint64_t)status->st_size & 0x7FFFFFFF) << 32 | (mark % 4294967291u + 1);
 }
 
-static int open_for_reading(const char *path) { return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
+enum { FOR_READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
 
-static Head read_head(const char *path, char *room, int64_t start, ptrdiff_t most) {
+/* An open folder, which spares the system from walking the same path for each file in it. */
+typedef struct {
+    const char *path;
+    size_t length; /* with its last slash */
+    int descriptor;
+} Folder;
+
+static bool is_in(const Folder *folder, const char *path) {
+    return folder->length && !strncmp(path, folder->path, folder->length) && !strchr(path + folder->length, '/');
+}
+
+static void leave(Folder *folder) {
+    if (folder->descriptor >= 0) close(folder->descriptor);
+    folder->descriptor = -1;
+}
+
+/* A folder is opened only for a second file in a row, since shuffled files seldom share one. */
+static int open_in(Folder *folder, const char *path) {
+    if (!is_in(folder, path)) {
+        const char *slash = strrchr(path, '/');
+        leave(folder);
+        folder->path = path, folder->length = slash ? slash + 1 - path : 0;
+    } else if (folder->descriptor < 0) {
+        char *name = strndup(path, folder->length);
+        if (name) folder->descriptor = open(name, FOR_READING | O_DIRECTORY);
+        free(name);
+    }
+    return folder->descriptor < 0 ? open(path, FOR_READING) : openat(folder->descriptor, path + folder->length, FOR_READING);
+}
+
+static Head read_head(int descriptor, char *room, int64_t start, ptrdiff_t most) {
     Head head = {start, -1, 0};
     struct stat status;
-    int descriptor = open_for_reading(path);
     if (descriptor < 0) return head;
     /* The version comes first, so that a write during the read makes every later read fail. */
     if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
@@ -45,8 +74,10 @@ static Head read_head(const char *path, char *room, int64_t start, ptrdiff_t mos
 /* Each of `paths` ends in a zero. Gives the room that holds the bytes, for `rayimg_free`; NULL without memory. */
 EXPORT char *rayimg_read_heads(const char *paths, ptrdiff_t count, ptrdiff_t most, Head *heads) {
     char *room = malloc(count * most);
+    Folder folder = {.descriptor = -1};
     for (ptrdiff_t i = 0; room && i < count; i++, paths += strlen(paths) + 1)
-        heads[i] = read_head(paths, room, i ? heads[i - 1].end : 0, most);
+        heads[i] = read_head(open_in(&folder, paths), room, i ? heads[i - 1].end : 0, most);
+    leave(&folder);
     return room;
 }
 
@@ -59,7 +90,7 @@ EXPORT void rayimg_free(void *room) { free(room); }
 /* False on any failure, and if the file is no longer that version. */
 EXPORT bool rayimg_read_part(const char *path, int64_t start, ptrdiff_t length, int64_t version, char *out) {
     struct stat status;
-    int descriptor = open_for_reading(path);
+    int descriptor = open(path, FOR_READING);
     if (descriptor < 0) return false;
     ssize_t done = 0, count;
     while (done < length && (count = pread(descriptor, out + done, length - done, start + done)) > 0) done += count;

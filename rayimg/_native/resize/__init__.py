@@ -1,22 +1,31 @@
 """Cropping, resizing, flipping, reordering and normalising, in one pass."""
 
+import ctypes
 import struct
 
 import numpy as np
 
-from rayimg._native.library import address, function
+from rayimg._native.library import FILTERS, address, function
 
 Normalize = tuple[np.ndarray, np.ndarray]  # a float32 scale and offset for each channel
 
-# These three are in the order of resize.h.
-FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2}
-_TYPES = {np.dtype(code): number for number, code in enumerate("BbHhIifd")}
-_FAULTS = ("the channels do not match", "the box must lie inside the picture", "that needs another dtype")
+# In the order of resize.h.
+_FAULTS = (
+    "the channels do not match",
+    "the box must lie inside the picture",
+    "an array has the wrong dtype",
+    "the arrays must be (H, W, C), and `out` writable",
+)
 _FLOAT32 = np.dtype(np.float32)
 _THUMBNAIL = 1024  # pixels, which cost less than handing the GIL over
 
-_job = struct.Struct("P6nP6n4d2Pn2i2?0n").pack
-_resize, _resize_small = (function("rayimg_resize", "i", None, holds_gil) for holds_gil in (False, True))
+_request = struct.Struct("2P4d2Pi2?0n").pack
+_resize, _resize_small = (
+    function("rayimg_resize_arrays", "i", None, holds_gil) for holds_gil in (False, True)
+)
+_content = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def addresses_of(normalize: Normalize, channels: int) -> tuple[int, int]:
@@ -36,16 +45,14 @@ def resize_slice(
     normalize: Normalize | None = None,
 ) -> None:
     """Fill `out` from `box` of `array`. Both are (H, W, C), with any strides."""
-    shape, dtype = out.shape, array.dtype
-    if array.ndim != 3 or len(shape) != 3:
-        raise ValueError("the arrays must be (H, W, C)")
-    if out.dtype != (dtype if normalize is None else _FLOAT32) or not out.flags.writeable:
-        raise ValueError(f"`out` is read-only or has the wrong dtype, {out.dtype}")
-    job = _job(
-        *(address(array), *array.shape, *array.strides, address(out), *shape, *out.strides, *box),
-        *((0, 0) if normalize is None else addresses_of(normalize, shape[2])),
-        *(dtype.itemsize, _TYPES.get(dtype, len(_TYPES)), FILTERS[interpolation], flip, alpha),
+    source, room = array.__array_struct__, out.__array_struct__  # these keep what C reads alive
+    top, left, height, width = box
+    scale, offset = (0, 0) if normalize is None else addresses_of(normalize, out.shape[-1])
+    arrays = _content(source, None), _content(room, None)
+    request = _request(
+        arrays[0], arrays[1], top, left, height, width, scale, offset, FILTERS[interpolation], flip, alpha
     )
-    is_small = box[2] * box[3] <= _THUMBNAIL and shape[0] * shape[1] <= _THUMBNAIL
-    if fault := (_resize_small if is_small else _resize)(job):
+    if fault := (_resize if height * width > _THUMBNAIL or out.size > 4 * _THUMBNAIL else _resize_small)(
+        request
+    ):
         raise MemoryError if fault == 1 else ValueError(_FAULTS[fault - 2])

@@ -91,7 +91,7 @@ int main(int count, char **arguments) {
         for (int simd = 0; simd < 2; simd++) {
             rayimg_limit_simd(simd ? SIMD_AVX512 : SIMD_NONE);
             job.out.data = outs[simd] + out_corner;
-            if (rayimg_resize(&job) != RESIZED) return printf("job %ld failed\n", number), 1;
+            if (resize(&job) != RESIZED) return printf("job %ld failed\n", number), 1;
         }
         if (memcmp(outs[0], outs[1], out_size)) return printf("job %ld differs with SIMD\n", number), 1;
         for (size_t i = 0; i < out_size; i++) checksum = checksum * 31 + outs[0][i];

@@ -44,7 +44,7 @@ static bool resize_by_taps(const Job *job, const Taps *down, const Taps *across)
     return true;
 }
 
-static bool resize(const Job *asked) {
+static bool carry_out(const Job *asked) {
     Job job = *asked;
     const Picture *source = &job.source, *out = &job.out;
     if (job.height == out->height && job.width == out->width && job.top == floor(job.top) &&
@@ -71,12 +71,12 @@ static bool is_inside(double start, double length, ptrdiff_t limit) {
     return limit > 0 && start >= -slack && length > 0 && start + length <= limit + slack;
 }
 
-Resized rayimg_resize(const Job *job) {
+Resized resize(const Job *job) {
     const Picture *source = &job->source, *out = &job->out;
     if (source->channels != out->channels && source->channels != 1) return CHANNELS_DIFFER;
     if (!is_inside(job->top, job->height, source->height) || !is_inside(job->left, job->width, source->width))
         return BOX_IS_OUTSIDE;
     if ((job->type != UINT8 && (job->scale || job->alpha)) || (job->type == OPAQUE && job->filter != NEAREST))
         return TYPE_IS_UNFIT;
-    return !out->height || !out->width || !out->channels || resize(job) ? RESIZED : NO_MEMORY;
+    return !out->height || !out->width || !out->channels || carry_out(job) ? RESIZED : NO_MEMORY;
 }

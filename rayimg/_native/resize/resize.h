@@ -57,9 +57,9 @@ INLINE void normalize_apart(const uint8_t *in, const float *scale, const float *
 
 const Loops *choose_loops(void);
 
-typedef enum { RESIZED, NO_MEMORY, CHANNELS_DIFFER, BOX_IS_OUTSIDE, TYPE_IS_UNFIT } Resized;
+typedef enum { RESIZED, NO_MEMORY, CHANNELS_DIFFER, BOX_IS_OUTSIDE, TYPE_IS_UNFIT, ARRAYS_ARE_UNFIT } Resized;
 
-EXPORT Resized rayimg_resize(const Job *job);
+Resized resize(const Job *job);
 
 /* These return false when memory runs out. */
 bool find_taps(Taps *taps, Filter filter, double start, double length, ptrdiff_t limit, ptrdiff_t results);
