@@ -8,9 +8,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from rayimg._native.library import address
+from rayimg._native.library import Targets, address, target
 from rayimg._native.resize import Normalize, addresses_of
-from rayimg._native.targets import Targets, target
 from rayimg.core.pictures import FilePicture
 from rayimg.core.render import most_reduced, padded, weighs_by_alpha
 from rayimg.core.samples import Sample

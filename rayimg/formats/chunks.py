@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rayimg._native.targets import Targets
+from rayimg._native.library import Targets
 from rayimg.formats.codec import Codec, H
 from rayimg.formats.file import File
 

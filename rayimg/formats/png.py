@@ -14,8 +14,8 @@ import numpy as np
 from imagecodecs import DeflateError, deflate_decode, png_decode
 from typing_extensions import override
 
+from rayimg._native.library import NO_PICTURE, Targets, stored_picture
 from rayimg._native.png import decode_pngs, unfilter, unpack_bits
-from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.chunks import ChunkCodec

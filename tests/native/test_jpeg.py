@@ -10,8 +10,7 @@ from PIL import Image
 
 import rayimg
 from rayimg._native.jpeg import decode_jpegs, decode_tiles, has_lockstep
-from rayimg._native.library import address
-from rayimg._native.targets import Targets, stored_picture, target
+from rayimg._native.library import Targets, address, stored_picture, target
 from tests.native.jpegs import SAMPLINGS, assorted, encode, picture, split_tables
 from tests.native.simd import limited_to
 from tests.pictures import write

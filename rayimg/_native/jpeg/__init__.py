@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayimg._native.library import SIMD_NAMES, address, function, pointers, simd
-from rayimg._native.targets import Targets
+from rayimg._native.library import SIMD_NAMES, Targets, address, function, pointers, simd
 
 _LONGEST_HUFFMAN_TABLE = 16 + 256
 

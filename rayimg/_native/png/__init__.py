@@ -7,8 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from rayimg._native.library import address, function, pointers
-from rayimg._native.targets import Targets
+from rayimg._native.library import Targets, address, function, pointers
 
 _THUMBNAIL = 4096  # bytes, which cost less than handing the GIL over
 

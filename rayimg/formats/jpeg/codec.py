@@ -13,7 +13,7 @@ from simplejpeg import decode_jpeg
 from typing_extensions import override
 
 from rayimg._native.jpeg import decode_jpegs, decode_tiles, exif_start, frame_fields, has_lockstep
-from rayimg._native.targets import NO_PICTURE, Targets, stored_picture
+from rayimg._native.library import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
 from rayimg.formats.chunks import ChunkCodec
