@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -103,6 +104,13 @@ class Job:
     def storage(self) -> Storage:
         return local_storage(self.options)
 
+    def shuffled(self, shuffle: int | None) -> Job:
+        """Take the option's value: a seed, True for a new one, or None."""
+        if shuffle is None:
+            return self
+        seed = secrets.randbits(63) if shuffle is True else shuffle
+        return replace(self, samples=self.samples.take(self.samples.permutation(seed)))
+
     def run(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
         policy = ErrorPolicy(self.spec.on_error)
         with progress_bar(self.options.progress, len(self.samples), self.spec.unit) as advance:
@@ -134,9 +142,7 @@ def prepare(source: Source, options: Options, engine: Engine | None = None, coun
     spec = replace(spec, classes=table.classes)
     if has_columns:
         table, spec = carry(table, spec, listing)
-    if options.shuffle is not None:
-        table = table.take(table.permutation(options.shuffle))
-    return Job(table, spec, options)
+    return Job(table, spec, options).shuffled(options.shuffle)
 
 
 def _list_spec(options: Options) -> ListSpec:

@@ -45,6 +45,12 @@ def _classes(name: str, given: object) -> tuple[str, ...]:
     return found
 
 
+def _shuffle(name: str, given: object) -> int | None:
+    if isinstance(given, bool | np.bool_):
+        return bool(given) or None
+    return whole_number(f"{name} (True or a seed)", given, 0)
+
+
 def _fit(name: str, given: object) -> object:
     if not (isinstance(given, RandomCrop | CenterCrop) or (isinstance(given, str) and given in _FITS)):
         raise refuse(name, given, f"one of {', '.join(map(repr, _FITS))}, a RandomCrop(…) or a CenterCrop(…)")
@@ -84,12 +90,11 @@ class OrderKeywords(TypedDict, total=False):
     ]
     classes: Annotated[Sequence[str] | None, names("the labels, in the order of their ids", _classes, None)]
     shuffle: Annotated[
-        int | None,
-        value(
-            "a seed to shuffle the rows by",
-            lambda name, given: whole_number(f"{name} (a seed)", given, 0),
-            "SEED",
-            int,
+        int | bool | None,
+        Option(
+            "a seed to shuffle the rows by, or True for a new order at each run",
+            _shuffle,
+            {"metavar": "SEED", "type": int, "nargs": "?", "const": True},
         ),
     ]
 

@@ -29,7 +29,7 @@ from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import IMAGE
 from rayimg.threads import Pool
 
-# Work is counted in bytes read or decoded, of which a core gets through about 700 million a second.
+# Work is counted in bytes read or decoded, of which a core gets through about a billion a second.
 FILE_WORK = 32 << 10
 ROW_BYTES = 200  # of the columns other than the pixels
 _MOST_STATS = 1 << 15
@@ -211,9 +211,22 @@ _PARTITION_WORK = (4 << 20, 768 << 20)  # enough to repay a task, and little eno
 _PARTITIONS_A_SLOT = 8
 _PARTITION_BLOCKS = 4  # rows leave in order, so a partition of many blocks would hold up those behind it
 _REMOTE_ROWS = 4096  # a partition of fewer spends much of its time with few requests in flight
+_TASKS_A_SECOND = 50  # Ray Data costs the driver about 10 ms a task
+_FEW_TASKS = 64  # cost it too little to be worth sparing
+_WORK_A_SECOND = 1e9
 _FIRST_ROWS = 32
 _PARTITIONS_A_FUTURE_SLOT = 4
 _FUTURE_PARTITION_WORK = 128 << 20
+
+
+def most_tasks(work: float, slots: int) -> int:
+    """Give the number of tasks that the driver can start while the workers do this much work.
+
+    Past the point where more tasks would cost the driver more than they save, some CPUs are better left idle.
+    """
+    affordable = _TASKS_A_SECOND * work / _WORK_A_SECOND  # by a driver that feeds one CPU
+    rounds = int(affordable / slots / slots)
+    return max(rounds * slots, min(slots, int(affordable**0.5)), _FEW_TASKS)
 
 
 def even_cuts(
@@ -224,11 +237,10 @@ def even_cuts(
     is_remote: bool = False,
     future_slots: int = 0,
 ) -> list[int]:
-    """Where partitions begin, and the last one ends. `is_uncertain` says that the work may be far more.
+    """Say where partitions begin, and the last one ends. `is_uncertain` says that the work may be far more.
 
     The cuts cannot change later, and the autoscaler adds nodes only for partitions that wait. So there are
-    also
-    enough for `future_slots`, as far as the work repays them.
+    also enough for `future_slots`, as far as the work repays them.
     """
     least, most = _PARTITION_WORK
     total = costs.work.sum()
@@ -242,6 +254,7 @@ def even_cuts(
     )
     done = np.cumsum(np.minimum(shares, 1))
     count = slots * max(1, int(np.ceil(done[-1] / slots - 1e-6)))
+    count = min(count, max(most_tasks(total, slots), wanted if is_uncertain else 0))
     # Cutting by the rows' middles gives a row that fills a partition a partition of its own.
     ends = np.searchsorted(done - np.minimum(shares, 1) / 2, np.arange(1, count) * (done[-1] / count))
     cuts = sorted({0, *ends.tolist(), len(done)})

@@ -55,7 +55,7 @@ class Task:
     replays: bool = False  # `run` also takes the `Outcomes` of earlier tries, and adds to them
 
 
-Tasks = Sequence[Task] | Callable[[pa.Schema], Sequence[Task]]
+Tasks = Sequence[Task] | Callable[[pa.Schema, bool], Sequence[Task]]
 
 
 def put(value: object) -> ObjectRef:
@@ -76,9 +76,13 @@ def dataset(
     actors: int | None = None,
     workers: WorkerPlan | None = None,
     progress: bool | None = None,
+    varies: bool = False,
 ) -> Dataset:
-    """The tasks' rows, in order. Given as a function, `tasks` learns which columns are wanted."""
-    source = _Tasks(tasks, schema, name)
+    """The tasks' rows, in order. Given as a function, `tasks` learns which columns are wanted.
+
+    If it `varies`, the function is called again for each run, and told so.
+    """
+    source = _Tasks(tasks, schema, name, varies)
     workers = workers or plan_workers(node_cpus(), actors, 1, repays_actors=False)
     count = len(source.sent)
     compute: Any = TaskPoolStrategy()
@@ -186,16 +190,16 @@ def _unpacked(results: Dataset) -> Iterator[Any]:
 
 
 class _Tasks(Datasource):
-    def __init__(self, tasks: Tasks, schema: pa.Schema, name: str) -> None:
+    def __init__(self, tasks: Tasks, schema: pa.Schema, name: str, varies: bool) -> None:
         super().__init__()
         self._tasks, self._schema, self._name = tasks, schema, name
-        self._is_projected = False
+        self._is_projected, self._varies, self._is_running = False, varies, False
         self.runs = Runs()
 
     @cached_property
     def sent(self) -> list[tuple[Task, list[ObjectRef]]]:
         """Each task with its object references. A function that tasks share is put once."""
-        tasks = self._tasks(self._schema) if callable(self._tasks) else self._tasks
+        tasks = self._tasks(self._schema, self._is_running) if callable(self._tasks) else self._tasks
         tasks = tasks or [Task(tuple, rows=0)]  # Ray learns the schema from a task
         common = put(self._schema)
         functions = {id(task.run): (task.run, task.one_by_one, task.replays) for task in tasks}
@@ -212,6 +216,9 @@ class _Tasks(Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
         if data_context is not None:  # Ray is about to run the tasks, and not only to count them
+            if self._varies:
+                vars(self).pop("sent", None)
+                self._is_running = True
             wait_until_warm()
             expect(self.runs.failure_key)
             if not is_watched(data_context):  # it is the context of the left side of a union, zip or join

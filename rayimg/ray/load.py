@@ -1,5 +1,6 @@
 """Running a job on Ray: the driver lists and cuts partitions, and each worker reads its partitions."""
 
+import secrets
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -57,7 +58,16 @@ def load_on_ray(
     spare = min(sum(nodes) // max(1, len(parts)), *nodes, 8)
     spec = replace(job.spec, threads=options.threads or max(workers.threads, spare))
 
-    def tasks(schema: pa.Schema) -> list[engine.Task]:
+    def tasks(schema: pa.Schema, is_rerun: bool) -> list[engine.Task]:
+        nonlocal parts
+        if is_rerun:
+            order = job.samples.permutation(secrets.randbits(63))
+            moved = costs._replace(work=costs.work[order], nbytes=costs.nbytes[order])
+            parts = _put(
+                listed_partitions(
+                    job.samples.take(order), moved, _sized(workers), job.storage(), is_uncertain
+                )
+            )
         reader = _Reader(spec.only(schema.names), access, _sized(workers).block_bytes)
         has_pixels = any(column.needs for column in reader.spec.columns)
         return [
@@ -73,7 +83,14 @@ def load_on_ray(
             for number, (part, name, rows, nbytes) in enumerate(parts)
         ]
 
-    return engine.dataset(tasks, spec.schema, "Images", workers=workers, progress=options.progress)
+    return engine.dataset(
+        tasks,
+        spec.schema,
+        "Images",
+        workers=workers,
+        progress=options.progress,
+        varies=options.shuffle is True,
+    )
 
 
 class _RayEngine(LocalEngine):

@@ -84,6 +84,13 @@ def test_a_batch_that_grows_large_is_cut(tmp_path):
     assert sum(sizes) == 7 and max(sizes) <= 4
 
 
+def test_shuffle_true_gives_a_new_order_each_time_and_false_none(tmp_path):
+    first, second, plain = (
+        rayimg.scan(many(tmp_path, 40), shuffle=one)["id"].to_pylist() for one in (True, True, False)
+    )
+    assert sorted(first) == sorted(second) == plain != first != second
+
+
 def test_shuffle_is_the_same_everywhere_and_keeps_ids(tmp_path):
     table = rayimg.scan(many(tmp_path, 8), shuffle=1)
     ids = table["id"].to_pylist()
@@ -135,7 +142,7 @@ def test_hashes(tmp_path):
         ("mode", "rgb"),
         ("fit", None),
         ("threads", 0),
-        ("shuffle", True),
+        ("shuffle", 1.5),
         ("on_error", "ignore"),
         ("classes", "cat"),
         ("classes", ["a", "a"]),

@@ -260,3 +260,13 @@ def test_the_right_side_of_a_union_keeps_its_order(tmp_path):
     rows = rayimg.load(tmp_path, transform=slow_at_first).drop_columns(["image"])
     both = ray.data.from_arrow(rayimg.scan(tmp_path).slice(0, 1)).union(rows)
     assert [row["id"] for row in both.take_all()] == [0, 0, *range(1, 20)]
+
+
+def test_each_run_of_a_shuffled_dataset_has_its_own_order_and_crops(pets):
+    rows = rayimg.load(pets, shuffle=True, size=(8, 8), fit=rayimg.RandomCrop()).select_columns(
+        ["id", "region"]
+    )
+    first, second = ({row["id"]: list(row["region"]) for row in rows.iter_rows()} for _ in range(2))
+    assert list(first) != list(second)
+    assert sorted(first) == sorted(second) == list(range(len(FILES)))
+    assert sum(first[one] != second[one] for one in first) > len(FILES) / 2

@@ -122,3 +122,13 @@ def test_blocks_end_at_the_same_rows_however_the_batches_fell():
         return list(map(len, blocks))
 
     assert ends() == ends() == ends()
+
+
+def test_more_cpus_never_make_a_million_files_take_longer():
+    costs, seconds = Costs(np.full(10**6, 235e3), np.full(10**6, 187e3)), []
+    for cpus in (8, 64, 100, 256, 1600, 6400):
+        tasks = len(even_cuts(costs, cpus, 128 << 20)) - 1
+        reading = 235 / tasks * -(-tasks // cpus) if tasks > cpus else 235 / tasks
+        assert tasks / reading <= 55
+        seconds.append(round(reading, 1))
+    assert seconds == sorted(seconds, reverse=True)

@@ -227,7 +227,7 @@ def _packs(given: Any) -> list[str] | None:
     if isinstance(given, pa.Table) and given.column_names == ["path", "rows"]:
         return list(given["path"].to_pylist())
     is_list = isinstance(given, list | tuple) and len(given) > 0
-    are_packs = is_list and all(str(name).lower().endswith(PACKS) for name in given)
+    are_packs = is_list and all(str(name).lower().endswith(PACKS) and "::" not in str(name) for name in given)
     return list(map(os.fsdecode, given)) if are_packs else None
 
 
