@@ -14,7 +14,7 @@ from rayimg.core.pictures import FilePicture
 from rayimg.core.render import most_reduced, padded, weighs_by_alpha
 from rayimg.core.samples import Sample
 from rayimg.errors import BadFile
-from rayimg.formats.chunks import ChunkCodec
+from rayimg.formats.codec import ChunkCodec
 from rayimg.table.image import Layout
 
 MOST_LOADED = 32 << 20  # bytes of the files that one call is given, beyond their heads

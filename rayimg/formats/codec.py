@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from typing_extensions import override
 
+from rayimg._native.library import Targets
 from rayimg.errors import Error, NotAnImage, Unusable, as_bad_file, check_size
 from rayimg.formats import registry
 from rayimg.formats.file import File, PixelFile
@@ -179,3 +180,21 @@ def unless_bad() -> Iterator[None]:
         pass
     except Exception as error:
         as_bad_file(error)
+
+
+class ChunkCodec(Codec[H]):
+    """A codec that decodes its usual files in the C library, which also crops and resizes them."""
+
+    def gains_from_company(self, header: H) -> bool:
+        """Say whether such a file decodes faster among others, however large it is.
+
+        It is then fetched whole beforehand. A file that is not all at hand is left undone.
+        """
+        return False
+
+    @abstractmethod
+    def decode_chunk(self, files: Sequence[File], headers: Sequence[H], targets: Targets) -> np.ndarray:
+        """Fill the targets of each file, and say for which files that was done.
+
+        It raises no `BadFile`. The caller decodes the others one by one, which names any fault.
+        """

@@ -18,7 +18,7 @@ from rayimg._native.library import NO_PICTURE, Targets, stored_picture
 from rayimg._native.png import decode_pngs, unfilter, unpack_bits
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.chunks import ChunkCodec
+from rayimg.formats.codec import ChunkCodec
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.png_stored import MOST_BYTES, StoredPng, chunk

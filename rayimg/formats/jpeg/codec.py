@@ -16,8 +16,7 @@ from rayimg._native.jpeg import decode_jpegs, decode_tiles, exif_start, frame_fi
 from rayimg._native.library import NO_PICTURE, Targets, stored_picture
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats import exif
-from rayimg.formats.chunks import ChunkCodec
-from rayimg.formats.codec import Reduced
+from rayimg.formats.codec import ChunkCodec, Reduced
 from rayimg.formats.file import File
 from rayimg.formats.header import Detailed
 from rayimg.formats.jpeg.lenient import decode_whole
