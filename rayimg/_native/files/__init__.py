@@ -12,7 +12,7 @@ _WORTH_RELEASING = 4096  # bytes of a mean head, whose copying takes longer than
 
 _read_heads = function("rayimg_read_heads", "P", "PnnP")
 _copy_heads = function("rayimg_copy_heads", "v", "PnPP")
-_free = function("rayimg_free", "v", "P", holds_gil=True)
+_free = function("rayimg_free", "v", "P")
 _read_part = function("rayimg_read_part", "?", "PqnqP")
 # Python's documented way to make bytes that C then fills, which spares a copy under the GIL.
 _blank_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(

@@ -14,7 +14,7 @@ _FAULTS = (
     "the channels do not match",
     "the box must lie inside the picture",
     "an array has the wrong dtype",
-    "the arrays must be (H, W, C), and `out` writable",
+    "the arrays must be (H, W, C), and `out` not read-only",
 )
 _FLOAT32 = np.dtype(np.float32)
 _THUMBNAIL = 1024  # pixels, which cost less than handing the GIL over
