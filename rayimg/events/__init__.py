@@ -1,4 +1,4 @@
-"""Event-camera recordings: slice events, IMU samples and frames together, and cache the slices."""
+"""Slice an event camera's events, IMU samples and frames together, and cache the slices."""
 
 from rayimg.events.cache import CachedDataset
 from rayimg.events.frames import ToFrame, ToVoxelGrid

@@ -1,4 +1,4 @@
-"""Keeping a dataset's items on disk, under a key that changes when the items would."""
+"""Keep a dataset's items on disk, under a key that changes when the items would."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _own_transform(dataset: Any) -> Any:
 
 
 class CachedDataset:
-    """`dataset`, with each item saved under `cache_path` the first time that it is asked for.
+    """Wraps `dataset`, and saves each item under `cache_path` the first time that it is asked for.
 
     Items are any nest of tuples, lists and dicts of arrays, tensors, numbers, text and None. `transform` runs
     after the cache, on the data of a `(data, target)` pair or else on the whole item.

@@ -1,4 +1,4 @@
-"""Nested arrays as compressed, checksummed bytes, with no pickles; and the files that hold them.
+"""Store nested arrays as compressed, checksummed bytes, with no pickles.
 
     magic (8 bytes) | version (u32) | CRC-32 of the rest (u32) | outline's length (u32) | outline | blobs
 
@@ -74,7 +74,7 @@ def decode(data: bytes) -> Any:
 
 @contextmanager
 def reading(path: str) -> Iterator[io.BufferedReader]:
-    """One of our own files, which is `Damaged` if it cannot be read."""
+    """Open one of our own files, and raise `Damaged` if it cannot be read."""
     try:
         with open(path, "rb") as file:
             yield file
@@ -90,7 +90,7 @@ def read_file(path: str) -> Any:
 
 @contextmanager
 def written_atomically(path: str, option: str) -> Iterator[BinaryIO]:
-    """The file is not synced: checksums catch what a power cut leaves."""
+    """Write a file whole or not at all. It is not synced: checksums catch what a power cut leaves."""
     try:
         with local.written_atomically(path) as file:
             yield file

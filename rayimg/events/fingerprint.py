@@ -1,4 +1,4 @@
-"""A digest of an object's settings that is the same in every process, and differs when they do."""
+"""Digest an object's settings, so that the result is alike in every process and differs when they do."""
 
 from __future__ import annotations
 
@@ -195,7 +195,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
 
 
 def _loads(code: types.CodeType) -> Iterator[tuple[str, str, str]]:
-    """Each operation that loads something by name, with that name and the operation that follows."""
+    """Give each operation that loads something by name, with that name and the operation that follows."""
     for step, following in pairwise(dis.get_instructions(code)):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", *_DOTS):
             yield step.opname, step.argval, following.opname
@@ -205,7 +205,7 @@ def _loads(code: types.CodeType) -> Iterator[tuple[str, str, str]]:
 
 
 def _is_library(module: str) -> bool:
-    """Whether the module is installed code, which its version stands for, rather than the user's own."""
+    """Say whether the module is installed code, which its version stands for, rather than the user's own."""
     if module in ("__main__", "__mp_main__"):
         return False
     path = getattr(sys.modules.get(module), "__file__", None)
@@ -228,7 +228,7 @@ def _release(module: str) -> str:
 def reached_by(
     code: types.CodeType, scope: dict[str, Any], is_library: Callable[[str], bool]
 ) -> Iterator[str]:
-    """What the user's `code` reads as it runs. Their own functions are passed over: each is judged itself."""
+    """Name what the user's `code` reads as it runs. Their own functions are judged by themselves."""
     owner = ""  # the name before the dot
     for step in dis.get_instructions(code):
         name = step.argval[-1] if isinstance(step.argval, tuple) and "FAST" in step.opname else step.argval
@@ -252,7 +252,7 @@ def reached_by(
 
 
 def names_a_file(text: str) -> bool:
-    """A bare word is taken for a label, even if a folder has that name."""
+    """Say whether text is a file's name. A bare word is a label, even if a folder has that name."""
     if not ("/" in text or "." in text) or len(text) > 4096 or not text.strip("./"):
         return False
     return names.is_url(text) or os.path.exists(os.path.expanduser(text))
@@ -270,7 +270,7 @@ def _meaning(owner: str, name: str, code: types.CodeType) -> Iterator[str]:
 
 
 def _module_of(function: Any) -> str:
-    """The functions of `random` and `numpy.random` are methods of a hidden generator."""
+    """Name a function's module. Those of `random` and `numpy.random` are methods of a hidden generator."""
     owner = type(getattr(function, "__self__", None)).__name__
     return "random" if owner in ("Random", "RandomState") else getattr(function, "__module__", None) or ""
 

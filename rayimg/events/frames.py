@@ -1,4 +1,4 @@
-"""Events to dense arrays: frames of counts, and voxel grids."""
+"""Turn events into dense arrays: frames of counts, and voxel grids."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Rasterizer(ABC):
 
     @abstractmethod
     def _rasterize(self, times: np.ndarray, pixels: np.ndarray, on: np.ndarray, start: int, end: int) -> Any:
-        """The result for sorted events that all lie from `start` up to `end`."""
+        """Give the result for sorted events that all lie from `start` up to `end`."""
 
     def __call__(self, data: Any) -> Any:
         """Convert an array of events; or those in a slice's `(events, imu, images)`, keeping the rest."""
@@ -61,7 +61,7 @@ class _Rasterizer(ABC):
         return self._rasterize(times, self._pixels(events), _polarities(events), start, end)
 
     def _bounds(self, times: np.ndarray, window: tuple[int, int] | None) -> tuple[int, int]:
-        """Those given; else the slice's window, unless the events were moved out of it; else the events'."""
+        """Choose the start and end: those given, else the slice's window, else the events' own."""
         span = (int(times[0]), int(times[-1]) + 1) if len(times) else None
         if window and span and (span[0] < window[0] or span[1] > window[1]):
             window = None
@@ -81,7 +81,7 @@ class _Rasterizer(ABC):
         return start, max(start, end)
 
     def _pixels(self, events: np.ndarray) -> np.ndarray:
-        """Each event's place in a flattened (H, W) plane."""
+        """Give each event's place in a flattened (H, W) plane."""
         width, height, _ = self.sensor_size
         x, y = ticks(events["x"]), ticks(events["y"])
         # As unsigned numbers, negative ones are huge.
@@ -169,7 +169,7 @@ class ToFrame(_Rasterizer):
         return max(0, (extent - length) // (length - self.overlap) + 1)
 
     def _edges(self, count: int, extent: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where each frame starts and ends, in microseconds from the start or in events."""
+        """Say where each frame starts and ends, in microseconds from the start or in events."""
         if length := self.time_window or self.event_count:
             firsts = np.arange(count) * (length - self.overlap)
             return firsts, np.minimum(firsts + length, extent)

@@ -72,7 +72,7 @@ class Holder(ABC):
 
     @abstractmethod
     def whole(self) -> tuple[Any, Any]:
-        """(data, target) as arrays, for a slicer that is not ours."""
+        """Give (data, target) as arrays, for a slicer that is not ours."""
 
 
 class Converted(Holder):

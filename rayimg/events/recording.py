@@ -1,4 +1,4 @@
-"""A whole recording in memory."""
+"""Read a whole recording into memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recording:
-    """Every stream of one recording, in time order, in microseconds since its earliest sample."""
+    """Holds every stream of one recording, in time order, in microseconds since its earliest sample."""
 
     events: np.ndarray  # fields t, x, y, p
     imu: Columns | None  # ts, acc, angV and, where recorded, rotQ and mag

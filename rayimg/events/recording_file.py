@@ -1,4 +1,4 @@
-"""Reading a recording in chunks, whatever its format, and checking them on the way."""
+"""Read a recording in chunks, whatever its format, and check them on the way."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def check_sensor_size(value: Any, polarities: tuple[int, ...] = (2,)) -> SensorS
 
 @dataclass
 class Survey:
-    """What is known of a recording only once all of it has been read."""
+    """Gathers what is known of a recording only once all of it has been read."""
 
     t0: int | None = None
     size: tuple[int, int] | None = None  # as the user or the file declares it
@@ -102,17 +102,17 @@ class RecordingFile:
 
     @property
     def name(self) -> str:
-        """The path without any password or query, fit to show."""
+        """Give the path without any password or query, fit to show."""
         return redact(self.path)
 
     def version(self) -> object:
-        """Something that changes when the recording does, found without reading it."""
+        """Give a value that changes when the recording does, without reading it."""
         with self._explained():
             location = Storage(self.storage_options).locate(self.path)
             return text.folder_version(location) if self._is_folder(location) else _existing_version(location)
 
     def chunks(self, survey: Survey) -> Generator[tuple[str, np.ndarray], None, None]:
-        """Each stream's records, in the file's order and clock. `survey` is complete when they end."""
+        """Give each stream's records, in the file's order and clock. `survey` is complete when they end."""
         survey.size = self.sensor_size and self.sensor_size[:2]
         with self._explained():
             for stream, value in self._read():

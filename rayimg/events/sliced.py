@@ -1,4 +1,4 @@
-"""A dataset of the slices of many recordings."""
+"""`SlicedDataset` gives the slices of many recordings."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def check_index(index: Any, length: int) -> int:
 
 @dataclass(frozen=True)
 class Planned:
-    """One recording, and where its slices lie."""
+    """Holds one recording, and where its slices lie."""
 
     holder: Holder
     slicer: Any
@@ -134,7 +134,7 @@ class SlicedDataset:
 
     @property
     def sensor_size(self) -> SensorSize | None:
-        """The smallest (W, H, 2) that holds every recording; None unless they were given as paths."""
+        """Give the smallest (W, H, 2) that holds every recording; None unless they were given as paths."""
         holders = [planned.holder for planned in self._recordings]
         sizes = [holder.sensor_size for holder in holders if isinstance(holder, FileHolder)]
         return (max(size[0] for size in sizes), max(size[1] for size in sizes), 2) if sizes else None
@@ -156,7 +156,7 @@ class SlicedDataset:
         return f"<SlicedDataset of {len(self):,} slices from {len(self._recordings):,} recordings>"
 
     def _settings(self) -> Any:
-        """What decides the items, for a cache's key. A subclass's own attributes count too."""
+        """Give what decides the items, for a cache's key. A subclass's own attributes count too."""
         others = {name: value for name, value in vars(self).items() if name != "_recordings"}
         return [planned.holder.digest for planned in self._recordings], others
 
@@ -176,7 +176,7 @@ class SlicedDataset:
 
 
 def _collatable(data: Any) -> Any:
-    """PyTorch's default collate refuses the None of a stream that was never recorded."""
+    """Put {} for each stream that was never recorded, since PyTorch's collate refuses None."""
     is_triple = type(data) is tuple and len(data) == 3
     return tuple({} if part is None else part for part in data) if is_triple else data
 

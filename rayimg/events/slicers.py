@@ -1,4 +1,4 @@
-"""Slicers: they plan windows over all of a recording's streams at once, then cut one window at a time."""
+"""A slicer plans windows over all of a recording's streams at once, then cuts one at a time."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ BY_TIME = -1  # in a plan, in place of the rows of events
 
 
 def whole(name: str, value: Any, least: float = 1) -> int:
-    """A whole number, which may be spelled as a float: Tonic's users write 1e6."""
+    """Check a whole number, which may be spelled as a float: Tonic's users write 1e6."""
     is_round = isinstance(value, float | np.floating) and float(value).is_integer()
     return whole_number(name, int(value) if is_round else value, least)
 
 
 def check_overlap(overlap: Any, name: str, length: int) -> int:
-    """A negative overlap leaves gaps between the windows."""
+    """Check an overlap. A negative one leaves gaps between the windows."""
     overlap = whole("overlap", overlap, -math.inf)
     if overlap >= length:
         raise Error(f"overlap={overlap:,} must be smaller than {name}={length:,}, or no window would advance")
@@ -42,7 +42,7 @@ def check_overlap(overlap: Any, name: str, length: int) -> int:
 
 
 def count_to_cover(extent: int, length: int, stride: int) -> int:
-    """How many windows it takes until one reaches `extent`, leaving out any that starts there or later."""
+    """Count the windows up to one that reaches `extent`, without any that starts there or later."""
     return min(max(0, -((length - extent) // stride)) + 1, -(-extent // stride))
 
 
@@ -61,7 +61,7 @@ class Slicer(ABC):
         return [tuple(row) for row in plan(self, tracks).tolist()]
 
     def slice_with_metadata(self, data: Any, targets: Any, metadata: Sequence[Any]) -> tuple[list[Any], Any]:
-        """The data of each slice; and the targets, as a list with one per slice if they are timed too."""
+        """Cut the data of each slice. The targets are cut too if they are timed."""
         tracks = replace((data, targets), is_stream, MemoryTrack)
         slices = [cut(tracks, row) for row in metadata]
         are_timed = find(targets, is_stream)
@@ -72,7 +72,7 @@ class Slicer(ABC):
 
 
 def is_ours(slicer: Any) -> bool:
-    """Whether `plan` and `cut` do what the slicer's own two methods would; a subclass may change those."""
+    """Say whether `plan` and `cut` match the slicer's own two methods, which a subclass may change."""
     methods = ("get_slice_metadata", "slice_with_metadata")
     return isinstance(slicer, Slicer) and all(
         getattr(type(slicer), name) is getattr(Slicer, name) for name in methods
@@ -80,7 +80,7 @@ def is_ours(slicer: Any) -> bool:
 
 
 def plan(slicer: Slicer, recording: Any) -> np.ndarray:
-    """The plan for `recording`, any nest in which tracks stand for the streams."""
+    """Plan the slices of `recording`, which is any nest in which tracks stand for the streams."""
     tracks = find(recording, is_track)
     if not tracks:
         raise Error(
@@ -105,7 +105,7 @@ def cut(recording: Any, row: Sequence[int]) -> Any:
 
 @dataclass(frozen=True)
 class SliceByTime(Slicer):
-    """Windows of `time_window` microseconds from the earliest sample on; neighbours share `overlap`.
+    """Cuts windows of `time_window` microseconds from the first sample on, which share `overlap`.
 
     A last window that the recording does not fill is kept only with `include_incomplete`, or if it is the
     only one.
@@ -138,7 +138,7 @@ class SliceByTime(Slicer):
 
 @dataclass(frozen=True)
 class SliceByEventCount(Slicer):
-    """Slices of `event_count` events, each sharing `overlap` events with the next.
+    """Cuts slices of `event_count` events, each sharing `overlap` events with the next.
 
     The other streams are cut from the time of a slice's first event to that of the event after its last.
     The first slice also takes what came before any event, and one that ends the events what came after.
@@ -174,7 +174,7 @@ class SliceByEventCount(Slicer):
 
 @dataclass(frozen=True, repr=False)
 class SliceAtTimePoints(Slicer):
-    """One slice from each time in `start_tw` up to the matching one in `end_tw`, on the recording's clock."""
+    """Cuts a slice from each time in `start_tw` up to its match in `end_tw`, on the recording's clock."""
 
     start_tw: Sequence[int] | np.ndarray
     end_tw: Sequence[int] | np.ndarray

@@ -1,4 +1,4 @@
-"""Putting a stream of any length in time order, in bounded memory."""
+"""Put a stream of any length in time order, in bounded memory."""
 
 import tempfile
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A recording converted for slicing: one file, of which a slice reads only its own part.
+"""A store is a recording converted for slicing: one file, of which a slice reads only its own part.
 
     each stream's records, sorted and uncompressed | index (see codec.py) | the index's length (u64)
 
@@ -130,7 +130,7 @@ class StoredTrack(Track):
         return self._as_stream(records[before : len(records) - beyond])
 
     def whole(self) -> Any:
-        """The whole stream, mapped so that only what is touched is read. Writes stay in this mapping."""
+        """Map the whole stream, so that only what is touched is read. Writes stay in this mapping."""
         if not self.count:
             return self._as_stream(self.like.copy())
         with codec.reading(self.path) as file:

@@ -1,4 +1,4 @@
-"""Streams of timed samples, and the tracks through which slicers cut them.
+"""A stream holds timed samples, and slicers cut it through a track.
 
 A user sees a stream as a structured array with a field `t` (events) or as a dict with `ts` (all else).
 Readers and the store hold both as *records*: a structured array whose first field is the time.
@@ -25,7 +25,7 @@ _POOLED_BYTES = range(1 << 25, 1 << 28)
 
 
 class WindowedEvents(np.ndarray):
-    """Events that remember the window they were cut by, so that equal windows give equal frames."""
+    """These events remember the window they were cut by, so that equal windows give equal frames."""
 
     window: tuple[int, int] | None
 
@@ -61,7 +61,7 @@ def is_stream(value: Any) -> bool:
 
 
 def replace(nest: Any, wanted: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
-    """A copy of nested tuples, lists and dicts, in which each wanted part is changed."""
+    """Copy nested tuples, lists and dicts, changing each wanted part."""
     if wanted(nest):
         return change(nest)
     if isinstance(nest, dict):
@@ -81,7 +81,7 @@ def find(nest: Any, wanted: Callable[[Any], bool]) -> list[Any]:
 
 
 def ticks(times: Any) -> np.ndarray:
-    """Times as contiguous int64. Windows have whole edges, so flooring moves no sample across one."""
+    """Make times contiguous int64. Windows have whole edges, so flooring moves no sample across one."""
     times = np.asarray(times)
     return np.ascontiguousarray(np.floor(times) if times.dtype.kind == "f" else times, np.int64)
 
@@ -120,25 +120,25 @@ def as_columns(records: np.ndarray, names: list[str], contiguous: bool = True) -
 
 
 class Track(ABC):
-    """One stream, in time order, wherever it is kept."""
+    """Stands for one stream, in time order, wherever it is kept."""
 
     is_events: bool
     count: int
 
     @abstractmethod
     def times_at(self, rows: np.ndarray) -> np.ndarray:
-        """The int64 times of these rows."""
+        """Give the int64 times of these rows."""
 
     @abstractmethod
     def rows(self, start: int, stop: int) -> Any:
-        """The stream's samples `start:stop`, in memory of their own."""
+        """Give the stream's samples `start:stop`, in memory of their own."""
 
     @abstractmethod
     def between(self, start: int, end: int) -> Any:
-        """The stream's samples from time `start` up to, not including, `end`, in memory of their own."""
+        """Give the stream's samples from time `start` up to, not including, `end`, in memory of their own."""
 
     def span(self) -> tuple[int, int]:
-        """The first and last time, for a track that is not empty."""
+        """Give the first and last time, for a track that is not empty."""
         first, last = self.times_at(np.array([0, self.count - 1])).tolist()
         return first, last
 

@@ -1,4 +1,4 @@
-"""Slices as the rows of a Ray Dataset."""
+"""`load` makes slices the rows of a Ray Dataset."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def load(
     topics: Mapping[str, str | int | None] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ray.data.Dataset:
-    """A Ray Dataset with a row per slice: `path`, `slice`, `start`, `end`, and a column for each array.
+    """Make a Ray Dataset with a row per slice: `path`, `slice`, `start`, `end` and each array.
 
     Recordings are converted and planned here, as by `SlicedDataset`, and the first slice is cut to learn
     the columns; Ray's workers cut and transform the slices when the Dataset runs. A worker that cannot see
@@ -137,7 +137,7 @@ class _SliceTask:
 
 
 def _cells(data: Any, target: Any) -> dict[str, Any]:
-    """A slice as columns. A dict's keys name them; a triple is taken for (events, imu, images)."""
+    """Turn a slice into columns. A dict's keys name them; a triple is taken for (events, imu, images)."""
     if isinstance(data, Mapping):
         parts = dict(data)
     elif isinstance(data, tuple | list) and len(data) == 3:

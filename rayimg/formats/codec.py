@@ -1,4 +1,4 @@
-"""What every format implements."""
+"""Every format implements `Codec`, and `register_format` adds one from outside."""
 
 import inspect
 import re
@@ -66,15 +66,15 @@ class Codec(ABC, Generic[H]):
         """Read as little as possible. Files that are alike may share one header, so never change it."""
 
     def read_scene(self, file: File, number: int) -> H:
-        """The header of one of the file's `scenes`, from 2, which the other methods take like the first's."""
+        """Read the header of a later scene, counted from 2. The other methods take it like the first's."""
         raise no_such_scene(number, 1)
 
     @abstractmethod
     def decode(self, file: File, header: H) -> np.ndarray:
-        """The pixels, of the header's shape and dtype, with any strides."""
+        """Give the pixels, of the header's shape and dtype, with any strides."""
 
     def decode_checked(self, file: File, header: H) -> np.ndarray:
-        """`decode`, with `BadFile` if the pixels are not what the header said."""
+        """Decode, and raise `BadFile` if the pixels are not what the header said."""
         return match_header(self.decode(file, header), header.shape, header.dtype)
 
     def decode_into(self, file: File, header: H, out: memoryview) -> None:
@@ -82,21 +82,21 @@ class Codec(ABC, Generic[H]):
         np.ndarray(header.shape, header.dtype, out)[...] = self.decode_checked(file, header)
 
     def decode_reduced(self, file: File, header: H, most: float) -> Reduced:
-        """The picture made up to `most` times smaller. Override this where that saves work."""
+        """Decode the picture up to `most` times smaller. Override this where that saves work."""
         return Reduced(self.decode_checked(file, header), 1, 0, 0)
 
     def decode_level(self, file: File, header: H, most: float, nearest: bool) -> LevelPixels:
-        """From the smallest level that is at most `most` times smaller. For a header that is `by_region`."""
+        """Decode the smallest level that is at most `most` times smaller, if the header is `by_region`."""
         return LevelPixels(self.decode_checked(file, header), *header.shape[-3:-1])
 
     def open_slide(self, file: File, scene: int = 1) -> tuple[Header, Pyramid] | None:
-        """A scene as one 2-D picture that is read by region; None if it can only be decoded whole."""
+        """Open a scene as one 2-D picture that is read by region. Give None if it only decodes whole."""
         return None
 
     def to_display(
         self, array: np.ndarray, header: H, window: tuple[float, float] | None = None
     ) -> np.ndarray | None:
-        """`array` as uint8, by the format's own rule for viewers; None if it has no such rule.
+        """Make `array` uint8 by the format's own rule for viewers. Give None if it has no such rule.
 
         `window` is the range of values that the user wants mapped to 0..255, in place of the file's own.
         """

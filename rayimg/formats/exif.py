@@ -1,4 +1,4 @@
-"""EXIF orientation: finding it, and applying it."""
+"""Find an EXIF orientation, and apply it."""
 
 import struct
 
@@ -20,7 +20,7 @@ STEPS = {
 
 
 def orientation(exif: bytes) -> int:
-    """1 to 8. Cameras write all sorts into EXIF, so whatever cannot be read means upright."""
+    """Find the orientation, 1 to 8. Cameras write all sorts, so what cannot be read means upright."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = {b"II": "<", b"MM": ">"}.get(exif[:2])
     if order is None:
@@ -43,7 +43,7 @@ def oriented_shape(shape: tuple[int, ...], orientation: int) -> tuple[int, ...]:
 
 
 def orient(array: np.ndarray, orientation: int) -> np.ndarray:
-    """An upright view of a (..., H, W, C) array."""
+    """Give an upright view of a (..., H, W, C) array."""
     swap, flip_rows, flip_columns = STEPS[orientation]
     if swap:
         array = array.swapaxes(-3, -2)

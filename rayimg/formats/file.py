@@ -1,4 +1,4 @@
-"""A file as the formats see it, wherever it is stored."""
+"""The formats see every file as a `File`, wherever it is stored."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ HEAD_BYTES = 1 << 16
 
 
 class File:
-    """Bytes held in memory; subclasses hold the first `HEAD_BYTES` and fetch the rest on demand.
+    """Holds bytes in memory. Subclasses hold the first `HEAD_BYTES` and fetch the rest on demand.
 
     `head` is the whole file when `len(head) == size`. Keep none of what the methods return in a header:
     thousands of headers may be waiting for their turn.
@@ -34,27 +34,27 @@ class File:
         return bool(self.version & 0xFFFFFFFF)
 
     def read(self) -> bytes:
-        """The whole file."""
+        """Read the whole file."""
         return self.head if len(self.head) == self.size else self._fetch(0, self.size)
 
     def load(self) -> bytes:
-        """`read`, keeping the bytes for a caller that will need them twice."""
+        """Read the whole file and keep it, for a caller that will need the bytes twice."""
         self.head = self.read()
         return self.head
 
     def read_range(self, start: int, length: int) -> bytes:
-        """Up to `length` bytes from `start`; fewer at the end of the file."""
+        """Read up to `length` bytes from `start`. There are fewer at the end of the file."""
         stop = min(start + length, self.size)
         return self.head[start:stop] if stop <= max(len(self.head), start) else self._fetch(start, stop)
 
     def open(self) -> BinaryIO:
-        """A seekable stream that fetches only the parts that are read."""
+        """Open a seekable stream that fetches only the parts that are read."""
         if len(self.head) == self.size:
             return io.BytesIO(self.head)
         return io.BufferedReader(_Stream(self), HEAD_BYTES)
 
     def sibling(self, relative: str) -> File:
-        """The data file that a header names, which must lie beside or below it."""
+        """Open the data file that a header names, which must lie beside or below it."""
         name = posixpath.normpath(relative.replace("\\", "/"))
         if name.startswith("/") or name.partition("/")[0] == ".." or ":" in name:
             raise Unusable(f"its data file {relative!r} is not beside or below it; move the data there")

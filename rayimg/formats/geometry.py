@@ -1,4 +1,4 @@
-"""Working out a `Geometry` from what files record: axis vectors, or a position for each slice."""
+"""Work out a `Geometry` from what files record: axis vectors, or a position for each slice."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def vector(values: np.ndarray) -> Vector:
 
 
 def from_axes(axes: np.ndarray, origin: np.ndarray) -> Geometry | None:
-    """`axes` has a column for each of two or three image axes: the step to the next voxel, in LPS mm."""
+    """Place a volume by `axes`, which has a column for each axis: the step to the next voxel, in LPS mm."""
     lengths = np.linalg.norm(axes, axis=0)
     if not (np.isfinite(lengths).all() and lengths.all() and np.isfinite(origin).all()):
         return None
@@ -41,7 +41,7 @@ def from_axes(axes: np.ndarray, origin: np.ndarray) -> Geometry | None:
 
 
 def from_spacing(spacing: np.ndarray) -> Geometry | None:
-    """For a file that gives the size of its voxels, in two or three dimensions, but not their place."""
+    """Make the geometry of a file that gives the size of its voxels, but not their place."""
     if not (np.isfinite(spacing).all() and spacing.all()):
         return None
     lengths = vector(np.abs(spacing))
@@ -49,7 +49,7 @@ def from_spacing(spacing: np.ndarray) -> Geometry | None:
 
 
 def same_plane(slices: Sequence[Geometry]) -> bool:
-    """Whether slices agree in orientation and pixel spacing."""
+    """Say whether slices agree in orientation and pixel spacing."""
     directions = {geometry.direction for geometry in slices}
     spacings = {geometry.pixel_spacing for geometry in slices}
     if (None in directions and len(directions) > 1) or (None in spacings and len(spacings) > 1):
@@ -97,12 +97,12 @@ def from_positions(first: Geometry, positions: Sequence[Vector]) -> tuple[Geomet
 
 
 def off_line(offsets: np.ndarray, axis: np.ndarray) -> float:
-    """The most that any coordinate of `offsets` strays from the line along the unit vector `axis`."""
+    """Give the most that any coordinate of `offsets` strays from the line along the unit vector `axis`."""
     return float(np.abs(offsets - np.outer(offsets @ axis, axis)).max())
 
 
 def microns_in(unit: str) -> float:
-    """Raises KeyError for what is no length. ImageJ escapes all that is not ASCII, and takes any spelling."""
+    """Give the length of a unit, however it is spelt or escaped. Raise KeyError if it is no length."""
     name = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), unit).strip().lower()
     return _MICRONS[name.replace("metre", "meter").removesuffix("s") if len(name) > 3 else name]
 

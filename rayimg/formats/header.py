@@ -1,4 +1,4 @@
-"""What a format tells about a file without decoding it."""
+"""A `Header` is what a format tells about a file without decoding it."""
 
 import datetime
 from dataclasses import KW_ONLY, dataclass, field
@@ -24,7 +24,7 @@ class BadSlice(BadFile):
 
 
 class UnusableSlice(BadSlice, Unusable):
-    """Such a file that is sound, but cannot be used."""
+    """The slice is sound, but cannot be used."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""A picture stored as tiles, at one or more resolutions. A strip is a tile as wide as the picture."""
+"""A pyramid is a picture stored as tiles, at one or more resolutions. A strip is a full-width tile."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class UnusableTile(DamagedTile, Unusable):
 
 
 class SlidePart(NamedTuple):
-    """What one file of a DICOM slide says of its place in the whole."""
+    """Holds what one file of a DICOM slide says of its place in the whole."""
 
     series: str
     slide: str  # the same in all the levels of one picture; empty if nothing tells
@@ -45,7 +45,7 @@ class SlidePart(NamedTuple):
 
 
 class StoredTiles(ABC):
-    """Where the tiles of one level lie in the file, and how to decode them. Many threads share one."""
+    """Knows where the tiles of one level lie in the file, and how to decode them. Threads share one."""
 
     shape: tuple[int, int, int]  # of one tile, upright
     dtype: np.dtype
@@ -53,7 +53,7 @@ class StoredTiles(ABC):
 
     @abstractmethod
     def ranges(self, file: File) -> tuple[np.ndarray, np.ndarray]:
-        """Offsets and lengths as (tiles, planes), row by row. A tile that was never scanned has length 0."""
+        """Give offsets and lengths as (tiles, planes), row by row. A tile never scanned has length 0."""
 
     @abstractmethod
     def decode_into(self, planes: Sequence[Bytes], tile: int, out: np.ndarray) -> None:
@@ -64,11 +64,11 @@ class StoredTiles(ABC):
         return [None] * len(tiles)
 
     def fits(self, tile: int, height: int, width: int) -> bool:
-        """Whether a tile may be stored at this size. Some formats cut the last ones to the picture."""
+        """Say whether a tile may be stored at this size. Some formats cut the last ones to the picture."""
         return (height, width) == self.shape[:2]
 
     def scaled(self, factor: int) -> "StoredTiles | None":
-        """These tiles, 2, 4 or 8 times smaller, if that is quicker to decode."""
+        """Give these tiles, 2, 4 or 8 times smaller, if that is quicker to decode."""
         return None
 
     @property
@@ -78,7 +78,7 @@ class StoredTiles(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One resolution, upright."""
+    """Describes one resolution, upright."""
 
     height: int
     width: int
@@ -116,11 +116,11 @@ class Pyramid:
 
     @property
     def index_bytes(self) -> int:
-        """About what it holds in memory."""
+        """Estimate how much memory it holds."""
         return (128 << 10) + 24 * sum(prod(level.grid) for level in self.levels)
 
     def header(self, format: str) -> Header:
-        """Of the full-size picture."""
+        """Make the header of the full-size picture."""
         geometry = None
         if self.mpp:
             spacing = self.mpp[1] / 1000, self.mpp[0] / 1000
@@ -138,13 +138,13 @@ class Pyramid:
         )
 
     def level_for(self, downsample: float) -> Level:
-        """The smallest level that is fine enough for a result `downsample` times smaller than the picture."""
+        """Choose the smallest level that is fine enough for a result `downsample` times smaller."""
         fine = (level for level in self.levels[::-1] if max(level.downsample) <= downsample * _SAME_SCALE)
         return next(fine, self.levels[0])
 
 
 def blank_pixel(channels: int, dtype: np.dtype) -> np.ndarray:
-    """Glass is white in a colour slide. In fluorescence and in masks, nothing is 0."""
+    """Give the pixel for what was never scanned: white in a colour slide, and else 0."""
     return np.full(channels, 255 if channels == 3 and dtype == np.uint8 else 0, dtype)
 
 

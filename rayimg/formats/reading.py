@@ -1,4 +1,4 @@
-"""What the picture formats share in reading a header."""
+"""The formats share these helpers for reading a header."""
 
 import struct
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def picture_shape(height: int, width: int, channels: int) -> tuple[int, int, int
 
 
 def boxes(file: File, start: int, stop: int) -> Iterator[tuple[bytes, int, int]]:
-    """The type, start and stop of the content of each ISO box, as JPEG 2000, JPEG XL and HEIF nest them."""
+    """Yield each ISO box's type, and its content's start and stop, for JPEG 2000, JPEG XL and HEIF."""
     while start + 8 <= stop:
         size, kind = unpack(file, ">I4s", start)
         content = start + 8

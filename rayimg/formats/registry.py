@@ -132,7 +132,7 @@ def add(name: str, codec: type[Codec], suffixes: list[str], magic: bytes) -> Non
 
 
 def promises_image(name: str) -> bool:
-    """A .jpg that holds no picture is damaged. A .dcm may be a valid report, so it is only skipped."""
+    """Say whether such a file must hold a picture. A .jpg must, but a .dcm may be a valid report."""
     name = name.lower()
     return name.endswith(IMAGE_SUFFIXES) and not name.endswith((".dcm", ".dicom", ".ima", ".hdr"))
 
@@ -153,7 +153,7 @@ class Codecs:
         self._loaded: dict[str, Codec[Header]] = {}
 
     def identify(self, file: File) -> Codec[Header]:
-        """The codec that reads `file`: by its content, and by its name only where that cannot tell."""
+        """Give the codec that reads `file`: by its content, and by its name only where that cannot tell."""
         name = "array" if type(file) is PixelFile else (_added and _added_by_suffix(file)) or _format_of(file)
         return self._loaded.get(name) or self.named(name)
 

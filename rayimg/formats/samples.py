@@ -1,4 +1,4 @@
-"""Turning stored samples into the pixels that rayimg gives."""
+"""Turn stored samples into the pixels that rayimg gives."""
 
 import numpy as np
 
@@ -13,20 +13,20 @@ _FLOAT32_EXACT = 1 << 24
 
 
 def unsigned_type(bits: int) -> tuple[np.dtype, int | None]:
-    """The dtype for unsigned samples of this depth, and what `Header.bits` is for them."""
+    """Give the dtype for unsigned samples of this depth, and what `Header.bits` is for them."""
     dtype = np.dtype(np.min_scalar_type((1 << bits) - 1))
     return dtype, bits if 8 < bits < 8 * dtype.itemsize else None
 
 
 def spread(samples: np.ndarray, maximum: int) -> np.ndarray:
-    """Samples over 0..maximum as uint8 over 0..255."""
+    """Spread samples of 0..maximum over uint8's 0..255."""
     if 255 % maximum == 0:
         return np.multiply(samples, np.uint8(255 // maximum), dtype=np.uint8, casting="unsafe")
     return ((np.arange(maximum + 1) * 255 + maximum // 2) // maximum).astype(np.uint8)[samples]
 
 
 def cmyk_to_rgb(inks: np.ndarray, full: float) -> np.ndarray:
-    """`full` is the value of solid ink. Channels after the fourth, such as alpha, are kept."""
+    """Turn inks into RGB, where `full` is solid ink. Channels after the fourth, such as alpha, are kept."""
     whole = inks.dtype.kind != "f"
     paper = full - inks[..., :4].astype(f"u{min(2 * inks.itemsize, 8)}" if whole else inks.dtype)
     light = paper[..., :3] * paper[..., 3:]
@@ -35,7 +35,7 @@ def cmyk_to_rgb(inks: np.ndarray, full: float) -> np.ndarray:
 
 
 def match_header(pixels: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A library's pixels with a channel axis, held to what the header said."""
+    """Give a library's pixels a channel axis, and refuse them unless they are what the header said."""
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if not pixels.dtype.isnative:
@@ -56,7 +56,7 @@ def to_mode(
     background: Background = None,
     shown: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A picture's pixels in `mode`. `shown` is what its format's `to_display` made of them, if any."""
+    """Convert a picture to `mode`. `shown` is what its format's `to_display` made of it, if anything."""
     meaning = header.photometric
     if shown is not None:
         if shown.shape[-1] == CHANNELS[mode] and (mode != "RGBA" or not header.medical):  # as a tile's is
@@ -75,7 +75,7 @@ def to_mode(
 
 
 def is_in_mode(header: Header, mode: str) -> bool:
-    """Whether plain 8-bit pixels with this header's channels are what `mode` asks for already."""
+    """Say whether plain 8-bit pixels with this header's channels are what `mode` asks for already."""
     is_alike = header.shape[-1] == CHANNELS[mode] and not header.premultiplied
     return is_alike and header.photometric in _ALREADY[mode]
 
@@ -85,7 +85,7 @@ def stored_range(bits: int, signed: bool) -> Range:
 
 
 def integer_type(low: int, high: int, itemsize: int) -> np.dtype:
-    """The smallest type of `itemsize` bytes or more that holds `low` to `high`."""
+    """Give the smallest type of `itemsize` bytes or more that holds `low` to `high`."""
     for dtype, least, most in _INTEGERS:
         if least <= low and high <= most and dtype.itemsize >= itemsize:
             return dtype
@@ -93,14 +93,14 @@ def integer_type(low: int, high: int, itemsize: int) -> np.dtype:
 
 
 def float_type(low: int, high: int) -> np.dtype:
-    """The smallest float that keeps the integers from `low` to `high` apart."""
+    """Give the smallest float that keeps the integers from `low` to `high` apart."""
     return np.dtype(np.float32 if max(-low, high) <= _FLOAT32_EXACT else np.float64)
 
 
 def rescaled_type(
     stored: np.dtype, bits: int, lines: set[tuple[float, float]]
 ) -> tuple[np.dtype, Range | None]:
-    """The type for the results of each (slope, intercept), with their range if they are integers."""
+    """Give the type for the results of each (slope, intercept), with their range if they are integers."""
     if stored.kind == "f":
         return stored, None
     low, high = stored_range(bits, stored.kind == "i")

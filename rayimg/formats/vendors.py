@@ -1,4 +1,4 @@
-"""Slide formats that rayimg does not read. Many pass for a TIFF or JPEG whose first picture is a preview."""
+"""Refuse the slide formats that rayimg does not read. Many pass for a TIFF or JPEG of a preview."""
 
 import re
 from typing import TYPE_CHECKING

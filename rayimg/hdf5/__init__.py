@@ -1,4 +1,4 @@
-"""One appendable HDF5 file of patches, labels and their mean, which any language can read."""
+"""A patch store is one appendable HDF5 file of patches, labels and their mean, for any language."""
 
 from rayimg.hdf5.dataset import PatchDataset
 from rayimg.hdf5.images import write

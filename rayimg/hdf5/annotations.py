@@ -1,4 +1,4 @@
-"""The nodes that format version 2 adds: /masks, /columns and /missing."""
+"""Write the nodes that format version 2 adds: /masks, /columns and /missing."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ LONGEST_TEXT = 1 << 15  # bytes; every row of a column is as wide as its longest
 
 @dataclass(frozen=True)
 class Annotations:
-    """What comes with some patches."""
+    """Holds the masks and columns that come with some patches."""
 
     masks: Packed | None = None
     columns: dict[str, Values] = field(default_factory=dict)
@@ -137,14 +137,14 @@ class AnnotationNodes:
 
 
 def _is_all_null(values: Values) -> bool:
-    """A list that is marked as missing may still hold some numbers."""
+    """Say whether no row has a value. A list that is marked as missing may still hold some numbers."""
     return values.array is not None and values.array.ndim == 1 and bool(values.missing.all())
 
 
 def _converted(
     array: np.ndarray, missing: np.ndarray, dtype: np.dtype, what: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """In the node's type, with no value changed."""
+    """Convert values to the node's type, and refuse to change any."""
     if array.dtype == dtype:
         return array, missing
     # pandas and Ray turn integers into floats beside a null, and the null into NaN.
@@ -171,14 +171,14 @@ def _described(has_masks: bool, columns: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class Values:
-    """One column, a row for each patch."""
+    """Holds one column, with a row for each patch."""
 
     missing: np.ndarray  # which rows are null, or hold a null
     array: np.ndarray | None  # numbers, or objects that are UTF-8 bytes; None if nulls alone hide the type
 
 
 def fill_value(dtype: np.dtype) -> Any:
-    """What stands for a null."""
+    """Give the value that stands for a null."""
     return {"f": np.nan, "i": -1, "u": 0, "b": False}.get(dtype.kind, b"")
 
 
@@ -197,7 +197,7 @@ def check_names(columns: Any) -> tuple[str, ...]:
 
 
 def to_values(column: pa.Array, counts: np.ndarray, what: str) -> Values:
-    """Each row of `column`, as many times as `counts` says. `what` names it in messages."""
+    """Repeat each row of `column` as many times as `counts` says. `what` names it in messages."""
     cells = [
         cell for cell, count in zip(column_without_secrets(column).to_pylist(), counts, strict=True) if count
     ]
@@ -221,7 +221,7 @@ def to_values(column: pa.Array, counts: np.ndarray, what: str) -> Values:
 
 
 def _element_type(kind: pa.DataType) -> tuple[pa.DataType, tuple[int | None, ...]]:
-    """With the length of each level of lists, where the type gives it. pandas and Ray lose fixed lengths."""
+    """Give the type in the lists, and each level's fixed length. pandas and Ray lose those lengths."""
     if pa.types.is_dictionary(kind):
         return _element_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType) and hasattr(kind.storage_type, "value_type"):  # a tensor
@@ -243,7 +243,7 @@ def _encoded(text: str, what: str) -> bytes:
 
 
 def _numbers(cells: list[Any], missing: np.ndarray, dtype: np.dtype, shape: Any, what: str) -> np.ndarray:
-    """Also marks in `missing` the lists that hold a null."""
+    """Stack the cells as numbers, and mark in `missing` the lists that hold a null."""
     present = [np.array(cell, object) for cell in cells if cell is not None]
     shapes = {cell.shape for cell in present} or {shape}
     is_ragged = any(isinstance(value, list) for cell in present for value in cell.flat)

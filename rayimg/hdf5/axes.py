@@ -1,4 +1,4 @@
-"""The order of a store's axes, as C and Python see them. MATLAB and R see the reverse."""
+"""Name the order of a store's axes, as C and Python see them. MATLAB and R see the reverse."""
 
 from __future__ import annotations
 
@@ -62,23 +62,23 @@ class AxisOrder:
         return "DHWC" if "D" in self.axes else "HWC"
 
     def with_rows(self, stored: Sequence[Any], rows: Any) -> tuple[Any, ...]:
-        """A stored patch's shape or index, with `rows` put in for N."""
+        """Give a stored patch's shape or index, with `rows` put in for N."""
         return (*stored[: self.row_axis], rows, *stored[self.row_axis :])
 
     def without_rows(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[: self.row_axis] + shape[self.row_axis + 1 :]
 
     def patch_shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
-        """(H, W, C) or (D, H, W, C), from a stored patch's shape."""
+        """Give (H, W, C) or (D, H, W, C) for a stored patch's shape."""
         sizes = dict(zip(self._patch_axes, stored, strict=True))
         return tuple(sizes.get(axis, 1) for axis in self._channels_last)
 
     def to_stored(self, patches: np.ndarray) -> np.ndarray:
-        """A view of (n, H, W, C) patches with each one's axes in stored order; n stays first."""
+        """Give a view of (n, H, W, C) patches with each one's axes in stored order; n stays first."""
         if "C" not in self.axes:
             patches = patches[..., 0]
         return patches.transpose(0, *(1 + self._channels_last.index(axis) for axis in self._patch_axes))
 
     def channels_first(self) -> tuple[int, ...]:
-        """The transposition from a stored patch to (C, H, W), or to (H, W) if it has no channel axis."""
+        """Give the transposition from a stored patch to (C, H, W), or to (H, W) if it has no channel axis."""
         return tuple(self._patch_axes.index(axis) for axis in "CDHW" if axis in self.axes)

@@ -1,4 +1,4 @@
-"""Sole use of a store's path, under the lock that HDF5 itself takes."""
+"""Claim sole use of a store's path, under the lock that HDF5 itself takes."""
 
 import errno
 import os

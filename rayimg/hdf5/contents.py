@@ -1,4 +1,4 @@
-"""What an open HDF5 file holds, whoever wrote it: its patches, labels, classes and mean."""
+"""Read what an open HDF5 file holds, whoever wrote it: its patches, labels, classes and mean."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def unreadable(path: str, error: object) -> Error:
 
 @contextmanager
 def damage_explained(path: str) -> Iterator[None]:
-    """h5py raises any of these for a file whose structure is broken."""
+    """Explain the errors that h5py raises for a file whose structure is broken."""
     try:
         yield
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -85,7 +85,7 @@ class Contents:
             )
 
     def masks(self) -> Contents:
-        """/masks, as a store of its own."""
+        """Open /masks as a store of its own."""
         if "masks" not in self.file:
             raise Error(f"{self.path} has no masks. Write it from images that were read with masks=.")
         masks = Contents(self.path, self.file, self.layout.axes, "masks", None, None)
@@ -97,7 +97,7 @@ class Contents:
         return masks
 
     def read_labels(self) -> np.ndarray:
-        """One for each patch, as stored but for whole floats, which become integers. −1 where none."""
+        """Read each patch's label, or −1 if it has none. Whole floats become integers."""
         labels = np.zeros(0, np.int32) if self.labels is None else read_rows(self.path, self.labels).ravel()
         if labels.dtype.kind == "f" and (np.abs(labels) < 2.0**53).all() and (labels % 1 == 0).all():
             labels = labels.astype(np.int64)
@@ -112,7 +112,7 @@ class Contents:
         return [name.decode(errors="replace") for name in read_rows(self.path, node).ravel().tolist()]
 
     def read_mean(self) -> np.ndarray | None:
-        """The mean, shaped as a stored patch. None if there is none, or if rows were added behind it."""
+        """Give the mean, shaped as a stored patch. None if there is none, or if rows were added behind it."""
         if self.mean is None or self.mean.attrs.get("rows", self.rows) != self.rows:
             return None
         # MATLAB adds an axis of length 1 for N, and drops one for C.
@@ -124,7 +124,7 @@ class Contents:
         return read_rows(self.path, self.mean).astype(np.float64).reshape(self.stored_shape)
 
     def sum_patches(self, count: int) -> np.ndarray:
-        """Of the first `count`, by reading them all."""
+        """Sum the first `count` patches by reading them."""
         total, axis = np.zeros(self.stored_shape), self.layout.row_axis
         step = max(1, _BLOCK_VALUES // total.size, self.data.chunks[axis] if self.data.chunks else 1)
         for start in range(0, count, step):
@@ -133,14 +133,14 @@ class Contents:
         return total
 
     def recall_sum(self) -> np.ndarray:
-        """Of all the patches: from the mean if we wrote that and it is up to date, else by reading them."""
+        """Sum all the patches: from the mean if we wrote that and it is up to date, else by reading them."""
         mean = self.read_mean() if self.mean is not None and "rows" in self.mean.attrs else None
         if mean is None:
             return self.sum_patches(self.rows)
         return mean * self.rows if self.data.dtype.kind == "f" else (mean * self.rows).round()
 
     def plain_filters(self) -> tuple[int, ...] | None:
-        """The filters, if a chunk is one native patch under no more than shuffle and deflate."""
+        """Give the filters, if a chunk is one native patch under no more than shuffle and deflate."""
         filters = filters_of(self.data)
         is_plain = (
             self.data.chunks == self.layout.with_rows(self.stored_shape, 1)

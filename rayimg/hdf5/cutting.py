@@ -1,4 +1,4 @@
-"""From batches of images to finished chunks, in tasks of a bounded size."""
+"""Cut batches of images into finished chunks, in tasks of a bounded size."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_PIECES = 1024  # in a task, however little they hold
 
 
 class _Span(NamedTuple):
-    """Patches `start` to `stop` of one image."""
+    """Stands for the patches `start` to `stop` of one image."""
 
     piece: Piece
     grid: PatchGrid
@@ -31,7 +31,7 @@ class _Span(NamedTuple):
 
 @dataclass
 class CutTask:
-    """Pieces whose patches share a shape and dtype, as do their masks."""
+    """Holds pieces whose patches share a shape and dtype, as do their masks."""
 
     batch: pa.RecordBatch
     pieces: list[Piece] = field(default_factory=list)

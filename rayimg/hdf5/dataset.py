@@ -1,4 +1,4 @@
-"""A patch store as a map-style dataset, for PyTorch's DataLoader or anything else that indexes."""
+"""Read a patch store as a map-style dataset, for PyTorch's DataLoader or anything else that indexes."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class PatchDataset:
 
     @property
     def mean(self) -> np.ndarray:
-        """The mean patch, float64, with the axes of `data[i]`."""
+        """Give the mean patch, float64, with the axes of `data[i]`."""
         if self._mean is None:
             reader = self._reader if self._reader and self._pid == os.getpid() else self._open()
             contents, count = reader.contents, len(self)
@@ -128,7 +128,7 @@ class PatchDataset:
         return f"PatchDataset({self._path!r}, {len(self):,} patches)"
 
     def _open(self) -> PatchReader:
-        """The file closes when the reader is dropped."""
+        """Open the store again. The file closes when the reader is dropped."""
         file = _open_file(self._path)
         try:
             contents = Contents(self._path, file, self._layout, *self._nodes)
@@ -141,7 +141,7 @@ class PatchDataset:
         return reader
 
     def _take_fingerprint(self, reader: PatchReader) -> tuple[Any, ...]:
-        """Stays the same when the store grows, and most likely not when it is written afresh."""
+        """Give a value that stays when the store grows, and most likely changes if it is rewritten."""
         contents = reader.contents
         labels = zlib.crc32(contents.read_labels()[: len(self)].astype(np.float64).data)
         return contents.patch_shape, labels, zlib.crc32(reader.read(len(self) - 1).data) if len(self) else 0

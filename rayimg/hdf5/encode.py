@@ -16,7 +16,7 @@ TASK_BYTES = 1 << 20  # of patches at a time: few enough to stay in cache, many 
 
 @dataclass(frozen=True)
 class Packed:
-    """Patches ready to store."""
+    """Holds patches that are ready to store."""
 
     shape: tuple[int, ...]  # of one patch, channels last
     dtype: np.dtype
@@ -59,7 +59,7 @@ class Encoder:
             )
 
     def pack(self, patches: np.ndarray, what: str) -> Packed:
-        """`patches` is (n, H, W, C) or (n, D, H, W, C), and `what` names them in messages."""
+        """Encode (n, H, W, C) or (n, D, H, W, C) patches. `what` names them in messages."""
         shape, dtype = patches.shape[1:], self.dtype or patches.dtype.newbyteorder("=")
         if patches.dtype.kind not in ("iuf" if self.dtype is None else "biuf") or dtype.itemsize > 8:
             raise Error(
@@ -95,7 +95,7 @@ def check_dtype(dtype: Any) -> np.dtype | None:
 
 
 def cast(values: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
-    """Floats may round to a narrower float. Any other change of value is refused."""
+    """Cast values. Floats may round to a narrower float, and any other change is refused."""
     source = values.dtype
     with np.errstate(all="ignore"):
         result = values.astype(dtype, copy=False)

@@ -17,7 +17,7 @@ DEFLATE, SHUFFLE, FLETCHER32, BZIP2, BLOSC = 1, 2, 3, 307, 32001
 
 
 def filters_of(node: h5py.Dataset) -> tuple[int, ...]:
-    """HDF5's numbers for the node's filters, in the order of writing."""
+    """List HDF5's numbers for the node's filters, in the order of writing."""
     properties = node.id.get_create_plist()
     return tuple(properties.get_filter(index)[0] for index in range(properties.get_nfilters()))
 
@@ -34,7 +34,7 @@ def load_plugins(path: str, node: h5py.Dataset) -> None:
 
 
 def read_rows(path: str, node: h5py.Dataset, axis: int = 0, rows: range | None = None) -> np.ndarray:
-    """The whole node, or a range of `rows` along `axis`."""
+    """Give the whole node, or a range of `rows` along `axis`."""
     box = [range(size) for size in node.shape]
     if rows is not None:
         box[axis] = rows

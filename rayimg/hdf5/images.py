@@ -132,7 +132,7 @@ class _Intake:
             self._write_origins()
 
     def finish(self, patch: tuple[int, ...] | None) -> int:
-        """A job in parts may have one with no rows, or none that `keep` wants. That is no error."""
+        """Write the labels, and count the new patches. One part of a longer job may rightly have none."""
         store = self._store
         if store.rows == self._first_row and (self.problems or not store.rows):
             cause = "there are no rows" if not self._keys else "`keep` dropped every patch"

@@ -1,4 +1,4 @@
-"""A file that changes all at once or not at all.
+"""Change a file all at once or not at all.
 
 HDF5 updates its indexes in place, so a kill or a full disk in mid-flush can lose rows that were
 stored long ago. Here it writes through a `JournaledFile`. Bytes past the committed end go straight
@@ -33,7 +33,7 @@ class Superblock(NamedTuple):
 
 
 def read_superblock(fd: int) -> Superblock | None:
-    """None if the file is not HDF5. The libraries do not tell where their data ends."""
+    """Read where the data ends, which the libraries do not tell. Give None if it is not HDF5."""
     location = 0
     while len(head := os.pread(fd, 64, location)) == 64:
         if head.startswith(_HDF5_SIGNATURE):
@@ -46,7 +46,7 @@ def read_superblock(fd: int) -> Superblock | None:
 
 
 def was_interrupted(path: str) -> bool:
-    """Whether the file seems to end in a journal."""
+    """Say whether the file seems to end in a journal."""
     with open(path, "rb", buffering=0) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - len(_MAGIC)))
         return file.read() == _MAGIC
@@ -169,7 +169,7 @@ class JournaledFile:
 
 
 def _read(fd: int, offset: int, length: int) -> bytearray:
-    """Zeros past the end: HDF5 sets space aside before it fills it."""
+    """Read bytes, with zeros past the end: HDF5 sets space aside before it fills it."""
     data = bytearray(length)
     rest = memoryview(data)
     while rest and (count := os.preadv(fd, [rest], offset)):

@@ -57,7 +57,7 @@ class Classes:
             self._give(name, number)
 
     def encode(self, labels: Any, count: int) -> np.ndarray:
-        """Numbers for `count` patches, from names or integers: one each, or one for all."""
+        """Number the labels of `count` patches. They are names or integers: one each, or one for all."""
         if isinstance(labels, str | bytes) or (not isinstance(labels, Sequence) and np.ndim(labels) == 0):
             labels = [np.asarray(labels, object).item()] * count
         # As objects, or NumPy would turn the integers in a mixed list into text.

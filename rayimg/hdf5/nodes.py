@@ -1,4 +1,4 @@
-"""The nodes that every store has: how they are made and how they grow."""
+"""Make and grow the nodes that every store has."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class Nodes:
         write_text(node, 0, [name.encode() for name in names])
 
     def write_mean(self, mean: np.ndarray, rows: int) -> None:
-        """Also gives every patch its row of origins, which are −1 where none was written."""
+        """Write the mean, and give every patch its row of origins, which are −1 where none was written."""
         assert self._mean is not None
         self._mean.id.write(h5py.h5s.ALL, h5py.h5s.ALL, mean)
         self._mean.attrs.modify("rows", np.float64(rows))  # a float, for R's sake
@@ -145,7 +145,7 @@ def write_through_hdf5(contents: Contents, start: int, values: np.ndarray) -> No
 
 
 def _growing_axis(labels: h5py.Dataset) -> int:
-    """MATLAB's labels are a row or a column."""
+    """Find the axis along which the labels grow. MATLAB's are a row or a column."""
     axes = [axis for axis, size in enumerate(labels.shape) if size != 1]
     axes += [axis for axis, size in enumerate(labels.maxshape) if size is None]
     return axes[0] if axes else 0
@@ -158,7 +158,7 @@ def create_numbers(group: h5py.Group, name: str, row: tuple[int, ...], dtype: An
 
 
 def create_text(group: h5py.Group, name: str, width: int = _TEXT_WIDTH) -> h5py.Dataset:
-    """Of a fixed width, since PyTables cannot read any other kind."""
+    """Make a node of text. Its width is fixed, since PyTables cannot read any other kind."""
     dtype, chunks = h5py.string_dtype("utf-8", width), (max(1, _CHUNK_BYTES // width),)
     return group.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=chunks, compression=6)
 

@@ -1,4 +1,4 @@
-"""What the patch store takes from each row of a table."""
+"""Take from each row of a table what the patch store needs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from rayimg.table.grids import fitted_mask, images_of
 
 @dataclass
 class Piece:
-    """Some of one image's patches. Every row gives at least one piece, if only an empty one."""
+    """Holds some of one image's patches. Every row gives at least one piece, if only an empty one."""
 
     path: str
     label: str
@@ -52,7 +52,7 @@ class Piece:
 
 
 def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, np.ndarray | None]]:
-    """Each row's first piece, its image and its mask."""
+    """Give each row's first piece, its image and its mask."""
     names, is_masked = ("path", "label", "label_id", "region", "flipped", "mask_names"), has_masks(batch)
     rows = zip(images_of(batch), masks_of(batch), *(values(batch, name) for name in names), strict=True)
     for row, (image, mask, path, label, number, region, flipped, mask_names) in enumerate(rows):
@@ -81,7 +81,7 @@ def _label(label: Any, number: Any, path: Any) -> tuple[str, int | None]:
 
 
 def _fitted(mask: np.ndarray, image: np.ndarray, piece: Piece) -> np.ndarray:
-    """The mask with the image's axes."""
+    """Give the mask with the image's axes."""
     if (fitted := fitted_mask(mask, image)) is None:
         raise Error(
             f"{piece.name} has shape {image.shape}, but its mask has {mask.shape}. Resize or crop the two "

@@ -1,4 +1,4 @@
-"""An open store, to which finished chunks are added in transactions."""
+"""Add finished chunks to an open store, in transactions."""
 
 from __future__ import annotations
 
@@ -61,12 +61,12 @@ class Store:
 
     @property
     def is_new(self) -> bool:
-        """Whether the store has yet to appear under its name."""
+        """Say whether the store has yet to appear under its name."""
         return self._claim.is_new
 
     @property
     def is_growing(self) -> bool:
-        """Whether `add` was called since the file was opened."""
+        """Say whether `add` was called since the file was opened."""
         return self._nodes is not None
 
     @contextmanager
@@ -116,7 +116,7 @@ class Store:
 
     @contextmanager
     def editing(self) -> Iterator[Nodes]:
-        """The nodes, within a transaction and after `add`."""
+        """Lend the nodes, within a transaction and after `add`."""
         assert self._nodes is not None and self._io is not None
         with self._guarded():
             yield self._nodes
@@ -205,7 +205,7 @@ class Store:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """Around everything that may write."""
+        """Defer signals and explain failures, around everything that may write."""
         with signals_deferred():
             try:
                 yield

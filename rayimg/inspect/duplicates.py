@@ -1,4 +1,4 @@
-"""Pairs of pictures that look alike."""
+"""Find the pairs of pictures that look alike."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CHUNK_ROWS = 1 << 16
 
 
 def duplicates(images: Any, others: Any = None, distance: int = 6) -> pa.Table:
-    """A table of `path`, `other` and `distance`, for each pair whose `phash` differs in so few bits.
+    """List each pair whose `phash` differs in so few bits, as `path`, `other` and `distance`.
 
     `images` and `others` are results of any verb with `hashes=["phash"]`, or frames made from them. Pairs are
     found once each within `images`, or else between the two. They come in the order of the rows.
@@ -60,7 +60,7 @@ class _Hashes:
 
 
 def _row_pairs(left: _Hashes, right: _Hashes, distance: int) -> Iterator[Pairs]:
-    """Each lot of pairs is counted before it is made."""
+    """Yield the pairs of rows, a lot at a time. Each lot is counted before it is made."""
     is_within, count = left is right, 0
     if is_within:
         _check_count(count := int((left.sizes * (left.sizes - 1) // 2).sum()), distance)

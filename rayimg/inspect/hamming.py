@@ -35,7 +35,7 @@ class Key(NamedTuple):
         return values.view(np.int64)
 
     def matches(self, differences: np.ndarray) -> np.ndarray:
-        """Which pairs, given as the XOR of their hashes, this key brings together."""
+        """Say which pairs, given as the XOR of their hashes, this key brings together."""
         return np.bitwise_count(differences & sum(1 << bit for bit in self.bits)) <= self.radius
 
     def flips(self) -> Iterator[int]:
@@ -45,7 +45,7 @@ class Key(NamedTuple):
 
 
 def near_pairs(left: np.ndarray, right: np.ndarray | None, distance: int) -> Iterator[Pairs]:
-    """Each pair once, a bounded number at a time. With no `right`, the pairs within `left`."""
+    """Yield each pair once, a bounded number at a time. With no `right`, search within `left`."""
     if not len(left) or (right is not None and not len(right)):
         return
     keys = choose_keys(left, left if right is None else right, distance)
@@ -56,7 +56,7 @@ def near_pairs(left: np.ndarray, right: np.ndarray | None, distance: int) -> Ite
 
 
 def choose_keys(left: np.ndarray, right: np.ndarray, distance: int) -> list[Key]:
-    """The cheapest keys, or none for brute force. Real hashes are far from uniform, so a sample decides."""
+    """Choose the cheapest keys, or none for brute force. Real hashes are uneven, so a sample decides."""
     chance, pairs = np.random.default_rng(0), len(left) * len(right)
     if pairs <= _BLOCK:
         return []
@@ -79,7 +79,7 @@ def choose_keys(left: np.ndarray, right: np.ndarray, distance: int) -> list[Key]
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> Pairs:
-    """Every (i, j) with j from `starts[i]` up to `starts[i] + counts[i]`."""
+    """Give every (i, j) with j from `starts[i]` up to `starts[i] + counts[i]`."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (starts - (np.cumsum(counts) - counts))[owners]
 
@@ -98,7 +98,7 @@ def _by_brute_force(left: np.ndarray, right: np.ndarray | None, distance: int) -
 def _by_key(
     left: np.ndarray, right: np.ndarray | None, distance: int, key: Key, earlier: list[Key]
 ) -> Iterator[Pairs]:
-    """The pairs that `key` brings together and no earlier key does."""
+    """Give the pairs that `key` brings together and no earlier key does."""
     left_order, left_hashes, left_keys = by_left = _sorted_by(key, left)
     right_order, right_hashes, right_keys = by_left if right is None else _sorted_by(key, right)
     sizes = np.bincount(right_keys, minlength=1 << len(key.bits))

@@ -1,4 +1,4 @@
-"""A summary's facts, laid out for a terminal and for a notebook."""
+"""Lay out a summary's facts for a terminal and for a notebook."""
 
 import copy
 from collections.abc import Iterator
@@ -12,13 +12,13 @@ _WIDTH = 88
 
 
 class Summary:
-    """What `summarize` found. Printing it shows the main facts, and `to_dict` has them all."""
+    """Holds what `summarize` found. Printing it shows the main facts, and `to_dict` has them all."""
 
     def __init__(self, facts: dict[str, Any]) -> None:
         self._facts = facts
 
     def to_dict(self) -> dict[str, Any]:
-        """The facts as plain values, fit for JSON."""
+        """Give the facts as plain values, fit for JSON."""
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""A contact sheet, as a PNG picture and as an HTML page."""
+"""Draw a contact sheet, as a PNG picture and as an HTML page."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Figure:
 
 
 class ContactSheet:
-    """Thumbnails with their labels. It displays itself in a notebook; elsewhere, `save` it."""
+    """Holds thumbnails with their labels. It displays itself in a notebook; elsewhere, `save` it."""
 
     def __init__(self, figures: Sequence[Figure]) -> None:
         self._figures = figures
@@ -160,7 +160,7 @@ def _note_lines(figure: Figure) -> list[str]:
 
 
 def _draw_legend(pen: ImageDraw.ImageDraw, legend: Legend, left: int, top: int) -> None:
-    """As much as fits on one line."""
+    """Draw as much of the legend as fits on one line."""
     right = left + SIDE - _LINE
     for name, colour in legend:
         text = _shortened(drawable(name), SIDE - 2 * _LINE)
@@ -182,7 +182,7 @@ def font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def drawable(text: str) -> str:
-    """Escapes for the letters that the font lacks, since rows of empty boxes all look alike."""
+    """Escape the letters that the font lacks, since rows of empty boxes all look alike."""
     return "".join(map(_letter, text[:400]))
 
 

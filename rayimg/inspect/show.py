@@ -39,7 +39,7 @@ _KEPT = (
 
 
 def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None) -> ContactSheet:
-    """A contact sheet of the first `n` rows. It displays in a notebook, and saves as PNG or HTML.
+    """Make a contact sheet of the first `n` rows. It displays in a notebook, and saves as PNG or HTML.
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. Rows that hold no
     pixels are read from their `path`. Read with `shuffle=0` to see a fair sample. Masks and boxes are drawn
@@ -67,7 +67,7 @@ def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None
 
 
 def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.RecordBatchReader, bool]]:
-    """Runs of rows, and whether each is shrunk. Read here, since workers may not see the files."""
+    """Read runs of rows here, as workers may not see the files, and say whether each is shrunk."""
     tables: list[pa.Table] = []
     regions: list[tuple[float, ...] | None] = []
     flips: list[Any] = []
@@ -105,7 +105,7 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
 
 
 def _are_slides(batch: pa.RecordBatch) -> list[bool]:
-    """Whether each row is a TIFF so large that only a small level of it should be read."""
+    """Say whether each row is a TIFF so large that only a small level of it should be read."""
     facts = zip(*(values(batch, name) for name in ("format", "depth", "height", "width")), strict=True)
     return [
         (format, depth) == ("tiff", 1) and (height or 0) * (width or 0) > _SLIDE_PIXELS
@@ -121,7 +121,7 @@ def _stream(source: pa.Table, shrinks: bool = False) -> pa.RecordBatchReader:
 
 
 def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips: list[Any]) -> pa.Table:
-    """Tiles or crops. Those of one size are read together, so that a picture is opened once for them."""
+    """Read tiles or crops. Those of one size are read together, so that a picture is opened once."""
     parts: list[_Part] = [(None, None, None, None)] * len(table)
     by_size: dict[tuple[int, int], list[int]] = {}
     whole: list[int] = []
@@ -162,7 +162,7 @@ def _parts(batch: pa.RecordBatch) -> list[_Part]:
 
 
 def _pictures(batch: pa.RecordBatch) -> tuple[list[tuple[np.ndarray | None, str | None]], list[Any]]:
-    """`pixels`, with a DICOM slide whole in place of its frames, and the region of each whole slide."""
+    """Give `pixels`, with a DICOM slide whole in place of its frames, and each such slide's region."""
     found, slides = list(pixels(batch)), values(batch, _SLIDE)
     stored = [values(batch, name) for name in ("depth", "height", "width")]
     for row, region in enumerate(dicom_slide_regions(batch)):
@@ -182,7 +182,7 @@ def _shown_size(region: tuple[float, ...] | None) -> tuple[int, int] | None:
 
 
 def _boxes_column(batch: pa.RecordBatch) -> str:
-    """Ray and pandas may lose the mark on the field, and then only the usual name is known."""
+    """Name the column of boxes. Where Ray or pandas has lost its mark, only the usual name is known."""
     marked = (field.name for field in batch.schema if (field.metadata or {}).get(KIND_KEY) == b"boxes")
     return next(marked, "boxes")
 
@@ -240,7 +240,7 @@ def _figure(
 
 
 def dicom_slide_regions(batch: pa.RecordBatch) -> list[tuple[float, ...] | None]:
-    """The region that covers each row's whole slide. None for a row that is no DICOM slide."""
+    """Give the region that covers each row's whole slide. None for a row that is no DICOM slide."""
     facts = zip(texts(batch, "path"), *(values(batch, name) for name in ("format", "depth")), strict=True)
     paths = [path if format == "dicom" and (depth or 1) > 1 else None for path, format, depth in facts]
     if not any(paths):

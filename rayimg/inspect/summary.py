@@ -28,7 +28,7 @@ _CHUNK_VALUES = 1 << 16  # as float64, they stay in the processor's cache
 
 
 def summarize(images: Any, *, threads: int | None = None, progress: bool | None = None) -> Summary:
-    """Counts by format and label, sizes, each channel's mean and std, and the errors.
+    """Count formats, labels, sizes and errors, and measure each channel's mean and std.
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. A Dataset is
     summed up on its cluster. Print the result, display it in a notebook, or call its `to_dict()`.
@@ -138,7 +138,7 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
 
 
 def _without_cut_files(batch: pa.RecordBatch, totals: _Totals) -> pa.RecordBatch:
-    """The sizes and hashes of the rows that are whole files. The others' are noted in `totals`, once each."""
+    """Give the sizes and hashes of whole files. Note those of tiles and scenes in `totals`, once a file."""
     paths, sizes, digests = texts(batch, "path"), values(batch, "file_bytes"), texts(batch, "sha256")
     whole = []
     for row, (path, region) in enumerate(zip(paths, values(batch, "region"), strict=True)):
@@ -159,7 +159,7 @@ def _measure(totals: _Totals, alike: _Alike) -> None:
 
 
 def _numbers(batch: pa.RecordBatch, name: str) -> list[int]:
-    """Without the nulls, which come as NaN from pandas and Ray."""
+    """List a column's numbers without the nulls, which come as NaN from pandas and Ray."""
     return [int(value) for value in values(batch, name) if value is not None and value == value]
 
 
@@ -243,7 +243,7 @@ class Moments:
     def _join(
         self, count: np.ndarray, mean: np.ndarray, squares: np.ndarray, low: np.ndarray, high: np.ndarray
     ) -> None:
-        """The pairwise update of Chan, Golub and LeVeque."""
+        """Merge another part's moments, by the pairwise update of Chan, Golub and LeVeque."""
         share, gap = count / np.maximum(self.count + count, 1), mean - self.mean
         self._squares = self._squares + squares + gap**2 * self.count * share
         self.count, self.mean = self.count + count, self.mean + gap * share

@@ -1,4 +1,4 @@
-"""Any array as a small 8-bit RGB picture that is worth looking at."""
+"""Make any array a small 8-bit RGB picture, and draw its mask and boxes over it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _MOST_NAMED = 12  # in a legend
 
 
 def thumbnail(array: np.ndarray, meaning: Meaning) -> np.ndarray:
-    """At most SIDE×SIDE. A volume gives its middle slice, and transparency shows as a checkerboard."""
+    """Fit it in SIDE×SIDE. A volume gives its middle slice, and transparency shows as a checkerboard."""
     while array.ndim > 3:
         array = array[len(array) // 2]
     has_alpha = meaning.has_alpha
@@ -47,7 +47,7 @@ def thumbnail(array: np.ndarray, meaning: Meaning) -> np.ndarray:
 
 
 def _visible(array: np.ndarray, is_blank: np.ndarray | None, is_indexed: bool) -> np.ndarray:
-    """Photos stay as they are. Masks and deep data, which seldom fill their type, get the whole range."""
+    """Scale to uint8. Masks and deep data, which seldom fill their type, get the whole range."""
     if array.dtype == np.uint8:
         top = max(1, int(array.max()))
         return array * np.uint8(255 // top) if top == 1 or is_indexed else array
@@ -75,7 +75,7 @@ def _fitted(picture: np.ndarray, has_alpha: bool) -> np.ndarray:
 def annotated_thumbnail(
     image: np.ndarray, meaning: Meaning, mask: np.ndarray | None, mask_names: Any, boxes: Any, box_labels: Any
 ) -> tuple[np.ndarray, Legend]:
-    """The picture, and what its colours mean. The last three are cells, which may be a user's own."""
+    """Give the picture, and what its colours mean. The last three are cells, which may be a user's own."""
     legend: Legend = []
     if mask is not None and (fitted := fitted_mask(mask, image)) is not None:
         mask = fitted
@@ -95,7 +95,7 @@ def annotated_thumbnail(
 
 
 def _busiest_slice(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a volume, the slice with most mask, and of several such the one nearest the middle."""
+    """Choose a volume's slice with most mask, and of several such the one nearest the middle."""
     if image.ndim == 3:
         return image, mask
     mask = np.broadcast_to(mask, (*image.shape[:-1], mask.shape[-1]))
@@ -130,7 +130,7 @@ def _with_mask(picture: np.ndarray, mask: np.ndarray, names: Any) -> tuple[np.nd
 
 
 def _corners(boxes: Any) -> np.ndarray:
-    """(n, 4), and empty for a cell of any other shape."""
+    """Give the boxes as (n, 4), or none for a cell of any other shape."""
     try:
         corners = np.array(boxes, np.float64)
     except (TypeError, ValueError):
@@ -161,6 +161,6 @@ def _with_boxes(picture: np.ndarray, corners: np.ndarray, labels: Any) -> tuple[
 
 
 def _colour(number: int) -> Colour:
-    """The same in every picture. Steps of the golden ratio keep neighbouring numbers far apart in hue."""
+    """Give a class its fixed colour. Steps of the golden ratio keep neighbours far apart in hue."""
     red, green, blue = colorsys.hsv_to_rgb((number - 1) * 0.6180339887 % 1, 0.8, 1)
     return round(255 * red), round(255 * green), round(255 * blue)

@@ -1,4 +1,4 @@
-"""A perceptual hash: pictures that look alike differ in few of its 64 bits."""
+"""Compute a perceptual hash: pictures that look alike differ in few of its 64 bits."""
 
 import numpy as np
 from PIL import Image
@@ -9,7 +9,7 @@ _COSINES = np.cos(np.pi / 32 * np.outer(np.arange(8), np.arange(32) + 0.5))
 
 
 def phash(array: np.ndarray, bits: int | None = None, nodata: float | None = None) -> int:
-    """Which of the 8×8 lowest frequencies of a 32×32 grey copy exceed their median, first bit highest.
+    """Set a bit for each of the 8×8 lowest frequencies of a 32×32 grey copy that exceeds their median.
 
     Pillow makes the copy, so that an opaque 8-bit picture has the hash that the ImageHash library gives it.
     """

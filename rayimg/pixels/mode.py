@@ -1,4 +1,4 @@
-"""Any pixels to 8-bit RGB, RGBA or grey."""
+"""Convert any pixels to 8-bit RGB, RGBA or grey."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ def convert(
     photometric: str | None = None,
     premultiplied: bool = False,
 ) -> np.ndarray:
-    """A (..., H, W, C) array as uint8 in `mode`. With no `photometric`, two or four channels end in alpha.
+    """Convert (..., H, W, C) to uint8 in `mode`. With no `photometric`, 2 or 4 channels end in alpha.
 
     RGB and L lay the picture on `background`: white for None, while False drops alpha. A second or fourth
     band that is not alpha is left out.

@@ -30,13 +30,13 @@ class PatchGrid:
         return math.prod(self._counts)
 
     def corners(self, start: int, stop: int) -> np.ndarray:
-        """Where those patches begin: a row each, with an index for every axis but the channels."""
+        """Say where those patches begin: a row each, with an index for every axis but the channels."""
         if start == stop:
             return np.zeros((0, len(self._counts)), np.intp)
         return np.stack(np.unravel_index(np.arange(start, stop), self._counts), axis=1) * self._steps
 
     def cut(self, corners: np.ndarray) -> np.ndarray:
-        """The patches at `corners`, stacked."""
+        """Give the patches at `corners`, stacked."""
         if not len(corners):  # the image may be smaller than a window
             return np.zeros((0, *self.patch_shape), self.dtype)
         if self._extent == self.image_shape[:-1]:  # one patch, which is the whole image

@@ -1,4 +1,4 @@
-"""What the outputs take from a batch of rows, whichever columns it has."""
+"""Take values and pixels from a batch of rows, whichever columns it has."""
 
 import math
 import re
@@ -24,17 +24,17 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 
 def values(batch: pa.RecordBatch, name: str) -> list[Any]:
-    """A column as a list; all None if the rows lack it."""
+    """Give a column as a list; all None if the rows lack it."""
     return batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch)
 
 
 def texts(batch: pa.RecordBatch, name: str) -> list[str | None]:
-    """`values` as text, with None also for what pandas and Ray make of a null."""
+    """Give a column as text, with None also for what pandas and Ray make of a null."""
     return [None if value is None or value != value else str(value) for value in values(batch, name)]
 
 
 def public(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows as they may be written: no URL in them has a password or a signature."""
+    """Take the passwords and signatures out of every URL in the rows, so that they may be written."""
     return pa.RecordBatch.from_arrays(list(map(public_column, batch.columns)), schema=batch.schema)
 
 
@@ -43,7 +43,7 @@ def public_column(column: pa.Array) -> pa.Array:
 
 
 def _may_hold_secrets(column: pa.Array) -> bool:
-    """A quick look, since setting up a search costs more than running it over a few rows."""
+    """Take a quick look, since setting up a search costs more than running it over a few rows."""
     if column.type != _STRING:
         return not pa.types.is_primitive(column.type)
     text = column.buffers()[2]
@@ -54,7 +54,7 @@ def _may_hold_secrets(column: pa.Array) -> bool:
 
 
 def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | None]]:
-    """Each row's array, with its channels last, and its error. Encoded rows are decoded one at a time."""
+    """Yield each row's array, channels last, and its error. Encoded rows are decoded one by one."""
     errors = texts(batch, "error")
     if "image" in batch.schema.names:
         for image, error in zip(images_of(batch), errors, strict=True):
@@ -67,18 +67,18 @@ def pixels(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray | None, str | Non
 
 
 def file_name(path: str | None) -> str:
-    """The last part of a path, a URL or an archive member's name."""
+    """Give the last part of a path, a URL or an archive member's name."""
     member = names.split_member(path or "")
     return (member[0] if member else names.plain_name(redact(path or ""))).rpartition("/")[2]
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with escapes for whatever a terminal would obey rather than show."""
+    """Put `text` on one line, with escapes for whatever a terminal would obey rather than show."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def finite(value: Any) -> Any:
-    """With None for each NaN or infinity inside it, since JSON has neither."""
+    """Put None for each NaN or infinity inside a value, since JSON has neither."""
     if isinstance(value, dict):
         return {key: finite(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

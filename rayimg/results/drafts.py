@@ -1,4 +1,4 @@
-"""A run's hidden files: its marker, and the drafts that are named after it. Only a dead run's are cleared."""
+"""A run hides a marker in its folder, and drafts named after it. Only a dead run's are cleared."""
 
 import os
 import re
@@ -71,7 +71,7 @@ def _clear(folder: Path, now: float) -> None:
 
 
 def _is_dead(folder: Path, name: str, last_write: float) -> bool:
-    """A lock may not reach other machines, so their runs count as dead after a day without writing."""
+    """Say whether a run has ended. Locks may not reach other machines, so theirs end after an idle day."""
     if not (run := _OF_A_RUN.match(name)):  # a lone draft, as earlier releases left
         return last_write < 0
     if run[1] == _host():

@@ -1,4 +1,4 @@
-"""A folder or bucket in which files appear whole or not at all."""
+"""Write to a folder or bucket, in which files appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from rayimg.sources.storage.storage import Storage
 
 
 class Folder:
-    """It pickles, for use on a cluster. Names within it are relative, with `/` between their parts."""
+    """A folder pickles, for use on a cluster. Names in it are relative, with `/` between their parts."""
 
     def __init__(self, location: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
@@ -37,7 +37,7 @@ class Folder:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Around all writing. It makes the folder, and marks it for `is_visible`."""
+        """Make the folder and mark it for `is_visible`. All writing happens inside this block."""
         with ExitStack() as stack:
             if self.is_local:
                 with self._reporting(""):
@@ -48,17 +48,17 @@ class Folder:
             yield
 
     def exchanging(self) -> AbstractContextManager[tuple[list[bytes], BinaryIO]]:
-        """As `drafts.exchanging`. Runs that share a bucket cannot hear of each other."""
+        """Do as `drafts.exchanging` does. Runs that share a bucket cannot hear of each other."""
         if self.is_local:
             return drafts.exchanging(Path(self.location, self._marker))
         return nullcontext(([], io.BytesIO()))
 
     def is_visible(self) -> bool:
-        """Whether this machine sees the same folder as the one that is using it."""
+        """Say whether this machine sees the same folder as the one that is using it."""
         return (not self.is_local and self._locate("")[0].async_impl) or self.has(self._marker)
 
     def has(self, name: str) -> bool:
-        """An empty file does not count: a power cut can leave one."""
+        """Say whether the file is there. An empty one does not count: a power cut can leave one."""
         with self._reporting(name), suppress(FileNotFoundError):
             if self.is_local:
                 return os.path.getsize(os.path.join(self.location, name)) > 0
@@ -72,18 +72,18 @@ class Folder:
             return fs.cat_file(path)
 
     def open(self, name: str) -> File:
-        """A file of which only the parts that are read are fetched."""
+        """Open a file, of which only the parts that are read are fetched."""
         with self._reporting(name):
             return Storage(self._options).open(names.join(self.location, name))
 
     def columns(self, shards: Sequence[str], wanted: Sequence[str]) -> Iterator[pa.Table]:
-        """Those of the `wanted` columns that each of these Parquet or tar shards has."""
+        """Read from each of these Parquet or tar shards the `wanted` columns that it has."""
         storage = Storage(self._options)
         for shard in shards:
             yield from read_outputs(names.join(self.location, shard), wanted, storage)
 
     def files(self) -> list[str]:
-        """The names at the top of the folder, in order."""
+        """Give the names at the top of the folder, in order."""
         with self._reporting(""), suppress(FileNotFoundError):
             if self.is_local:
                 return sorted(os.listdir(self.location))
@@ -98,7 +98,7 @@ class Folder:
 
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
-        """A stream whose file takes `name` only if the block ends well."""
+        """Open a stream whose file takes `name` only if the block ends well."""
         with self._reporting(name):
             if self.is_local:
                 draft = os.path.join(self.location, drafts.draft_name(self._marker))
@@ -166,13 +166,13 @@ def _is_shortage(error: Exception) -> bool:
 
 
 def split(path: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> tuple[Folder, str]:
-    """The folder that holds a file, and the file's name."""
+    """Give the folder that holds a file, and the file's name."""
     location = names.absolute(os.fsdecode(path), None)
     return Folder(names.parent(location), options), location.rpartition("/")[2]
 
 
 def is_same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
-    """Whether two paths or URLs name one file, by whatever links."""
+    """Say whether two paths or URLs name one file, by whatever links."""
     first, second = (names.absolute(os.fsdecode(name), None) for name in (one, other))
     if names.is_url(first) or names.is_url(second):
         return without_secrets(first) == without_secrets(second)

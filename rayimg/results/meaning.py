@@ -1,4 +1,4 @@
-"""What a row's values mean, from its `photometric` and `nodata`. Rows without them go by their channels."""
+"""Tell what a row's values mean, by `photometric` and `nodata` or else by its channels."""
 
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class Meanings:
         ]
 
     def of(self, row: int, array: np.ndarray) -> Meaning:
-        """`array` has its channels last. The user may have given it others than the column speaks of."""
+        """Tell what a row's `array` means. It may have other channels than the column names."""
         usual = _USUAL.get((self._named[row], array.shape[-1]))
         if usual and self._nodata[row] is None:
             return usual

@@ -1,4 +1,4 @@
-"""One way to consume whatever `load`, `read` or `stream` gave."""
+"""Consume in one way whatever `load`, `read` or `stream` gave."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -43,7 +43,7 @@ def _arrow(images: Any) -> pa.Table | pa.RecordBatchReader:
 
 
 def column_names(images: Any) -> list[str] | None:
-    """None for an empty Dataset, which may have no schema."""
+    """List the columns, or give None for an empty Dataset, which may have no schema."""
     if is_dataset(images):
         return images.columns() or None
     return list(images.columns) if _is_pandas(images) else _arrow(images).schema.names
@@ -58,7 +58,7 @@ def require_columns(images: Any, names: Sequence[str], purpose: str) -> None:
 
 
 def region_of(cell: Any) -> tuple[float, ...] | None:
-    """A tile's or crop's left, top, right and bottom. None for a bad row's zeros, or a user's "neck"."""
+    """Read a cell as left, top, right and bottom. A bad row's zeros, or a user's text, give None."""
     if not isinstance(cell, list | np.ndarray) or len(cell) != 4:
         return None
     are_edges = all(isinstance(edge, float) and abs(edge) < 2**31 for edge in cell)
@@ -66,18 +66,18 @@ def region_of(cell: Any) -> tuple[float, ...] | None:
 
 
 def known_rows(images: Any) -> int | None:
-    """The number of rows, where knowing it costs nothing."""
+    """Give the number of rows, where knowing it costs nothing."""
     return len(images) if isinstance(images, pa.Table | pa.RecordBatch) or _is_pandas(images) else None
 
 
 def progress(images: Any, wanted: bool | None) -> AbstractContextManager[Callable[[int], object]]:
-    """A bar of rows. A stream or a Dataset has its own, so by default it gets none."""
+    """Make a bar of rows. A stream or a Dataset has its own, so by default it gets none."""
     rows = known_rows(images)
     return progress_bar(wanted if rows or wanted is not None else False, rows, "rows")
 
 
 def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """The rows, with those of `columns` that they have."""
+    """Give the rows, with those of `columns` that they have."""
     if _is_pandas(images):
         yield from _frame_batches(images, columns)
         return
@@ -98,7 +98,7 @@ def record_batches(images: Any, columns: Sequence[str] | None = None) -> Iterato
 
 
 def _frame_batches(frame: Any, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-    """A few rows at a time, since their pixels are copied. `image` and `mask` may hold cells of any form."""
+    """Convert a frame a few rows at a time, since pixels are copied. Cells may be of any form."""
     names = [name for name in frame.columns if columns is None or name in columns]
     cells = {
         name: arrays(frame[name]) for name in names if name == "image" or _is_mask_column(name, frame[name])
@@ -117,7 +117,7 @@ def _frame_batches(frame: Any, columns: Sequence[str] | None) -> Iterator[pa.Rec
 
 
 def _with_marks(table: pa.Table, frame: Any) -> pa.Table:
-    """With the metadata of our fields, which a frame keeps in its `attrs`."""
+    """Put back the metadata of our fields, which a frame keeps in its `attrs`."""
     marks = frame.attrs.get("rayimg")
     if not isinstance(marks, dict):
         return table
@@ -157,7 +157,7 @@ def _to_arrow(column: Any) -> pa.Array:
 
 
 def head(images: Any, count: int) -> Any:
-    """The first rows, still on the cluster for a Dataset."""
+    """Give the first rows, still on the cluster for a Dataset."""
     if is_dataset(images):
         return images.limit(count)
     if _is_pandas(images):
@@ -176,7 +176,7 @@ def map_batches(
     threads: int | None = None,
     columns: Sequence[str] | None = None,
 ) -> Iterator[Result]:
-    """`function` of each few megabytes of rows, in order: on threads here, or on a Dataset's cluster."""
+    """Map `function` over a few megabytes of rows at a time, in order, on threads or on the cluster."""
     threads = None if threads is None else whole_number("threads", threads)
     if is_dataset(images):
         from rayimg.ray.dataset import map_blocks

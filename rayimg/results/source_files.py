@@ -1,4 +1,4 @@
-"""Opening the file that a row came from, for what no column holds."""
+"""Open the file that a row came from, for what no column holds."""
 
 import threading
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class SourceFiles:
         return SourceFiles, (self._options,)
 
     def open(self, path: str | None, file_bytes: object = None) -> File | None:
-        """None if it is out of reach, or is not of that size now."""
+        """Open a row's file, or give None if it is out of reach or is not of that size now."""
         if not path:
             return None
         try:

@@ -1,4 +1,4 @@
-"""What `stream` adds to a job's batches: an even size."""
+"""Even out the batches of `stream`, and stop a `read` that would outgrow this machine's memory."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def even_out(batches: Iterator[pa.RecordBatch], rows: int, most_bytes: int) -> I
 
 
 def within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """`batches`, for a caller who keeps them all."""
+    """Pass batches on to a caller who keeps them all, and raise before the system would kill it."""
     held = checked = 0
     for batch in batches:
         yield batch
@@ -54,7 +54,7 @@ def within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
 
 
 def free_bytes() -> float:
-    """What Linux and the container's limit leave, counting cached files as free. Elsewhere it is unknown."""
+    """Measure what Linux and the container leave free, cached files included. Elsewhere it is infinite."""
     free = float("inf")
     with suppress(OSError):
         kilobytes = re.findall(r"^(?:MemAvailable|SwapFree): +(\d+)", Path("/proc/meminfo").read_text(), re.M)

@@ -1,4 +1,4 @@
-"""Arrays to the bytes of a file. What a format cannot hold is refused, never converted."""
+"""Encode arrays as the bytes of a file. What a format cannot hold is refused, never converted."""
 
 import io
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Encoder(NamedTuple):
 
     @property
     def is_for_viewing(self) -> bool:
-        """Whether every reader takes the values for brightness, and a second or fourth channel for alpha."""
+        """Say whether readers take values for brightness, and a second or fourth channel for alpha."""
         return self.most_axes == 3
 
     def check(self, array: np.ndarray, meaning: Meaning) -> None:
@@ -132,7 +132,7 @@ ENCODERS = {
 
 
 def mask_encoder(format: str, mask: np.ndarray) -> Encoder:
-    """The format that keeps every value of a mask whose picture is saved as `format`."""
+    """Give the format that keeps every value of a mask whose picture is saved as `format`."""
     if format in ("nifti", "tiff"):
         return ENCODERS[format]
     png = ENCODERS["png"]

@@ -1,4 +1,4 @@
-"""Rows to the bytes of their files. It runs on threads here, or on the cluster."""
+"""Encode rows as the bytes of their files, on threads here or on the cluster."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class RowPixels(NamedTuple):
 
 @dataclass
 class Notes:
-    """What went amiss in some rows, to be said once at the end."""
+    """Gathers what went amiss in some rows, to be said once at the end."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
@@ -121,7 +121,7 @@ def _whole_numbers(mask: np.ndarray) -> np.ndarray:
 
 
 class BatchEncoder:
-    """One batch, encoded a row at a time. Its methods raise `BadFile` for what the format cannot hold."""
+    """Encodes one batch, a row at a time. It raises `BadFile` for what the format cannot hold."""
 
     def __init__(self, batch: pa.RecordBatch, encoding: Encoding) -> None:
         self.paths, self.notes = texts(batch, "path"), Notes()
@@ -132,7 +132,7 @@ class BatchEncoder:
         self._positions: dict[int, Position] = {}
 
     def pictures(self, start: int = 0, count: int | None = None) -> Iterator[RowPixels]:
-        """Each row that has pixels, as its file will hold it. The others are noted."""
+        """Give each row that has pixels, as its file will hold it. The others are noted."""
         for index, (array, error) in enumerate(pixels(self._batch.slice(start, count)), start):
             if array is None:
                 self.notes.note(_NO_PIXELS, self.paths[index], error)
@@ -173,7 +173,7 @@ class BatchEncoder:
         return Encoded(encoder.encode(picture.mask, settings), encoder.suffix)
 
     def mask_alone(self, row: int) -> Encoded | None:
-        """The mask of a row whose picture is kept as it is, and so is not decoded."""
+        """Give the mask of a row whose picture is kept as it is, and so is not decoded."""
         if (mask := self._masks[row]) is None:
             return None
         (mask,) = with_channels_last([_whole_numbers(mask)], self._batch.slice(row, 1))
@@ -245,7 +245,7 @@ class BatchEncoder:
         return reference or UNKNOWN
 
     def _format(self, row: int) -> str | None:
-        """That of the file that the row first came from, even if its pixels have been in a table since."""
+        """Name the format of the row's first file, even if its pixels have been in a table since."""
         if (format := self._cell(row, "format")) not in (None, "array"):
             return format
         name = file_name(self.paths[row]).lower()
@@ -267,7 +267,7 @@ class Run:
     def map(
         self, work: Callable[[pa.RecordBatch], tuple[Done, Notes]], columns: Sequence[str] | None
     ) -> Iterator[Done]:
-        """`work` of each few rows, in order: on threads here, or on a Dataset's cluster."""
+        """Do `work` on a few rows at a time, in order: on threads here, or on a Dataset's cluster."""
         for done, notes in results.map_batches(self.images, work, self.threads, columns):
             self.notes.add(notes)
             self.advance(len(done) + notes.unsaved)

@@ -1,4 +1,8 @@
-"""A file for each row, named after its pixels, so that workers can write without asking each other."""
+"""Write a file for each row.
+
+Workers write those that are named after their pixels. Names from columns may clash, so this process
+grants each of those first.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +73,7 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Saver:
-    """Runs on threads here, or on the cluster."""
+    """Names a batch's files after their pixels and writes them, on threads here or on the cluster."""
 
     folder: Folder
     encoding: Encoding
@@ -141,7 +145,7 @@ def save_named(run: Run, name: Template, mask_name: Template | None) -> pa.Table
 
 @dataclass(frozen=True)
 class _Namer:
-    """Runs on threads here, or on the cluster."""
+    """Encodes a batch and fills in its names, on threads here or on the cluster."""
 
     encoding: Encoding
     name: Template

@@ -1,4 +1,4 @@
-"""The names of saved files. They follow from a row's content, so no run or machine changes them."""
+"""Name saved files after a row's content, so that no run or machine changes the names."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ def saved_name(
     region: object = None,
     mask: np.ndarray | None = None,
 ) -> str:
-    """<label>/<stem>-<digest>, with no suffix. Rows share a name only if their files would be the same."""
+    """Make <label>/<stem>-<digest>. Rows share a name only if their files would be the same."""
     digest = hashlib.sha256(repr((array.shape, array.dtype.name, details)).encode())
     digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     if mask is not None:
@@ -56,7 +56,7 @@ class Template:
                 raise Error(f"{option} cannot use {{{field}}}. It can use: {', '.join(['stem', *known])}.")
 
     def fill(self, row: Mapping[str, object]) -> str:
-        """The name, with no suffix. Only the template's own slashes and a label's make folders."""
+        """Give the name, with no suffix. Only the template's own slashes and a label's make folders."""
         text = "".join(
             literal + ("" if field is None else self._value(row, field, spec or ""))
             for literal, field, spec, _ in self._parts
@@ -91,7 +91,7 @@ def _text(value: object, spec: str) -> str:
 
 
 def _folder(part: str) -> str:
-    """The label's part as it is wherever it can be, so that reading the folder gives the same labels."""
+    """Escape a part of a label as little as it can be, so that reading the folder gives the label back."""
     safe = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", part) or "%2F"
     if len(safe.encode()) <= _MOST_BYTES:
         return safe

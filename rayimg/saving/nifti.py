@@ -1,4 +1,4 @@
-"""Writing .nii.gz: nibabel makes the header, and libdeflate packs the voxels where they lie."""
+"""Write .nii.gz. nibabel makes the header, and libdeflate packs the voxels where they lie."""
 
 import struct
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ SCANNER, ALIGNED = 1, 2
 
 
 class Reference(NamedTuple):
-    """What a volume's coordinates and times are measured against, in NIfTI's codes."""
+    """Says what a volume's coordinates and times are measured against, in NIfTI's codes."""
 
     sform_code: int = SCANNER
     qform_code: int = SCANNER
@@ -63,7 +63,7 @@ def _header(voxels: np.ndarray, is_vector: bool, position: Position) -> bytes:
 
 
 def _gzipped(header: bytes, voxels: Any) -> bytes:
-    """One gzip member, which every reader takes. The header is a stored block, so no voxel is copied."""
+    """Give one gzip member, which every reader takes. The header is a stored block, so no voxel is copied."""
     stored = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
     # Unlike a bytearray's, only the pages that get used are ever touched.
     room: Any = np.empty(len(voxels) + len(voxels) // 512 + 1024, np.uint8).data

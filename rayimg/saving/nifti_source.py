@@ -1,4 +1,4 @@
-"""What a NIfTI file needs and the rows lack, such as geometry and the time step, from each row's source."""
+"""Read from a row's source what its file needs and no column holds, such as geometry and time step."""
 
 import math
 import sys
@@ -28,14 +28,14 @@ _SPACE_CODES = range(1, 6)
 
 
 class Sources:
-    """`options` are the destination's, so they are shown to no other server."""
+    """Opens the rows' source files. `options` are the destination's, so no other server is shown them."""
 
     def __init__(self, destination: str, options: Mapping[str, object] | None) -> None:
         self._origin = names.origin(names.public(destination))
         self._near, self._far = SourceFiles(options), SourceFiles()
 
     def open(self, path: str | None, file_bytes: object, is_needed: bool) -> File | None:
-        """Another server is asked only for a file that `is_needed`."""
+        """Open a source file. Another server is asked only for one that `is_needed`."""
         member = names.split_member(path or "")
         if names.origin(member[1] if member else path or "") in ("", self._origin):
             return self._near.open(path, file_bytes)

@@ -1,4 +1,4 @@
-"""Fitting rows to the columns of those that were written before, so that all of them open together."""
+"""Write rows as Parquet, and fit new rows to the columns of earlier ones so that all open together."""
 
 from collections.abc import Collection, Iterable
 from typing import BinaryIO
@@ -23,7 +23,7 @@ def other_columns(place: str, difference: str) -> Error:
 
 
 def check_names(new: Collection[str], old: Collection[str], place: str) -> None:
-    """Earlier releases gave no `MEANING_COLUMNS`, so either side may lack those."""
+    """Refuse other columns. Older packs have no `MEANING_COLUMNS`, so either side may lack those."""
     sides = {"only the new rows have": (new, old), "the new rows lack": (old, new)}
     differences = [
         f"{words} {', '.join(names)}"
@@ -35,7 +35,7 @@ def check_names(new: Collection[str], old: Collection[str], place: str) -> None:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, place: str) -> pa.RecordBatch:
-    """The rows with the columns and types of `schema`. No value may change."""
+    """Give the rows with the columns and types of `schema`. No value may change."""
     for field in batch.schema:
         old = (schema.field(field.name).metadata or {}) if field.name in schema.names else {}
         new = field.metadata or {}
@@ -74,12 +74,12 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def leaf(kind: pa.DataType) -> pa.DataType:
-    """What a type's lists hold."""
+    """Give the type that lies inside all of a type's lists."""
     return leaf(kind.value_type) if hasattr(kind, "value_type") else kind
 
 
 def write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
-    """Gives the number of rows, and of those that have an `error`."""
+    """Write one Parquet file. Give the number of rows, and of those that have an `error`."""
     import pyarrow.parquet as pq
 
     rows = bad = 0

@@ -77,13 +77,13 @@ def image_storage(images: Sequence[np.ndarray | None]) -> pa.Array:
 
 
 def arrays(column: Any, copy: bool = False) -> list[np.ndarray | None]:
-    """Each row of an image column as an array, None for a null. Read-only views, unless `copy`."""
+    """List an image column's rows as arrays, with None for a null. They are read-only, unless `copy`."""
     images = [image for part in _parts(column) for image in _rows(part)]
     return [None if image is None else image.copy() for image in images] if copy else images
 
 
 def to_numpy(column: Any, copy: bool = False) -> np.ndarray:
-    """An image column stacked in a type that holds all rows. A read-only view if it can be, unless `copy`."""
+    """Stack an image column in a type that holds all rows. It may be a read-only view, unless `copy`."""
     parts = _parts(column)
     if len(parts) == 1 and isinstance(parts[0], pa.StructArray):
         stacked = stacked_view(parts[0])
@@ -104,7 +104,7 @@ def to_numpy(column: Any, copy: bool = False) -> np.ndarray:
 
 
 def _parts(column: Any) -> list[Any]:
-    """The column as struct arrays of our storage, and sequences of cells in any other form."""
+    """Give the column as struct arrays of our storage, and sequences of cells in any other form."""
     if isinstance(column, pa.ChunkedArray):
         return [part for chunk in column.chunks if len(chunk) for part in _parts(chunk)]
     if isinstance(column, pa.ExtensionArray):
@@ -133,7 +133,7 @@ def masks_of(batch: pa.RecordBatch) -> Sequence[np.ndarray | None]:
 
 
 def _holds_images(kind: pa.DataType) -> bool:
-    """Whether a column is of pixels, in our type or a tensor type. A user's `mask` may be of file names."""
+    """Say whether a column holds pixels, in our type or as tensors. A user's `mask` may hold names."""
     if isinstance(kind, pa.BaseExtensionType):
         return pa.types.is_nested(kind.storage_type) or kind.extension_name.startswith("ray.")
     return _is_storage(kind)
@@ -155,7 +155,7 @@ def _rows(part: Any) -> list[np.ndarray | None]:
 
 
 def cell_array(cell: Any) -> np.ndarray | None:
-    """One cell, as pandas, Ray or DuckDB hands it over."""
+    """Turn one cell into an array, in whatever form pandas, Ray or DuckDB hands it over."""
     if isinstance(cell, dict):
         return None if cell["data"] is None else cell_view(cell["data"], cell["shape"], cell["dtype"])
     if cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and cell != cell):

@@ -1,4 +1,4 @@
-"""Arrow arrays built straight from buffers.
+"""Build Arrow arrays straight from buffers.
 
 `pyarrow.array` imports pandas, which alone takes several times longer than reading a small folder.
 """
@@ -42,7 +42,7 @@ def offsets(lengths: np.ndarray | Sequence[int], dtype: type = np.int64) -> np.n
 
 
 def numbers(values: np.ndarray | Sequence[float | None], dtype: type = np.int64) -> pa.Array:
-    """None becomes null."""
+    """Make an array of numbers. None becomes null."""
     mask = None
     try:
         array: np.ndarray = np.ascontiguousarray(values, dtype)
@@ -53,7 +53,7 @@ def numbers(values: np.ndarray | Sequence[float | None], dtype: type = np.int64)
 
 
 def strings(values: Sequence[Any], large: bool = False) -> pa.Array:
-    """None becomes null. A file name's bytes that are not UTF-8 become escapes such as \\xe9."""
+    """Make an array of text. None becomes null, and a name's bytes that are not UTF-8 become escapes."""
     kind, width = (pa.large_string(), np.int64) if large else (pa.string(), np.int32)
     try:
         text = "".join(values)
@@ -70,7 +70,7 @@ def joined(column: pa.ChunkedArray) -> pa.Array:
 
 
 def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
-    """A copy of some rows. Arrow joins all chunks before it takes, so it is given only those in reach."""
+    """Copy some rows. Arrow joins all chunks before it takes, so it is given only those in reach."""
     first, last = (indices.min(), indices.max()) if len(indices) else (0, 0)
     return table.slice(first, last + 1 - first).take(numbers(indices - first))
 
@@ -95,7 +95,7 @@ def _variable(
 
 
 def places_by_key(keys: np.ndarray) -> list[np.ndarray]:
-    """The places of each distinct key, in their own order."""
+    """Give the places of each distinct key, in their own order."""
     order = keys.argsort(kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
@@ -117,13 +117,13 @@ def as_floats(values: pa.Array) -> np.ndarray:
 
 
 def region_column(edges: np.ndarray) -> pa.Array:
-    """It has no nulls, since Arrow cannot read a null of this type back from Parquet."""
+    """Make the column `region`. It has no nulls, which Arrow could not read back from Parquet."""
     values = numbers(edges.ravel(), np.float64)
     return pa.Array.from_buffers(REGION, len(edges), [None], children=[values])
 
 
 def edges_of(column: pa.ChunkedArray) -> np.ndarray:
-    """A null counts as zeros. Raises Arrow's error unless each other row is four numbers."""
+    """Read `region` as (rows, 4), with zeros for a null. Rows of another kind raise Arrow's error."""
     present = joined(column.drop_null().cast(REGION))
     edges = np.zeros((len(column), 4))
     edges[as_mask(column.is_valid())] = as_floats(present.flatten()).reshape(-1, 4)

@@ -1,4 +1,4 @@
-"""A row's arrays with their channels last, whatever axes a transform or a model has given them."""
+"""Put a row's channels last, whatever axes a transform or a model has given its array."""
 
 import json
 from typing import Any
@@ -20,12 +20,12 @@ def grid_note(schema: pa.Schema) -> bytes | None:
 
 
 def images_of(batch: pa.RecordBatch) -> list[np.ndarray | None]:
-    """Each row's `image` as (H, W, C), (D, H, W, C) or (T, D, H, W, C)."""
+    """Give each row's `image` as (H, W, C), (D, H, W, C) or (T, D, H, W, C)."""
     return with_channels_last(arrays(batch["image"]), batch)
 
 
 def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -> list[np.ndarray | None]:
-    """An array for each row, judged by the grid that the row was read with."""
+    """Put each row's channels last, judging by the grid that the row was read with."""
     if all(image is None or is_plain(image.shape) for image in images):
         return images
     note = json.loads(grid_note(batch.schema) or "{}")
@@ -40,7 +40,7 @@ def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -
 
 
 def fitted_mask(mask: np.ndarray, image: np.ndarray) -> np.ndarray | None:
-    """The mask with its channels last, or None if it is off the grid. It may lack the time axis."""
+    """Give the mask with its channels last, or None if it is off the grid. It may lack the time axis."""
     for grid in dict.fromkeys([image.shape[:-1], image.shape[-4:-1]]):
         if mask.shape == grid:
             return mask[..., None]
@@ -52,7 +52,7 @@ def fitted_mask(mask: np.ndarray, image: np.ndarray) -> np.ndarray | None:
 
 
 def is_plain(shape: tuple[int, ...]) -> bool:
-    """Whether it is a grey or colour picture beyond doubt, which spares looking at the row."""
+    """Say whether it is a grey or colour picture beyond doubt, which spares looking at the row."""
     return len(shape) == 3 and shape[2] in (1, 3) and shape[0] > _SMALL < shape[1]
 
 
@@ -71,7 +71,7 @@ def _numbers(batch: pa.RecordBatch, name: str) -> list[Any]:
 
 
 def channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: bool) -> np.ndarray:
-    """The row's grid decides where the array still has it. Otherwise a short first axis is of channels."""
+    """Put the channels last. The row's grid decides if the array still has it, and else its shape does."""
     shape, (depth, height, width, channels) = image.shape, stored
     if len(shape) < 3:
         return np.atleast_3d(image)
@@ -105,12 +105,12 @@ def channels_last(image: np.ndarray, stored: tuple, size: tuple, has_spacing: bo
 
 
 def has_channels_first(shape: tuple[int, ...], grid: tuple[int, ...]) -> bool:
-    """Whether the array ends with the grid and does not begin with it, as (C, H, W) does."""
+    """Say whether the array ends with the grid and does not begin with it, as (C, H, W) does."""
     return shape[-len(grid) :] == grid != shape[: len(grid)]
 
 
 def keeps_grid(shape: tuple[int, ...], grid: tuple[int, ...]) -> bool:
-    """Whether the array still has the grid's axes in space, with its channels first, last or absent."""
+    """Say whether the array still has the grid's axes in space, with its channels first, last or absent."""
     space = grid[-3:]
     return space in (shape[-len(space) :], shape[-len(space) - 1 : -1])
 

@@ -30,7 +30,7 @@ class ImageScalar(pa.ExtensionScalar):
 
 class ImageArray(pa.ExtensionArray):
     def to_numpy(self, zero_copy_only: bool = False, writable: bool = False) -> np.ndarray:
-        """One stacked array when the rows agree, else an object array of them."""
+        """Give one stacked array when the rows agree, else an object array of them."""
         stacked = stacked_view(self.storage)
         if stacked is None:
             return object_array(arrays(self, copy=writable))
@@ -38,7 +38,7 @@ class ImageArray(pa.ExtensionArray):
 
 
 class ImageType(pa.ExtensionType):
-    """Other tools hand back other string, binary and list variants, so any such storage is taken."""
+    """The type takes any string, binary and list variants as storage, since other tools change them."""
 
     def __init__(self, storage: pa.DataType = STORAGE) -> None:
         super().__init__(storage, "rayimg.image")
@@ -83,7 +83,7 @@ def image_column(images: Sequence[np.ndarray | None]) -> pa.Array:
 
 
 def pixel_bytes(batch: pa.RecordBatch) -> np.ndarray:
-    """The bytes of pixels, decoded or encoded, in each row."""
+    """Give the bytes of pixels, decoded or encoded, in each row."""
     import pyarrow.compute as pc
 
     cells = [column.storage.field("data") if column.type == IMAGE else column for column in batch.columns]

@@ -1,4 +1,4 @@
-"""The image column in pandas: cells are NumPy arrays, and the frame goes back to Arrow."""
+"""Hold an image column in pandas, where its cells are NumPy arrays, and take it back to Arrow."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PANDAS_BOXES = (pd.Series, pd.Index, pd.DataFrame)
 
 
 class _NotACell(Error, TypeError, ValueError):
-    """pandas tries a value as a cell, and on one of the last two goes on with another type."""
+    """pandas tries a value as a cell, and after a TypeError or ValueError goes on with another type."""
 
 
 @register_extension_dtype
@@ -181,7 +181,7 @@ class ImageCells(ExtensionArray):
         return np.fromiter(map(_key, self._cells), object, len(self)), None
 
     def _values_for_argsort(self) -> np.ndarray:
-        """Ranks, by shape, type and bytes. The order means little, but grouping needs one."""
+        """Rank the cells by shape, type and bytes. The order means little, but grouping needs one."""
         return pd.factorize(self._values_for_factorize()[0], sort=True)[0]
 
     def _formatter(self, boxed: bool = False) -> Any:
@@ -205,7 +205,7 @@ def _is_missing(value: Any) -> bool:
 
 
 def _is_one(value: Any) -> bool:
-    """Whether `value` is one cell for every row. Four axes or more may also be a stack, one a row."""
+    """Say whether `value` is one cell for every row. Four axes or more may also be a stack, one a row."""
     return not is_list_like(value) or (_is_picture(value) and value.ndim < 4)
 
 
@@ -221,7 +221,7 @@ def _cells(value: Any) -> np.ndarray:
 
 
 def _key(cell: np.ndarray | None) -> tuple[tuple[int, ...], str, bytes] | None:
-    """Equal for equal cells, and hashable."""
+    """Make a hashable key that is equal for equal cells."""
     return None if cell is None else (cell.shape, cell.dtype.str, cell.tobytes())
 
 

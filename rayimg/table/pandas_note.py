@@ -1,4 +1,4 @@
-"""What a schema tells `to_pandas`, which would round large integers and drop the marks of fields."""
+"""Add a note to a schema, without which `to_pandas` would round large integers and drop our marks."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""One module per recording format.
+"""Each module here reads one format of recording.
 
 A reader is a generator that yields `(stream, records)` chunks of modest size, in the file's own order and
 its own microseconds; `("size", (width, height))` where the file declares its sensor; and `("note", text)`
@@ -36,7 +36,7 @@ def choose(found: Mapping[str, list[Any]], topics: Mapping[str, Any]) -> dict[An
 
 
 def _beside(events: Any, candidates: list[Any]) -> list[Any]:
-    """The topics that come from the same camera as the events."""
+    """Give the topics that come from the same camera as the events."""
     if not isinstance(events, str):
         return []
     camera = events.rpartition("/")[0]

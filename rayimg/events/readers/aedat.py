@@ -1,4 +1,4 @@
-"""iniVation's AEDAT 4."""
+"""Read iniVation's AEDAT 4."""
 
 import os
 import struct
@@ -48,7 +48,7 @@ def read(path: str, topics: Mapping[str, Any]) -> Chunks:
 
 
 def _check_complete(path: str) -> None:
-    """The library takes a file cut between two packets for a whole one; the header knows better."""
+    """Refuse a file that is cut between two packets, which the library would take for a whole one."""
     with open(path, "rb") as file:
         file.seek(len(MAGIC) + 4)
         header = file.read(256)  # a FlatBuffer, whose second field says where the packets end

@@ -1,4 +1,4 @@
-"""ROS 1 bags with `dvs_msgs` events.
+"""Read ROS 1 bags with `dvs_msgs` events.
 
 The library gives each message's bytes. They are unpacked here, since it would make an object per event.
 """

@@ -1,4 +1,4 @@
-"""Text files with a time in seconds and a fixed number of other values on each line."""
+"""Read text files that have a time in seconds and a fixed number of other values on each line."""
 
 from __future__ import annotations
 
@@ -149,5 +149,5 @@ def microseconds(text: Any) -> np.ndarray:
 
 
 def _values(array: Any, dtype: str) -> np.ndarray:
-    """What `to_numpy` gives, without its import of pandas."""
+    """Do what `to_numpy` does, without its import of pandas."""
     return np.frombuffer(array.buffers()[1], dtype)[array.offset :][: len(array)]

@@ -1,4 +1,7 @@
-"""Prophesee's RAW (EVT 2.0 and 3.0) and DAT files."""
+"""Read Prophesee's RAW (EVT 2.0 and 3.0) and DAT files.
+
+The words are decoded here because the libraries that read both encodings are GPL, or link GPL code.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +88,7 @@ def _check_whole(payload_bytes: int, word_bytes: int) -> None:
 
 
 class Clock:
-    """Times that carry on where a counter of microseconds wraps around."""
+    """Keeps time going on where a counter of microseconds wraps around."""
 
     def __init__(self, bits: int) -> None:
         self._period = 1 << bits
@@ -113,7 +116,7 @@ class _Register:
         self.value = value
 
     def read(self, is_setter: np.ndarray, values: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Its value at the words `places`, where those marked `is_setter` set it to `values`."""
+        """Give the value at the words `places`. The words marked `is_setter` set it to `values`."""
         held = np.concatenate([[self.value], values], dtype=np.int64)
         self.value = int(held[-1])
         return held[np.cumsum(is_setter, dtype=np.int32)[places]]
@@ -141,7 +144,7 @@ class Evt2:
 
 
 class Evt3:
-    """Words for the time, the row and the column, and masks for runs of 12 or 8 columns."""
+    """Decodes words for the time, the row and the column, and masks for runs of 12 or 8 columns."""
 
     WORD = np.dtype("<u2")
     _Y, _X, _BASE_X, _MASK_12, _MASK_8, _TIME_LOW, _TIME_HIGH = 0, 2, 3, 4, 5, 6, 8
@@ -174,7 +177,7 @@ class Evt3:
         return self._high.read(is_high, highs, places) + self._low.read(sets_low, lows, places)
 
     def _columns(self, kinds: np.ndarray, values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each word's first column, its polarity, and the mask of columns from there that have an event."""
+        """Give each word's first column, its polarity, and a mask of the columns with an event."""
         is_base = kinds == self._BASE_X
         widths = 12 * (kinds == self._MASK_12) + 8 * (kinds == self._MASK_8)
         passed = np.cumsum(widths) - widths  # each mask moves the base on by its width

@@ -1,4 +1,4 @@
-"""The text layout of the DAVIS data sets: events.txt, with imu.txt, images.txt and groundtruth.txt."""
+"""Read the DAVIS text layout: events.txt, with imu.txt, images.txt and groundtruth.txt."""
 
 import io
 import posixpath
@@ -75,7 +75,7 @@ def read_zip(path: str, topics: Mapping[str, Any]) -> Chunks:
 
 
 def folder_version(folder: Location) -> object:
-    """Something that changes when any file of the recording does."""
+    """Give a value that changes when any file of the recording does."""
     versions = {name: folder.version(name) for name in FILES.values()}
     if versions["images.txt"] is None:
         return versions

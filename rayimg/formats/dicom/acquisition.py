@@ -1,4 +1,4 @@
-"""When and how each slice was acquired: what tells apart, and puts in order, the volumes of a series."""
+"""Read when and how each slice was acquired, which tells apart and orders the volumes of a series."""
 
 import datetime
 import math
@@ -40,7 +40,7 @@ _CLOCK = re.compile(rb"(\d\d):?(\d\d)?:?(\d\d(?:\.\d*)?)?")
 
 
 def slice_acquisition(body: DataSet) -> Acquired:
-    """That of a classic file, which keeps everything at the top level."""
+    """Read the acquisition of a classic file, which keeps everything at the top level."""
     raw = body.raw
     marks = tuple(map(raw, _MARKS))
     echo_time, image_type, _, _, b_value, _, _, b_number, direction, reference, trigger, acquisition, time = (
@@ -65,7 +65,7 @@ def slice_acquisition(body: DataSet) -> Acquired:
 
 
 def frame_acquisitions(frames: Frames) -> list[Acquired]:
-    """That of each frame of an enhanced file."""
+    """Read the acquisition of each frame of an enhanced file."""
     tags = (
         _CONVERTED,
         _CONTENT,
@@ -117,7 +117,7 @@ def frame_acquisitions(frames: Frames) -> list[Acquired]:
 
 
 def _philips_volume(number: bytes, b_number: bytes, direction: bytes) -> float:
-    """Philips scrambles InstanceNumber. Before software 5.6 it only numbers the b-values and directions."""
+    """Number a volume. Philips scrambles InstanceNumber, and before 5.6 numbers only b and direction."""
     return _decimal(number) if number else _decimal(b_number) * 65536 + _decimal(direction)
 
 
@@ -140,7 +140,7 @@ def _moment(date_time: bytes) -> float:
 
 @lru_cache(maxsize=4096)
 def _seconds(date: bytes, time: bytes) -> float:
-    """Since the year 1, or since midnight if the date is absent."""
+    """Count the seconds since the year 1, or since midnight if the date is absent."""
     if not (clock := _CLOCK.match(time.lstrip())):
         return math.nan
     hours, minutes, seconds = map(float, clock.groups(b"0"))

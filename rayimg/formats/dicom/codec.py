@@ -1,4 +1,4 @@
-"""The codec of DICOM files."""
+"""This codec ties the parts of the DICOM reader together."""
 
 import numpy as np
 from typing_extensions import override

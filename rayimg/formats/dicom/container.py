@@ -1,4 +1,4 @@
-"""The file around a data set: preamble, meta information and deflation; and telling images from the rest."""
+"""Open the file around a data set (preamble, meta information, gzip), and tell images from the rest."""
 
 import gzip
 import zlib
@@ -80,7 +80,7 @@ def open_image(file: File, limit: int) -> Container:
 
 
 def in_series(error: BadFile, body: DataSet) -> BadFile:
-    """`error`, marked with its series if that shows, so that a bad file never passes for a missing slice."""
+    """Mark `error` with its series if that shows, so that a bad file never passes for a missing slice."""
     if uid := body.code(SERIES_UID):
         error = (UnusableSlice if isinstance(error, Unusable) else BadSlice)(str(error))
         error.series_uid = uid
@@ -88,7 +88,7 @@ def in_series(error: BadFile, body: DataSet) -> BadFile:
 
 
 def inflate(data: bytes, size: int) -> bytes:
-    """The first `size` bytes of a deflated data set, or as many as there are."""
+    """Give the first `size` bytes of a deflated data set, or as many as there are."""
     try:
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size)
     except zlib.error as error:
@@ -123,7 +123,7 @@ def parse_head(found: Container, file: File, size: int) -> bool:
 
 @lru_cache(maxsize=256)
 def _describe_class(uid: str) -> tuple[str, bool | None]:
-    """A SOP class's name, and whether its files have pixels; None where that depends on the file."""
+    """Give a SOP class's name, and whether its files have pixels; None where that depends on the file."""
     if uid in _VENDOR_DATA:
         return _VENDOR_DATA[uid], False
     from pydicom import config
@@ -136,7 +136,7 @@ def _describe_class(uid: str) -> tuple[str, bool | None]:
 
 
 def gunzip(file: File, size: int, strict: bool) -> bytes:
-    """The first `size` bytes inside `file`. Unless `strict`, those that come before any damage."""
+    """Unpack the first `size` bytes of `file`. Unless `strict`, stop quietly at any damage."""
     parts, left = [], size
     try:
         with gzip.GzipFile(fileobj=file.open()) as stream:
@@ -152,14 +152,14 @@ def gunzip(file: File, size: int, strict: bool) -> bytes:
 
 
 def gunzipped(file: File, limit: int, what: str) -> File:
-    """All that `file` holds, as a file in memory."""
+    """Unpack all of `file` into a file in memory."""
     data = gunzip(file, limit + 1, strict=True)
     check_size(len(data), limit, what)
     return File(file.name, data, len(data))
 
 
 def sop_class(file: File) -> str:
-    """The UID of a file's class; empty if it is no DICOM file."""
+    """Give the UID of a file's class; empty if it is no DICOM file."""
     found = _unread(file)
     with suppress(BadFile):
         parse_head(found, file, _CLASS_BYTES)

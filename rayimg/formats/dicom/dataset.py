@@ -1,4 +1,4 @@
-"""Walking a DICOM data set, noting where each value lies and parsing none until it is asked for."""
+"""Walk a DICOM data set, noting where each value lies and parsing none until it is asked for."""
 
 from __future__ import annotations
 
@@ -167,11 +167,11 @@ class DataSet:
         return self.data[element[1] : element[1] + element[2]] if element else b""
 
     def code(self, tag: int) -> str:
-        """A code string or UID; empty if absent."""
+        """Give a code string or UID; empty if absent."""
         return self.raw(tag).strip(b" \0").decode("latin-1")
 
     def numbers(self, tag: int, implicit_vr: bytes = b"DS") -> list[float | None]:
-        """Every value, with None for an empty one. Raises ValueError if one is malformed."""
+        """Give every value, with None for an empty one. Raises ValueError if one is malformed."""
         element = self.elements.get(tag)
         if not element:
             return []
@@ -182,7 +182,7 @@ class DataSet:
         return list(_recent_decimals(raw) if length <= _SHORT_TEXT else _decimals(raw))
 
     def vector(self, tag: int, count: int | None = None, implicit_vr: bytes = b"DS") -> tuple[float, ...]:
-        """The values if all are sound and there are `count` of them; otherwise none."""
+        """Give the values if all are sound and there are `count` of them; otherwise none."""
         try:
             values = self.numbers(tag, implicit_vr)
         except ValueError:
@@ -190,7 +190,7 @@ class DataSet:
         return () if None in values or count not in (None, len(values)) else tuple(values)  # type: ignore[arg-type]
 
     def number(self, tag: int, implicit_vr: bytes = b"DS") -> float | None:
-        """The first value, if it is there and sound."""
+        """Give the first value, if it is there and sound."""
         values = self.vector(tag, None, implicit_vr) if tag in self.elements else ()
         return values[0] if values else None
 

@@ -1,4 +1,4 @@
-"""A DICOM file's `Header`."""
+"""Make the `Header` of a DICOM file, or of some of its frames."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ def header_of(found: Container, file: File, spec: CodecSpec) -> DicomHeader:
 def sample_type(
     stored: Stored, palette: Lookup | None, modality: Sequence[Line | Lookup], rescale: bool
 ) -> tuple[np.dtype, int | None, Range | None]:
-    """The `dtype`, `bits` and `value_range` of the decoded pixels."""
+    """Give the `dtype`, `bits` and `value_range` of the decoded pixels."""
     dtype, bits, first = stored.dtype, stored.bits, modality[0]
     value_range: Range | None
     if palette:
@@ -125,7 +125,7 @@ def _photometric(stored: Stored, channels: int) -> str:
 
 
 def as_segmentation(geometry: Geometry | None, warning: str | None) -> tuple[Geometry | None, str | None]:
-    """A SEG leaves out its empty frames, so resampling across its gaps would join what is separate."""
+    """Keep an uneven SEG from being resampled: it leaves out empty frames, so that would join its parts."""
     if not (geometry and warning):
         return geometry, warning
     return replace(geometry, pixel_spacing=None), (
@@ -148,7 +148,7 @@ def _view(data_set: DataSet, signed: bool) -> Window | Lookup | None:
 
 
 def choose_frames(header: DicomHeader, frames: Sequence[int]) -> DicomHeader:
-    """These frames, counted from 0 and in this order, as a stack that `series_header` has yet to place."""
+    """Describe these frames, from 0 and in this order, as a stack that `series_header` has yet to place."""
     count = len(header.slices)
     if not count:
         raise Unusable("its frames have no positions of their own, so they cannot be chosen by number")

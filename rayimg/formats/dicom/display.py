@@ -1,4 +1,4 @@
-"""DICOM values as a viewer shows them."""
+"""Map DICOM values to what a viewer shows."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from rayimg.formats.dicom.stored import decoded_padding
 
 
 def to_display(array: np.ndarray, header: DicomHeader, window: tuple[float, float] | None) -> np.ndarray:
-    """uint8 through `window`, or the file's first window or VOI table, or by bit depth or its own range."""
+    """Map to uint8 by `window`, else the file's window or VOI table, else the bit depth or own range."""
     frames = array.reshape(-1, *array.shape[-3:])
     inverted = header.stored.photometric == "MONOCHROME1"
     view = _between(*window) if window else header.view
@@ -48,7 +48,7 @@ def to_display(array: np.ndarray, header: DicomHeader, window: tuple[float, floa
 
 
 def covering(views: Sequence[Window | Lookup | None]) -> Window | Lookup | None:
-    """One view for many frames. Scanners fit a window to each, and an empty one's would burn out others."""
+    """Make one view that spans all frames. An empty frame's own window would burn out the others."""
     windows = [view for view in views if isinstance(view, Window)]
     middle = views[len(views) // 2]
     if not windows or isinstance(middle, Lookup):
@@ -70,7 +70,7 @@ def _spans_its_bits(header: DicomHeader) -> bool:
 
 
 def _padding_ranges(header: DicomHeader, dtype: np.dtype) -> list[np.ndarray]:
-    """The least and the greatest padding value in the decoded pixels: for all frames, or for each."""
+    """Give the least and the greatest padding value in the decoded pixels: for all frames, or for each."""
     if header.padding is None:
         return []
     steps = header.modality if header.rescaled else ((1.0, 0.0),)
@@ -82,7 +82,7 @@ def _within(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _own_range(frames: np.ndarray, blanks: list[np.ndarray]) -> Window:
-    """From the least to the greatest finite value that is not padding."""
+    """Make a window from the least to the greatest finite value that is not padding."""
     if not blanks and np.isfinite(ends := [float(frames.min()), float(frames.max())]).all():
         return _between(*ends)
     ends = []
@@ -96,7 +96,7 @@ def _own_range(frames: np.ndarray, blanks: list[np.ndarray]) -> Window:
 
 
 def _brightness(values: np.ndarray, view: Window | Lookup) -> np.ndarray:
-    """0 for black and 1 for white, by the formulas of DICOM PS3.3 C.11.2."""
+    """Map values to 0 for black and 1 for white, by the formulas of DICOM PS3.3 C.11.2."""
     if isinstance(view, Lookup):
         return view(np.nan_to_num(np.rint(values))) / (2.0**view.bits - 1)
     if view.function == "SIGMOID":

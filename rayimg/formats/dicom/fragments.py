@@ -1,4 +1,4 @@
-"""Where each frame of a DICOM slide lies in the file."""
+"""Find where the frames of pixel data, and the fragments of each, lie in the file."""
 
 import struct
 import threading
@@ -22,7 +22,7 @@ _LARGE_FRAME = 1 << 18  # from here on, a read for each item's header costs less
 
 
 class FrameIndex:
-    """Made when the first tile is read: with an empty offset table, that takes a pass over the whole file.
+    """Finds the frames when the first tile is read. With no offset table, that reads the whole file.
 
     The range of an encapsulated frame covers its items with their headers.
     """
@@ -54,7 +54,7 @@ class FrameIndex:
         return stored.start + size * np.arange(stored.frames + 1)
 
     def _encapsulated(self, file: File) -> np.ndarray:
-        """Where each frame starts, and where the last one stops."""
+        """Say where each frame starts, and where the last one stops."""
         count = self._stored.frames
         (table_bytes,) = unpack(file, "<4xI", self._stored.start)
         first = self._stored.start + 8 + table_bytes

@@ -1,4 +1,4 @@
-"""What is known of each frame, which an enhanced file keeps in functional groups and others at the top."""
+"""Read what is known of each frame. An enhanced file keeps it in functional groups, others at the top."""
 
 import math
 from functools import lru_cache
@@ -35,13 +35,13 @@ class Frames:
 
     @property
     def own(self) -> list[DataSet]:
-        """Each frame's own functional groups."""
+        """Give each frame's own functional groups."""
         if self._own is None:
             self._own = self.body.items(_PER_FRAME)
         return self._own
 
     def group(self, tag: int) -> list[DataSet]:
-        """The data set that holds a functional group's elements: one for all frames, or one for each."""
+        """Give the data set that holds a functional group's elements: one for all frames, or one for each."""
         if not self.is_enhanced:
             return [self.body]
         common = (self.shared and self.shared.first_item(tag)) or self.body
@@ -57,12 +57,12 @@ class Frames:
         ]
 
     def each(self, tag: int) -> list[DataSet]:
-        """`group`, with one for each frame."""
+        """Do as `group` does, but always give one data set for each frame."""
         found = self.group(tag)
         return found * (self.count // len(found))
 
     def rescale_lines(self) -> tuple[tuple[float, float], ...]:
-        """(slope, intercept): one for all frames, or one for each."""
+        """Give (slope, intercept): one pair for all frames, or one for each."""
         dose = _factor(self.body, _DOSE_SCALING, "DoseGridScaling", 1.0)
         if dose not in (0, 1):
             return ((dose, 0.0),)
@@ -76,7 +76,7 @@ class Frames:
         )
 
     def planes(self) -> list[Geometry]:
-        """Where the frames lie: one for all, or one for each."""
+        """Say where the frames lie: one for all, or one for each."""
         if self._planes is None and not self.is_enhanced and _POSITION in self.body.elements:
             self._planes = [_plane(self.body, self.body, self.body)]
         elif self._planes is None:
@@ -90,7 +90,7 @@ class Frames:
         return self._planes
 
     def placed_planes(self) -> list[Geometry]:
-        """Where each frame lies, if the file gives each one's position; otherwise none."""
+        """Say where each frame lies, if the file gives each one's position; otherwise none."""
         planes = self.planes()
         if not all(plane.origin for plane in planes):
             return []
@@ -107,7 +107,7 @@ class Frames:
         return any(tag in item.elements for item in self.own)
 
     def geometry(self) -> tuple[Geometry | None, str | None]:
-        """Where the frames lie, in stored order, and a warning if they lie unevenly."""
+        """Say where the frames lie, in stored order, and a warning if they lie unevenly."""
         planes = self.planes()
         first = planes[0]
         if self.count == 1:
@@ -146,7 +146,7 @@ def _factor(data_set: DataSet, tag: int, keyword: str, default: float) -> float:
 
 
 def _plane(position: DataSet, orientation: DataSet, measures: DataSet) -> Geometry:
-    """One frame's geometry. Its third spacing places no voxel, so it is the nominal one."""
+    """Give one frame's geometry. Its third spacing places no voxel, so it is the nominal one."""
     spacing = pixel_spacing = None
     for tag in _PIXEL_SPACINGS:
         if (values := measures.vector(tag, 2)) and min(values) > 0:
@@ -176,7 +176,7 @@ def _direction(cosines: Vector) -> Vector | None:
 
 
 def region_spacing(body: DataSet) -> Vector | None:
-    """(x, y) in millimetres, if the regions that show tissue agree on it. Traces have an axis of time."""
+    """Give an ultrasound's (x, y) in millimetres, if the regions that show tissue agree on it."""
     spacings = [
         tuple(abs(region.number(tag, b"FD") or 0) * 10 for tag in _DELTAS)
         for region in body.items(REGIONS)

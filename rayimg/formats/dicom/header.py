@@ -1,4 +1,4 @@
-"""What a DICOM header keeps for decoding, display and series assembly."""
+"""A DICOM header keeps these records for decoding, display and the assembly of series."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Line = tuple[float, float]  # slope and intercept
 
 @dataclass(slots=True)
 class Stored:
-    """Where the pixel data is, and how it is laid out."""
+    """Says where the pixel data is, and how it is laid out."""
 
     syntax: str
     start: int
@@ -52,7 +52,7 @@ class Padding(NamedTuple):
 
 @dataclass(slots=True)
 class Acquired:
-    """What tells apart the volumes under one series UID, and orders them. An unknown number is NaN."""
+    """Tells apart the volumes under one series UID, and orders them. An unknown number is NaN."""
 
     always: tuple[object, ...]  # slices that differ in these are never stacked
     if_repeated: tuple[bytes, ...]  # these may vary within a volume, so they only split slices at one place

@@ -1,4 +1,4 @@
-"""Lookup tables: modality, VOI and palette."""
+"""Read the modality, VOI and palette lookup tables."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Lookup:
 
 
 def read_lookup(item: DataSet, signed: bool) -> Lookup:
-    """The table in an item of a Modality LUT or VOI LUT sequence."""
+    """Give the table in an item of a Modality LUT or VOI LUT sequence."""
     count, first, bits = _descriptor(item, _DESCRIPTOR, signed)
     return Lookup(_entries(item, _DATA, count), first, bits)
 

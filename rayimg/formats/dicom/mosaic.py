@@ -1,4 +1,4 @@
-"""Siemens mosaics: the slices of one volume as the tiles of one picture.
+"""Unpack Siemens mosaics, which hold the slices of one volume as the tiles of one picture.
 
 Only the private CSA header says how many tiles are slices, and which way they run.
 """
@@ -28,7 +28,7 @@ def is_mosaic(body: DataSet) -> bool:
 
 
 def tile_planes(body: DataSet, stored: Stored, sheet: Geometry | None) -> tuple[list[Geometry], int]:
-    """Where each tile lies, and how many tiles make a side of the sheet."""
+    """Say where each tile lies, and how many tiles make a side of the sheet."""
     count, normal = _read_csa(_csa_bytes(body))
     side = math.isqrt(count - 1) + 1
     height, width, _ = stored.shape
@@ -71,7 +71,7 @@ def _csa_bytes(body: DataSet) -> bytes:
 
 
 def _read_csa(data: bytes) -> tuple[int, list[float]]:
-    """The number of slices and the direction in which they run."""
+    """Give the number of slices and the direction in which they run."""
     found: dict[bytes, list[bytes]] = {}
     try:
         for name, values in _fields(data):
@@ -92,7 +92,7 @@ def _read_csa(data: bytes) -> tuple[int, list[float]]:
 
 
 def _fields(data: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
-    """Each field's name and values. The first version of the header has no signature."""
+    """Give each field's name and values. The first version of the header has no signature."""
     position = 16 if data.startswith(b"SV10") else 8
     for _ in range(int.from_bytes(data[position - 8 : position - 4], "little")):
         name, items = _FIELD.unpack_from(data, position)

@@ -1,4 +1,4 @@
-"""Pixel data to arrays, a frame at a time so that temporaries stay small."""
+"""Decode pixel data a frame at a time, so that temporaries stay small."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -93,7 +93,7 @@ def _native_frames(file: File, stored: Stored, length: int, wanted: Sequence[int
 
 
 def _native_samples(file: File, stored: Stored, size: int, wanted: Sequence[int]) -> Iterator[np.ndarray]:
-    """Each wanted frame's samples, flat."""
+    """Give each wanted frame's samples, flat."""
     count = (
         prod(stored.shape) if stored.bits_allocated == 1 else size // stored.frames // stored.dtype.itemsize
     )
@@ -117,7 +117,7 @@ def _native_samples(file: File, stored: Stored, size: int, wanted: Sequence[int]
 
 
 def _runs(wanted: Sequence[int], longest: int) -> Iterator[tuple[int, int]]:
-    """The first frame and the length of each run of consecutive frames."""
+    """Give the first frame and the length of each run of consecutive frames."""
     first, length = wanted[0], 0
     for frame in wanted:
         if frame != first + length or length == longest:

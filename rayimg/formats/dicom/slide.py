@@ -1,4 +1,4 @@
-"""A DICOM slide: one level, whose frames are its tiles."""
+"""Open a file of a DICOM slide, which holds one level whose frames are its tiles."""
 
 import re
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def open_slide(file: File, spec: CodecSpec) -> tuple[Header, Pyramid] | None:
 
 
 def open_dicom(file: File, spec: CodecSpec) -> Pyramid | None:
-    """None for a DICOM file that is no slide."""
+    """Read a slide's index, or give None for a DICOM file that is no slide."""
     index = IndexFile(file)
     found = open_image(index, spec.max_bytes)
     body = found.body
@@ -119,7 +119,7 @@ def _full_grid(
 def _sparse_grid(
     body: DataSet, height: int, width: int, header: DicomHeader
 ) -> tuple[np.ndarray, tuple[int, int]]:
-    """The frame at each place of the grid, or -1, and the grid's top and left."""
+    """Give the frame at each place of the grid, or -1, and the grid's top and left."""
     size = np.array(header.stored.shape[:2])
     corners = _positions(body, header.stored.frames) - 1
     origin = -(-corners[0] % size)
@@ -138,7 +138,7 @@ def _sparse_grid(
 
 
 def _positions(body: DataSet, count: int) -> np.ndarray:
-    """Each frame's row and column, from 1. Searching for them is some thirty times quicker than parsing."""
+    """Find each frame's row and column, from 1. A search is some thirty times quicker than parsing."""
     found = _POSITION.findall(body.raw(_PER_FRAME))
     if len(found) == count:
         return np.frombuffer(b"".join(map(b"".join, found)), "<i4").reshape(-1, 2)[:, ::-1].astype(np.int64)

@@ -16,7 +16,7 @@ _PADDING = 0.02  # a level may be this much larger than its scale explains
 
 
 def downsample(part: SlidePart, full: SlidePart) -> tuple[float, float] | None:
-    """How many times smaller `part` is, if it is a smaller level of `full`."""
+    """Say how many times smaller `part` is, if it is a smaller level of `full`."""
     sides = (full.height, part.height), (full.width, part.width)
     if part.slide != full.slide or part.is_photograph or any(own > whole for whole, own in sides):
         return None
@@ -35,7 +35,7 @@ def downsample(part: SlidePart, full: SlidePart) -> tuple[float, float] | None:
 
 
 def is_whole(parts: Sequence[SlidePart]) -> bool:
-    """Whether these are all the files of one level, as far as their numbers tell."""
+    """Say whether these are all the files of one level, as far as their numbers tell."""
     numbers = {part.number for part in parts}
     return not parts[0].concatenation or numbers == set(range(1, max(parts[0].total or 2, *numbers) + 1))
 
@@ -52,7 +52,7 @@ def several_planes() -> Unusable:
 
 
 def join(files: Sequence[File], pyramids: Sequence[Pyramid]) -> tuple[File, Pyramid]:
-    """One file and one pyramid for those of a slide. The first is of the full size."""
+    """Join the files of a slide into one file and one pyramid. The first is of the full size."""
     joined, full = _JoinedFile(files), pyramids[0].part
     assert full
     by_size: dict[tuple[int, int], list[int]] = {}
@@ -69,7 +69,7 @@ def join(files: Sequence[File], pyramids: Sequence[Pyramid]) -> tuple[File, Pyra
 
 
 def _owners(pyramids: list[Pyramid]) -> np.ndarray:
-    """Which of a level's files holds each of its tiles."""
+    """Say which of a level's files holds each of its tiles."""
     parts = [one.part for one in pyramids if one.part]
     if len({(level.grid, level.origin, level.tiles.shape) for one in pyramids for level in one.levels}) > 1:
         raise Unusable(
@@ -84,7 +84,7 @@ def _owners(pyramids: list[Pyramid]) -> np.ndarray:
 
 
 class _JoinedFile(File):
-    """Files end to end."""
+    """Reads several files as if they lay end to end."""
 
     __slots__ = ("files", "starts")
 

@@ -1,4 +1,4 @@
-"""How a file stores its pixels, and whether it can hold what it declares."""
+"""Read how a file stores its samples, check that it can hold them, and correct their bits and colour."""
 
 from collections.abc import Sequence
 from math import prod
@@ -100,7 +100,7 @@ def surplus_warning(stored: Stored) -> str | None:
 
 
 def read_padding(body: DataSet, stored: Stored) -> Padding | None:
-    """PixelPaddingValue and its range limit, as stored values."""
+    """Read PixelPaddingValue and its range limit, as stored values."""
     if stored.dtype.kind == "f":
         tags, vr = (_FLOAT, b"FL") if stored.bits == 32 else (_DOUBLE, b"FD")
     else:
@@ -122,7 +122,7 @@ def read_padding(body: DataSet, stored: Stored) -> Padding | None:
 
 
 def decoded_padding(padding: Padding, step: Line | Lookup, dtype: np.dtype) -> np.ndarray:
-    """The value and the limit after `step`, rounded as the pixels are."""
+    """Give the value and the limit after `step`, rounded as the pixels are."""
     ends = np.array(padding, np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         return (step(ends) if isinstance(step, Lookup) else ends * step[0] + step[1]).astype(dtype)
@@ -131,7 +131,7 @@ def decoded_padding(padding: Padding, step: Line | Lookup, dtype: np.dtype) -> n
 def nodata_value(
     padding: Padding | None, modality: Sequence[Line | Lookup], rescaled: bool, dtype: np.dtype
 ) -> float | None:
-    """The padding value in decoded units; None if frames rescale it differently."""
+    """Give the padding value in decoded units; None if frames rescale it differently."""
     if padding is None:
         return None
     if not rescaled:
@@ -142,7 +142,7 @@ def nodata_value(
 
 
 def keep_bits(values: np.ndarray, dtype: np.dtype, bits: int, low_bit: int = 0) -> np.ndarray:
-    """`bits` bits of each value, as `dtype`. The others may hold overlays or junk, and not the sign."""
+    """Keep `bits` bits of each value, as `dtype`. The others may hold overlays or junk, not the sign."""
     if values.dtype != dtype:
         values = values.view(dtype) if values.itemsize == dtype.itemsize else values.astype(dtype)
     spare = dtype.itemsize * 8 - bits

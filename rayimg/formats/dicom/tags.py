@@ -1,4 +1,4 @@
-"""Finding the elements that `tags` names: at the top level, in sequences and in functional groups."""
+"""Find the elements that `tags` names, at any depth, and parse them to the dictionary's types."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class _Query(NamedTuple):
 
 
 def numbered_tag(text: str) -> int | None:
-    """The tag that text such as "(0019,100C)" stands for."""
+    """Give the tag that text such as "(0019,100C)" stands for."""
     match = _NUMBERED.fullmatch(text)
     return int(match[1] + match[2], 16) if match else None
 
@@ -66,7 +66,7 @@ class Tags:
         self.vary = False  # whether `of_frame` has had to look into a frame's own groups
 
     def of_frame(self, frame: int) -> dict[str, TagValue]:
-        """Each name's value; None if it is absent, empty or malformed."""
+        """Give each name's value; None if it is absent, empty or malformed."""
         values: dict[str, TagValue] = {}
         for query in self._queries:
             top = self._meta if query.path[0] >> 16 == 2 else self._body
@@ -105,7 +105,7 @@ class Tags:
 
 
 def _nested(groups: DataSet, with_private: bool) -> Iterator[tuple[DataSet, bool]]:
-    """`groups` and the first item of each sequence in it, outermost first; with whether that is private."""
+    """Yield `groups` and each sequence's first item, outermost first, with whether it is private."""
     level = [(groups, False)]
     for _ in range(_DEEPEST):
         yield from level
@@ -119,7 +119,7 @@ def _nested(groups: DataSet, with_private: bool) -> Iterator[tuple[DataSet, bool
 
 
 def _first_item(data_set: DataSet, tag: int) -> DataSet | None:
-    """None unless the element is a sound sequence, which in implicit VR only its bytes show."""
+    """Give a sound sequence's first item, or None. In implicit VR only the bytes show a sequence."""
     _, start, length = data_set.elements.get(tag, (b"", 0, 0))
     if not data_set.data.startswith(SEQUENCE_START, start, start + length):
         return None
@@ -149,7 +149,7 @@ def dictionary_entry(keyword: str) -> DictionaryEntry | None:
 
 
 def typed_value(data_set: DataSet, entry: DictionaryEntry, body: DataSet) -> TagValue:
-    """None if the value is empty or malformed. `body` is the top level, which says how values are encoded."""
+    """Parse an element, or give None if it is empty or malformed. `body` says how text is encoded."""
     try:
         items = _parse(data_set, entry, body)
     except ValueError:
@@ -160,7 +160,7 @@ def typed_value(data_set: DataSet, entry: DictionaryEntry, body: DataSet) -> Tag
 
 
 def text_value(data_set: DataSet, tag: int, body: DataSet) -> str | None:
-    """Any element as text, with a backslash between values. None for a sequence, or bytes of unknown type."""
+    """Write an element as text, with backslashes between values. Sequences and raw bytes give None."""
     raw, vr = data_set.raw(tag), data_set.elements[tag][0].decode()
     if vr in ("", "UN"):
         vr = _dictionary_vr(tag, data_set.code(tag & 0xFFFF0000 | tag >> 8 & 0xFF))
@@ -178,7 +178,7 @@ def text_value(data_set: DataSet, tag: int, body: DataSet) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _dictionary_vr(tag: int, creator: str) -> str:
-    """Empty if no dictionary knows the element."""
+    """Look up an element's VR, which is empty if no dictionary knows it."""
     from pydicom import datadict
 
     try:

@@ -89,14 +89,14 @@ class ExrCodec(Codec[Detailed[_Channels]]):
 
 
 def _photometric(names: list[str]) -> str:
-    """The colours may be those of a layer, as `diffuse.R` is."""
+    """Tell what the channels mean. The colours may be those of a layer, as `diffuse.R` is."""
     layers, _, channels = zip(*(name.rpartition(".") for name in names), strict=True)
     known = _PICTURES.get("".join(channels).upper()) if len(set(layers)) == 1 else None
     return known or ("gray" if len(names) == 1 else "bands")
 
 
 def _part(file: File, start: int) -> tuple[int, int, dict[str, tuple], int]:
-    """A part's height, width and channels, and where its header ends."""
+    """Give a part's height, width and channels, and where its header ends."""
     values = {}
     while read_exactly(file, start, 1) != b"\0":
         fields = file.read_range(start, 512).split(b"\0", 2)
@@ -119,7 +119,7 @@ def _part(file: File, start: int) -> tuple[int, int, dict[str, tuple], int]:
 
 
 def _channels(listing: bytes) -> dict[str, tuple]:
-    """Each channel's type, and its steps across and down."""
+    """Give each channel's type, and its steps across and down."""
     channels, start = {}, 0
     while start < (end := listing.find(b"\0", start)) <= len(listing) - 17:
         channels[listing[start:end].decode(errors="replace")] = struct.unpack_from("<i4xii", listing, end + 1)

@@ -1,4 +1,4 @@
-"""The first picture of a GIF.
+"""Read the first picture of a GIF.
 
 Pillow only unpacks the pixels: its plugin allocates the picture on opening, under a limit of its own.
 """

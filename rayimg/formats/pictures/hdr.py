@@ -1,4 +1,4 @@
-"""Radiance HDR (RGBE)."""
+"""Read Radiance HDR (RGBE)."""
 
 import re
 

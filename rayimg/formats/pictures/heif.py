@@ -1,4 +1,4 @@
-"""The primary picture of a HEIF container, which AVIF and HEIC share.
+"""Read the primary picture of AVIF and HEIC files, which share the HEIF container.
 
 The container's own crop, turn and mirror place the picture. An EXIF orientation only repeats them.
 """
@@ -87,7 +87,7 @@ def _placed_size(height: int, width: int, steps: list[Property]) -> tuple[int, i
 
 
 def _crop(height: int, width: int, content: bytes) -> tuple[int, int, int, int]:
-    """Top, left, height and width, from four fractions: the size, and the shift from the centre."""
+    """Work out top, left, height and width from four fractions: the size, and the shift from the centre."""
     terms = struct.unpack_from(">4IiIiI", content)
     across, down, right, lower = (terms[i] / terms[i + 1] for i in range(0, 8, 2))
     across, down = round(across), round(down)
@@ -96,7 +96,7 @@ def _crop(height: int, width: int, content: bytes) -> tuple[int, int, int, int]:
 
 
 def _coding(items: _Items) -> tuple[int, bool]:
-    """The depth, and whether it is grey. A picture made of tiles has those of its first tile."""
+    """Give the depth, and whether it is grey. A picture made of tiles has those of its first tile."""
     item = items.primary
     for _ in range(4):
         properties = dict(items.properties[item])
@@ -119,7 +119,7 @@ def _has_alpha(items: _Items) -> bool:
 
 
 def _meta(file: File) -> File:
-    """The content of the meta box, fetched at once."""
+    """Give the content of the meta box, fetched at once."""
     for kind, start, stop in boxes(file, 0, file.size):
         if stop > file.size:
             raise cut_short(file)
@@ -150,7 +150,7 @@ def _items(meta: File) -> _Items:
 
 
 def _id_code(meta: File, start: int) -> str:
-    """Later versions of a box have wider item numbers."""
+    """Give the struct code of a box's item numbers, which are wider in its later versions."""
     return "I" if unpack(meta, "B", start)[0] else "H"
 
 
@@ -183,7 +183,7 @@ class AvifCodec(HeifCodec):
 
 
 def _without_animation(file: File) -> bytearray:
-    """Asked for one frame of several, imagecodecs writes all of them past the end of its array."""
+    """Hide any animation. Asked for one frame, imagecodecs writes all past the end of its array."""
     data = bytearray(file.read())
     for kind, start, stop in boxes(file, 0, file.size):
         if kind in (b"ftyp", b"moov"):

@@ -1,4 +1,4 @@
-"""JPEG 2000, as a JP2 file or a bare codestream."""
+"""Read JPEG 2000, as a JP2 file or a bare codestream."""
 
 from dataclasses import dataclass
 

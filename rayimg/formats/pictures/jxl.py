@@ -1,4 +1,4 @@
-"""JPEG XL, and the first picture of an animation."""
+"""Read JPEG XL, and the first picture of an animation."""
 
 from dataclasses import dataclass
 

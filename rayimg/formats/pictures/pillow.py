@@ -1,4 +1,4 @@
-"""BMP, Sun raster and TGA, through their Pillow plugins.
+"""Read BMP, Sun raster and TGA through their Pillow plugins.
 
 A plugin is called directly. `Image.open` would try other formats, and hold the picture to Pillow's own
 limit on size where `max_image_bytes` is to decide.
@@ -32,7 +32,7 @@ class PillowCodec(Codec[Header]):
 
     @abstractmethod
     def depth(self, file: File) -> int:
-        """The stored bits of a pixel."""
+        """Give the stored bits of a pixel."""
 
     def open(self, file: File, stream: BinaryIO) -> ImageFile:
         return self.plugin(stream)
@@ -90,7 +90,7 @@ class BmpCodec(PillowCodec):
 
     @override
     def open(self, file: File, stream: BinaryIO) -> ImageFile:
-        """Pillow drops a palette of greys, and then takes the pixels' depth from the number of greys."""
+        """Put back a palette of greys. Pillow drops it, and then mistakes the pixels' depth."""
         image, depth = self.plugin(stream), self.depth(file)
         if image.mode == "1" or (image.mode == "L" and depth < 8):
             greys = (0, 255) if image.mode == "1" else range(16)
@@ -125,7 +125,7 @@ class TgaCodec(PillowCodec):
 
 
 def _size_fits_tga(file: File) -> bool:
-    """With no signature to go by, other binary data can begin like a TGA, but seldom has its length too."""
+    """Say whether the length fits the header. Other data may begin like a TGA, which has no signature."""
     kind, width, height, depth = unpack(file, "<2xB9xHHB", 0)
     plain = width * height * depth // 8
     least, most = (plain // 128, 2 * plain) if kind & 8 else (plain, plain)  # a run is 128 pixels at most

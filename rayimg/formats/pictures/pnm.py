@@ -1,4 +1,4 @@
-"""PBM, PGM and PPM, as bytes or as text."""
+"""Read PBM, PGM and PPM, as bytes or as text."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""WebP, lossy or lossless, and the first picture of an animation."""
+"""Read WebP, lossy or lossless, and the first picture of an animation."""
 
 from collections.abc import Iterator
 

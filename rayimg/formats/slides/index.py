@@ -1,4 +1,4 @@
-"""Fetching many small byte ranges with few reads."""
+"""Read a slide's index and tiles with few fetches, and keep the indexes that were opened last."""
 
 import io
 import zlib
@@ -24,7 +24,7 @@ _kept: dict[tuple[object, ...], Pyramid] = {}
 
 
 def read_ranges(file: File, offsets: np.ndarray, lengths: np.ndarray) -> list[Bytes | BadFile]:
-    """The bytes of each range, or why there are none. Ranges may repeat and come in any order."""
+    """Give the bytes of each range, or why there are none. Ranges may repeat and come in any order."""
     found: list[Bytes | BadFile] = [DamagedTile(str(cut_short(file)))] * len(offsets)
     inside = np.flatnonzero((offsets >= 0) & (lengths > 0) & (lengths <= file.size - offsets))
     for index in np.flatnonzero(lengths == 0).tolist():
@@ -65,7 +65,7 @@ class IndexFile(File):
 
     @override
     def open(self) -> BinaryIO:
-        """A stream with next to no buffer, since a large one would fetch tiles along with the index."""
+        """Give a stream with next to no buffer, since a large one would fetch tiles along with the index."""
         stream = super().open()
         return io.BufferedReader(stream.detach(), 64) if isinstance(stream, io.BufferedReader) else stream
 

@@ -1,4 +1,4 @@
-"""The whole picture at a small size, in bounded memory."""
+"""Read a whole pyramid at a small size, in bounded memory."""
 
 from dataclasses import replace
 from math import isqrt
@@ -23,7 +23,7 @@ def read_reduced(
     nearest: bool = False,
     damaged: float | None = None,
 ) -> LevelPixels:
-    """The picture made up to `most` times smaller, from the smallest level that is large enough.
+    """Give the picture made up to `most` times smaller, from the smallest level that is large enough.
 
     Where that level is still far too large, it is averaged block by block. `nearest` takes stored values
     instead, as does a picture with a no-data value. A damaged tile is an error, unless `damaged` gives a

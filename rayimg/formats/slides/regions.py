@@ -1,4 +1,4 @@
-"""Stored tiles that several runs of regions share, so that each is fetched and decoded once."""
+"""Read runs of regions. Each stored tile is fetched and decoded once, for all that it touches."""
 
 import threading
 from collections import OrderedDict
@@ -17,7 +17,7 @@ Stride = tuple[float, float]
 
 
 class Slot:
-    """One stored tile on its way. Whichever thread needs it first fetches and decodes it."""
+    """Holds one stored tile on its way. Whichever thread needs it first fetches and decodes it."""
 
     __slots__ = ("content", "decode", "decoding", "fetch", "tile")
 
@@ -42,7 +42,7 @@ class TileCache:
         self._lock = threading.Lock()
 
     def claim(self, stored: StoredTiles, keep: dict[int, bool]) -> tuple[dict[int, Slot], list[Slot]]:
-        """A slot for each tile of `keep`, and those that are new, which the caller must give a `fetch`."""
+        """Give a slot for each tile of `keep`, and the new ones, which still need a `fetch`."""
         slots, new, size = {}, [], stored.nbytes
         with self._lock:
             for tile, kept in keep.items():
@@ -82,7 +82,7 @@ def read_regions(
 
 
 class RegionRun:
-    """Regions whose stored tiles are fetched together, when the first is read. Any thread may read any one.
+    """Holds regions whose tiles are fetched together, when the first is read. Any thread may read any.
 
     A box is top, left, height and width, in whole pixels of `level`. Where runs are made row by row, `stride`
     is the regions' distance in those pixels. It tells which tiles no later region needs, so that they leave
@@ -195,7 +195,7 @@ class RegionRun:
 def _touched(
     level: Level, box: Sequence[int], stride: Stride | None, keep: dict[int, bool]
 ) -> list[int] | int:
-    """The stored tiles under `box`, each noted in `keep`; or the one tile that is the region."""
+    """Give the stored tiles under `box`, each noted in `keep`; or the one tile that is the region."""
     (rows, columns, _), (origin_top, origin_left) = level.tiles.shape, level.origin
     top, left, height, width = box
     y0, x0 = max(top, 0) - origin_top, max(left, 0) - origin_left
@@ -274,7 +274,7 @@ class _Fetch:
         return contents
 
     def _empty_tile(self, tile: int) -> np.ndarray | BadFile:
-        """The same place in the larger level, where the level has one to draw from; else background."""
+        """Draw an empty tile from the larger level, if the level has one, and else as background."""
         level, larger = self._level, self._level.larger
         blank = np.broadcast_to(level.background, level.tiles.shape)
         if larger is None or level.origin != (0, 0) or blank.dtype != np.uint8 or blank.shape[2] != 3:

@@ -1,4 +1,4 @@
-"""Which time, depth and channel each plane of an OME-TIFF, ImageJ or QPTIFF stack shows, and its spacing."""
+"""Read the time, depth and channel of each plane of an OME-TIFF, ImageJ or QPTIFF stack."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Hyperstack:
     warning: str | None = None
 
     def shape(self, plane: tuple[int, ...]) -> tuple[int, ...]:
-        """(T, Z, H, W, C) for planes of (H, W, samples), with no time axis for one time point."""
+        """Give (T, Z, H, W, C) for planes of (H, W, samples), with no time axis for one time point."""
         times, depth, channels = self.planes.shape
         shape = (times, depth, *plane[:2], channels * plane[2])
         return shape if times > 1 else shape[1:]
@@ -35,14 +35,14 @@ class Hyperstack:
         return self.planes.shape[2]
 
     def slots(self, out: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each plane's place in the file, in order, with the (H, W, samples) part of `out` that it fills."""
+        """Pair each plane's place in the file, in order, with the part of `out` that it fills."""
         parts = out.reshape(*self.planes.shape[:2], *out.shape[-3:-1], self.planes.shape[2], -1, copy=False)
         slots = [(int(place), parts[t, z, :, :, c]) for (t, z, c), place in np.ndenumerate(self.planes)]
         return sorted(slots, key=lambda slot: slot[0])
 
 
 def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Hyperstack | None:
-    """The file's own account of a scene's planes; None if it gives none. `stacked` lie under one header."""
+    """Read the file's own account of a scene's planes, if any. `stacked` planes lie under one header."""
     first = tiff.pages[scene.pages[0]].aspage()
     try:
         if scene.damage:
@@ -60,7 +60,7 @@ def read_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Hyperstack | N
 
 
 def stained_stack(tiff: TiffFile, scene: Scene, stacked: int = 1) -> Hyperstack | None:
-    """The stack, if it has several stains. Without `series`, any other file's pages are taken as they are."""
+    """Give the stack only if it has several stains. Without `series`, other pages stay as they are."""
     with suppress(Unusable):
         if max(len(scene.pages), stacked) > 1 and (stack := read_stack(tiff, scene, stacked)):
             return stack if stack.stains > 1 else None
@@ -134,7 +134,7 @@ def _geometry(
 
 
 def check_stains_have_a_mode(stains: int, channels: int) -> None:
-    """`mode` would drop a second or fourth stain."""
+    """Refuse `mode` where it would drop a second or fourth stain."""
     if stains > 1 and channels in (2, 4):
         raise Unusable(
             f"`mode` has no meaning for a stack of {channels} channels, whose last is not alpha; "

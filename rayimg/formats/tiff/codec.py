@@ -1,4 +1,4 @@
-"""TIFF and BigTIFF: a picture or a stack for each scene.
+"""Read TIFF and BigTIFF, as a picture or a stack for each scene.
 
 tifffile reads on past damage, logs it, and leaves out or zeroes what it could not find. So the pages and
 their strips are held to the file's size here first.
@@ -115,7 +115,7 @@ class TiffCodec(Codec[Detailed[_Pages]]):
     def _slide_header(
         self, file: File, first: TiffPage, scene: Scene, number: int
     ) -> Detailed[_Pages] | None:
-        """For a picture that is read by region, and so may be of any size."""
+        """Give a header only if the picture is read by region, and so may be of any size."""
         nbytes = first.nbytes * len(scene.pages)
         is_large, is_over = first.nbytes > _LARGE_BYTES, max(nbytes, file.size) > self.spec.max_bytes
         is_slide = first.is_svs or first.compression == APERIO_YCBCR or (is_large and is_over)
@@ -201,7 +201,7 @@ class TiffCodec(Codec[Detailed[_Pages]]):
 
 
 def _slots(pages: _Pages, pixels: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
-    """Each page's index, with the part of `pixels` that it fills."""
+    """Give each page's index, with the part of `pixels` that it fills."""
     if pages.stack:
         return pages.stack.slots(pixels)
     return zip(pages.indices, np.split(pixels, len(pages.indices)), strict=True)

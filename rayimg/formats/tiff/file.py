@@ -1,4 +1,4 @@
-"""A TIFF as a whole: opening it, counting its pages, and telling it from a camera raw file."""
+"""Open a TIFF, count its pages, and tell it from a camera raw file."""
 
 import re
 import struct
@@ -29,7 +29,7 @@ def open_file(stream: BinaryIO) -> TiffFile:
 
 
 def count_pages(file: File, most: float = inf) -> int:
-    """Up to `most`. It checks their headers too, so it comes before tifffile parses any."""
+    """Count up to `most` pages. This checks their headers too, so call it before tifffile parses any."""
     order = "<" if file.head.startswith(b"II") else ">"
     big = b"+" in file.head[2:4]
     count_code, offset_code = (order + code for code in ("QQ" if big else "HI"))
@@ -56,7 +56,7 @@ def count_pages(file: File, most: float = inf) -> int:
 
 
 def stacked_planes(tiff: TiffFile) -> int:
-    """ImageJ, MetaMorph and tifffile may write a whole stack under one page's header."""
+    """Count the planes under the first page's header, as ImageJ, MetaMorph and tifffile may write them."""
     first, planes = tiff.pages.first, declared_planes(tiff)
     if planes < 2 or not first.is_final or tiff.pages.is_multipage:
         return 1
@@ -84,7 +84,7 @@ def is_named_as_raw(file: File) -> bool:
 
 
 def is_camera_raw(first: TiffPage) -> bool:
-    """The first page of most is a small preview, with the sensor's data on a page below it."""
+    """Say whether it is a raw file. Most have a small preview first, and the sensor's data below it."""
     if first.photometric in _SENSOR_DATA or (first.is_reduced and _DNG_VERSION in first.tags):
         return True
     below = first.pages if first.subifds and len(first.subifds) <= 16 else None

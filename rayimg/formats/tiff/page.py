@@ -1,4 +1,4 @@
-"""One page of a TIFF: what it gives, and its pixels."""
+"""Describe and decode one page of a TIFF."""
 
 from dataclasses import dataclass
 from math import copysign, inf, isclose, prod
@@ -60,7 +60,7 @@ def describe(page: TiffPage, indices: bool = False) -> PageType:
 
 
 def _meaning(page: TiffPage, channels: int, indices: bool) -> tuple[str, bool]:
-    """The header's `photometric` and `premultiplied`."""
+    """Give the header's `photometric` and `premultiplied`."""
     if page.photometric == PHOTOMETRIC.PALETTE and indices:
         return "indexed", False
     is_grey = page.photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MASK)
@@ -79,7 +79,7 @@ def _meaning(page: TiffPage, channels: int, indices: bool) -> tuple[str, bool]:
 
 
 def decode(page: TiffPage, index: int, data: bytes, limit: int, indices: bool = False) -> np.ndarray:
-    """The page as (D, H, W, C)."""
+    """Decode the page as (D, H, W, C)."""
     check_segment_sizes(page, data, limit)
     if needs_libtiff(page):
         if page.compression in JPEG:
@@ -93,7 +93,7 @@ def decode(page: TiffPage, index: int, data: bytes, limit: int, indices: bool = 
 
 
 def nodata(page: TiffPage, indices: bool = False) -> float | None:
-    """The declared no-data value as `decode` gives it; None where that turns it into a colour."""
+    """Give the declared no-data value as `decode` gives it; None where that turns it into a colour."""
     value = stored_nodata(page)
     is_index = indices and page.photometric == PHOTOMETRIC.PALETTE
     if value is None or not (is_index or page.photometric in _AS_STORED):
@@ -110,7 +110,7 @@ def decode_stack(page: TiffPage, data: bytes, planes: int, indices: bool = False
 
 
 def stored_nodata(page: TiffPage) -> float | None:
-    """GDAL_NODATA as a stored sample; None if it is absent, or if no sample can have that value."""
+    """Read GDAL_NODATA as a stored sample. Give None if it is absent, or no sample can have that value."""
     text, dtype = str(page.tags.valueof(GDAL_NODATA, "")).replace(",", "."), np.dtype(page.dtype)
     try:
         value = float(text)
@@ -146,7 +146,7 @@ def _is_cmyk(page: TiffPage) -> bool:
 
 
 def needs_libtiff(page: TiffPage) -> bool:
-    """tifffile leaves these colours unconverted, or cannot read them."""
+    """Say whether tifffile would leave these colours unconverted, or cannot read them."""
     if page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel > 1:
         return page.compression not in JPEG or page.shaped[0] > 1 or page.samplesperpixel > 3
     return page.compression == COMPRESSION.OJPEG
@@ -162,7 +162,7 @@ def _by_libtiff(page: TiffPage, index: int, data: bytes) -> np.ndarray:
 
 
 def convert(page: TiffPage, stored: np.ndarray, indices: bool = False) -> np.ndarray:
-    """From tifffile's (planes, D, H, W, samples), where one of planes and samples is 1."""
+    """Convert tifffile's (planes, D, H, W, samples), where one of planes and samples is 1."""
     pixels = stored[0] if len(stored) == 1 else np.moveaxis(stored[..., 0], 0, -1)
     if pixels.dtype.char in "?e":
         pixels = pixels.astype(np.uint8 if pixels.dtype == bool else np.float32)
@@ -191,7 +191,7 @@ def _lab_to_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def _white_is_zero(page: TiffPage) -> bool:
-    """tifffile assumes so where the tag is missing, which holds only for faxes."""
+    """Say whether 0 is white. tifffile assumes so where the tag is missing, which holds only for faxes."""
     return page.photometric == PHOTOMETRIC.MINISWHITE and (_PHOTOMETRIC in page.tags or _bits(page) == 1)
 
 

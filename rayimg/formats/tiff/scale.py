@@ -1,4 +1,4 @@
-"""Microns a pixel, from wherever a TIFF says it."""
+"""Find the microns of a pixel, wherever a TIFF says it."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _IMAGEJ_UNITS = re.compile(r"^(y?unit)=(.+)$", re.MULTILINE)
 
 
 def microns_per_pixel(first: TiffPage, image: OmeImage | None = None) -> tuple[float, float] | None:
-    """Down and across, as stored. `first` is a scene's first page, and `image` its OME description."""
+    """Give them down and across, as stored. `first` is a scene's first page, and `image` its OME part."""
     try:
         down, across = _declared(first, image.pixels if image else {})
     except (KeyError, ValueError, TypeError, ZeroDivisionError, ElementTree.ParseError):
@@ -48,7 +48,7 @@ def _declared(first: TiffPage, pixels: dict[str, str]) -> list[float]:
 
 
 def _philips(description: str) -> list[float]:
-    """The slide's own spacing, or else its first level's. Its label and macro have others."""
+    """Give the slide's own spacing, or else its first level's. Its label and macro have others."""
     for image in ElementTree.fromstring(description).iterfind(".//DataObject[@ObjectType='DPScannedImage']"):
         if image.findtext("Attribute[@Name='PIM_DP_IMAGE_TYPE']", "WSI") == "WSI":
             spacing = "Attribute[@Name='DICOM_PIXEL_SPACING']"

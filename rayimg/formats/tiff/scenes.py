@@ -1,4 +1,4 @@
-"""Sorting a TIFF's pages into its scenes: each image of an OME-TIFF, and each size and type of page.
+"""Sort a TIFF's pages into its scenes: each image of an OME-TIFF, and each size and type of page.
 
 Levels of a pyramid, transparency masks, thumbnails and photographs of a slide are in none.
 """
@@ -43,7 +43,7 @@ _recent: dict[tuple[object, ...], list[Scene]] = {}
 
 
 def find_scene(file: File, tiff: TiffFile, number: int, indices: bool) -> tuple[Scene, int]:
-    """The scene with this number, from 1, and how many the file has."""
+    """Give the scene with this number, from 1, and how many the file has."""
     key = (file.name, file.size, file.version, zlib.crc32(file.head[:4096]), indices) if number > 1 else ()
     if not (scenes := _recent.get(key)):
         scenes = _scenes(file, tiff, indices)
@@ -101,7 +101,7 @@ def _scenes(file: File, tiff: TiffFile, indices: bool) -> list[Scene]:
 
 
 def _owners(tiff: TiffFile, images: list[OmeImage], count: int) -> dict[int, int]:
-    """The image that each page belongs to."""
+    """Give the image that each page belongs to."""
     if len(images) == 1 and images[0].size("C", tiff.pages.first.samplesperpixel) == 1:
         return dict.fromkeys(range(count), 0)  # programs that join pages keep the first one's description
     owners: dict[int, int] = {}
@@ -115,7 +115,7 @@ def _owners(tiff: TiffFile, images: list[OmeImage], count: int) -> dict[int, int
 
 
 def _layout(page: TiffPage) -> object:
-    """All that its kind depends on."""
+    """Gather all that a page's kind depends on."""
     tags = page.tags
     usual = page.shaped, page.dtype, page.bitspersample, page.photometric, page.compression, page.extrasamples
     return usual, tiff_page.orientation_of(page), tags.valueof(_INK_SET), _PHOTOMETRIC in tags
@@ -143,19 +143,19 @@ class OmeImage(NamedTuple):
     blocks: list[Attributes]  # the runs of its planes that are in this file
 
     def size(self, axis: str, samples: int) -> int:
-        """Planes along the axis T, Z or C, where a page holds so many `samples`."""
+        """Count the planes along the axis T, Z or C, where a page holds so many `samples`."""
         size = int(self.pixels.get(f"Size{axis}", 1))
         return max(size // samples, 1) if axis == "C" else size
 
 
 def run_of(block: Attributes) -> tuple[int, int]:
-    """A block's first page and its length. A length of 0 stands for all the image's planes."""
+    """Give a block's first page and its length. A length of 0 stands for all the image's planes."""
     length = block.get("PlaneCount", block.get("NumPlanes", 1 if "IFD" in block else 0))
     return int(block.get("IFD", 0)), int(length)
 
 
 def own_images(description: str, path: str) -> list[OmeImage]:
-    """Raises `ParseError` for damaged XML. There are none if the description is in a companion file."""
+    """List the OME images that lie in this file. Damaged XML raises `ParseError`."""
     root = ElementTree.fromstring(description)
     found = [
         (image.get("Name", ""), pixels, pixels.findall("{*}TiffData"))

@@ -1,4 +1,4 @@
-"""The strips or tiles of a TIFF page: whether they are all there, and hold what the page claims."""
+"""Check that a TIFF page's strips or tiles are all there, and hold what the page claims."""
 
 import re
 from collections.abc import Iterable
@@ -44,7 +44,7 @@ def check_whole(file: File, page: TiffPage) -> None:
 
 
 def least_bytes(page: TiffPage) -> int:
-    """The fewest bytes that the page's strips or tiles can take together."""
+    """Give the fewest bytes that the page's strips or tiles can take together."""
     if page.compression not in _RATIOS or not all(page.databytecounts):
         return 0
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 1
@@ -52,7 +52,7 @@ def least_bytes(page: TiffPage) -> int:
 
 
 def check_segment_sizes(page: TiffPage, data: bytes, limit: int) -> None:
-    """A tile, or a JPEG stream in one, can claim far more than the page does."""
+    """Refuse a tile, or a JPEG stream in one, that claims far more than the page does."""
     check_size(prod(page.chunks) * np.dtype(page.dtype).itemsize, limit, "one of its tiles")
     if page.compression in JPEG:
         for offset, length in zip(page.dataoffsets, page.databytecounts, strict=False):
@@ -63,7 +63,7 @@ def check_segment_sizes(page: TiffPage, data: bytes, limit: int) -> None:
 
 
 def segments_ending_in_grey(page: TiffPage, stored: np.ndarray) -> Iterable[int]:
-    """Those that may be cut, since libjpeg fills with mid-grey. Checking all would triple the time."""
+    """List the segments that may be cut, which libjpeg fills with grey. To check all triples the time."""
     _, _, height, width, _ = stored.shape
     down, across = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
     rows = np.arange(down, height + down, down).clip(max=height) - 1
@@ -81,7 +81,7 @@ def check_jpeg_segments(page: TiffPage, data: bytes, indices: Iterable[int]) -> 
 
 
 def check_ycbcr_segments(page: TiffPage, data: bytes) -> None:
-    """libtiff carries on past a strip that it cannot unpack, so unpack each once before."""
+    """Unpack each strip once beforehand, since libtiff carries on past one that it cannot unpack."""
     unpack = TIFF.DECOMPRESSORS[page.compression]
     room = 4 * prod(page.chunks) + 64  # subsampling rounds a strip up to whole blocks
     segments = zip(page.dataoffsets, page.databytecounts, strict=False)

@@ -1,4 +1,4 @@
-"""Finding the levels of a TIFF among its pages, which may also be masks, labels and other photographs."""
+"""Find the levels of a TIFF among its pages, which may also be masks, labels and other photographs."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -23,7 +23,7 @@ _MOST_REDRAWN = 32  # pixels of a larger level to one of the next, for it to sta
 
 
 def open_tiff(file: File, spec: CodecSpec, scene: int = 1) -> Pyramid | None:
-    """None for a stack, and for the rare kinds of picture that can only be decoded whole."""
+    """Read a TIFF's levels. A stack, or a rare picture that only decodes whole, gives None."""
     refuse_vendor_file(file)
     index = IndexFile(file)
     try:
@@ -72,7 +72,7 @@ def _pyramid(tiff: TiffFile, scene: Scene, scenes: int, spec: CodecSpec) -> Pyra
 
 
 def _stains(tiff: TiffFile, scene: Scene) -> list[TiffPage]:
-    """The page of each stain, if the scene is one plane of fluorescence."""
+    """Give the page of each stain, if the scene is one plane of fluorescence."""
     stack = stained_stack(tiff, scene)
     if not stack or stack.planes.size > stack.stains:
         return []
@@ -82,7 +82,7 @@ def _stains(tiff: TiffFile, scene: Scene) -> list[TiffPage]:
 
 
 def _smaller_pages(channels: list[TiffPage], others: list[TiffPage], scene: Scene) -> list[list[TiffPage]]:
-    """The pages that may be levels, the largest first, each with those of its other channels."""
+    """Give the pages that may be levels, the largest first, each with those of its other channels."""
     first = channels[0]
     if first.subifds:
         below = [[page.aspage() for page in channel.pages or ()] for channel in channels]
@@ -116,7 +116,7 @@ def _samples(page: TiffPage) -> tuple[object, ...]:
 
 
 def _downsample(page: TiffPage, first: TiffPage, place: int) -> tuple[float, float] | None:
-    """None if the page has another aspect. A whole number where that explains its rounded size."""
+    """Give how many times smaller the page is, whole if it can be, or None if it has another aspect."""
     sides = (first.imagelength, page.imagelength), (first.imagewidth, page.imagewidth)
     if first.is_philips:  # each level halves the last, and is padded to whole tiles
         padded = all(-1 < own - full / 2**place <= page.tilewidth for full, own in sides)

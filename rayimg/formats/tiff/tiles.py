@@ -1,4 +1,4 @@
-"""The strips or tiles of one TIFF page, or of one page for each channel."""
+"""Read the strips or tiles of one TIFF page, or of one page for each channel."""
 
 import struct
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ class TiffTiles(StoredTiles):
 
     @property
     def origin(self) -> tuple[int, int]:
-        """Mirroring brings the part of the last tiles that overhangs the picture to the front."""
+        """Give the first tile's corner. Mirroring brings the last tiles' overhang to the front."""
         swap, flip_rows, flip_columns = exif.STEPS[self._orientation]
         down = self._height - self._grid[0] * self._size[0]
         across = self._width - self._grid[1] * self._size[1]
@@ -124,11 +124,11 @@ class TiffTiles(StoredTiles):
         return pixels
 
     def _convert(self, stored: np.ndarray) -> np.ndarray:
-        """From (planes, H, W, samples) to upright (H, W, C)."""
+        """Turn (planes, H, W, samples) into upright (H, W, C)."""
         return tiff_page.convert(self._page, stored[:, None], self._spec.indices)[0]
 
     def _is_rgb(self, colours: Colours) -> bool:
-        """As tifffile has it, and failing that libjpeg."""
+        """Say whether a tile's colours are stored as RGB, by tifffile's rule and then by libjpeg's."""
         if colours.jfif:
             return False
         if self._page.photometric == PHOTOMETRIC.RGB:
@@ -173,7 +173,7 @@ class TiffTiles(StoredTiles):
 
 
 def drop_places(page: TiffPage) -> None:
-    """tifffile keeps each offset as a Python object, which for a large slide is tens of megabytes."""
+    """Drop tifffile's offsets, which as Python objects take tens of megabytes for a large slide."""
     page.dataoffsets = page.databytecounts = ()
     for code in _PLACE_TAGS:
         if tag := page.tags.get(code):
@@ -191,13 +191,13 @@ def _is_raw(page: TiffPage) -> bool:
 
 
 def _is_ycbcr_jpeg_2000(page: TiffPage) -> bool:
-    """Aperio tags these as RGB."""
+    """Say whether the tiles are Aperio's YCbCr, which it tags as RGB."""
     is_ycbcr = page.compression == APERIO_YCBCR and page.photometric == PHOTOMETRIC.RGB
     return is_ycbcr and page.shaped[4] == 3 and page.dtype == np.uint8
 
 
 def _claimed_samples(data: bytes, compression: int) -> int:
-    """By the codestream's own header. Both decoders fill in what is cut off, so insist on the end marker."""
+    """Count the samples that a codestream claims. Refuse a cut one, which the decoders would fill in."""
     if compression in JPEG:
         if b"\xff\xd9" not in data:
             raise BadFile(CUT_SHORT)

@@ -1,4 +1,4 @@
-"""MetaImage: lines of `Key = Value`, then the voxels (.mha) or the name of their file (.mhd)."""
+"""Read MetaImage: lines of `Key = Value`, then the voxels (.mha) or the name of their file (.mhd)."""
 
 import re
 from collections import UserDict
@@ -82,7 +82,7 @@ def _integer(fields: Fields, name: str, default: int) -> int:
 
 
 def _numbers(fields: Fields, synonyms: list[str], default: np.ndarray) -> np.ndarray:
-    """The first of these fields that is present, which must have as many numbers as `default`."""
+    """Give the first of these fields that is present, which must have as many numbers as `default`."""
     name = next((name for name in synonyms if name in fields), None)
     if name is None:
         return default
@@ -108,7 +108,7 @@ def _sample_type(fields: Fields) -> np.dtype:
 
 
 def _geometry(fields: Fields, rank: int) -> Geometry | None:
-    """The format defines what an absent field means: unit spacing, no offset, no rotation."""
+    """Read the geometry. An absent field means unit spacing, no offset or no rotation."""
     spacing = _numbers(fields, ["ElementSpacing", "ElementSize"], np.ones(rank))
     offset = _numbers(fields, ["Offset", "Position", "Origin"], np.zeros(rank))
     rows = _numbers(fields, ["TransformMatrix", "Rotation", "Orientation"], np.eye(rank))  # a row an axis

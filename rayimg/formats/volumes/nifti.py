@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2: single files and header-and-image pairs, gzipped or not. nibabel reads the header."""
+"""Read NIfTI-1 and NIfTI-2, as single files or pairs, gzipped or not. nibabel reads the header."""
 
 import gzip
 import math
@@ -80,7 +80,7 @@ class NiftiCodec(Codec[Detailed[_Scaled]]):
 
 
 def _inflated_head(file: File) -> bytes:
-    """Every gzip file is identified as NIfTI, so those that hold something else are refused here."""
+    """Unpack the header. Every gzip file is taken for NIfTI, so the others are refused here."""
     named = file.name.lower().endswith((".nii.gz", ".nii"))
     head = b""
     try:
@@ -110,7 +110,7 @@ def read_fields(file: File) -> Any:
 
 
 def _sample_type(fields: Any) -> tuple[np.dtype, int]:
-    """The type of one sample, and how many colours a voxel has."""
+    """Give the type of one sample, and how many colours a voxel has."""
     try:
         dtype = fields.get_data_dtype()
     except KeyError:

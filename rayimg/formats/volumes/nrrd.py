@@ -1,4 +1,4 @@
-"""NRRD, with its data attached or in files of its own. pynrrd reads the header."""
+"""Read NRRD, with its data attached or in files of its own. pynrrd reads the header."""
 
 import re
 from typing import Any
@@ -118,7 +118,7 @@ class NrrdCodec(Codec[Detailed[_Ordered]]):
 
 
 def _respelt(lines: list[str]) -> list[str]:
-    """The header's lines, with each field written as pynrrd expects it."""
+    """Give the header's lines, with each field written as pynrrd expects it."""
     lines = lines.copy()
     for index, line in enumerate(lines):
         key, colon, value = line.partition(":")
@@ -148,13 +148,13 @@ def _sample_type(fields: dict[str, Any], encoding: Encoding) -> np.dtype:
 
 
 def _steps(fields: dict[str, Any]) -> list[np.ndarray | None]:
-    """Each axis's step in space, if the file has any."""
+    """Give each axis's step in space, if the file has any."""
     rows = fields.get("space directions", ())
     return [None if row is None or np.isnan(row).all() else np.asarray(row, float) for row in rows]
 
 
 def _axes(fields: dict[str, Any], rank: int) -> tuple[list[int], list[int], list[int]]:
-    """Which of the file's axes are (x, y, z), which is time and which holds the channels."""
+    """Say which of the file's axes are (x, y, z), which is time and which holds the channels."""
     kinds = fields.get("kinds", ["domain"] * rank)
     steps = _steps(fields)
     if len(kinds) != rank or len(steps) not in (0, rank):

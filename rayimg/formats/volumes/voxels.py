@@ -1,4 +1,4 @@
-"""The block of voxels that follows, or lies beside, a NIfTI, NRRD or MetaImage header."""
+"""Read the block of voxels that follows, or lies beside, a NIfTI, NRRD or MetaImage header."""
 
 import bz2
 import gzip
@@ -52,7 +52,7 @@ class Voxels:
             check_claim(header, file.size, least, limit)
 
     def read(self, file: File, limit: int) -> np.ndarray:
-        """The stored array, in native byte order."""
+        """Give the stored array, in native byte order."""
         if len(self.files) < 2:
             array = self._read_part(
                 file.sibling(self.files[0]) if self.files else file, prod(self.shape), limit
@@ -102,7 +102,7 @@ class Voxels:
 
 
 def _inflate(data: bytes, encoding: Encoding, skip: int, size: int, limit: int) -> np.ndarray:
-    """Up to `size` bytes after `skip`, however many the stream holds."""
+    """Unpack up to `size` bytes after `skip`, however many the stream holds."""
     check_size(skip, limit, "the part before its data")
     gzipped = data.startswith(b"\x1f\x8b")
     # libdeflate is about twice as fast as zlib, but reads one gzip member, whose size ends the file.
@@ -124,7 +124,7 @@ def _inflate(data: bytes, encoding: Encoding, skip: int, size: int, limit: int) 
 
 
 def text_header(file: File, last_line: re.Pattern[bytes]) -> tuple[list[str], int]:
-    """The lines up to the first match of `last_line`, or of the whole file, and where they end."""
+    """Give the lines up to the first match of `last_line`, or of the whole file, and where they end."""
     if b"\r" in file.head[:200] and b"\n" not in file.head[:200]:
         raise Unusable("its lines end in a bare carriage return; save it with LF or CRLF")
     data = file.head
@@ -139,7 +139,7 @@ def text_header(file: File, last_line: re.Pattern[bytes]) -> tuple[list[str], in
 
 
 def data_files(value: str, listed: list[str]) -> tuple[str, ...]:
-    """The names meant by one name, by `LIST` and the lines after it, or by `slice%03d.raw 1 40 1`."""
+    """Give the names meant by one name, by `LIST` and the lines after it, or by `slice%03d.raw 1 40 1`."""
     names: tuple[str, ...] = (value,)
     if value.split()[:1] == ["LIST"]:
         names = tuple(filter(None, listed))

@@ -1,4 +1,4 @@
-"""The classes of a folder of shards, in which each id keeps one class from run to run."""
+"""Read a folder's earlier shards, so that each id keeps one class from run to run."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _pairs(batch: pa.RecordBatch) -> Iterable[tuple[str | None, Any]]:
 
 
 def _known_classes(images: Any, schema: pa.Schema) -> list[str]:
-    """The name of each id, as far as the rows tell before they are saved. Empty if they do not."""
+    """Give the name of each id, as far as the rows tell before they are saved. Empty if they do not."""
     names = json.loads((schema.metadata or {}).get(columns.CLASSES_KEY, "[]"))
     if results.known_rows(images) is None:
         return names
@@ -40,7 +40,7 @@ def _known_classes(images: Any, schema: pa.Schema) -> list[str]:
 
 
 def written_classes(folder: Folder, files: list[str]) -> list[str]:
-    """The name of each id in the rows of these files."""
+    """Give the name of each id in the rows of these files."""
     tables = folder.columns(files, _COLUMNS)
     return _names(_distinct_pairs(batch for table in tables for batch in table.to_batches()))
 
@@ -51,7 +51,7 @@ def _distinct_pairs(batches: Iterable[pa.RecordBatch]) -> set[tuple[str, int]]:
 
 
 def _names(found: set[tuple[str, int]]) -> list[str]:
-    """Empty unless labels and ids match one to one. The user may have made them mean different things."""
+    """Name each id, if labels and ids match one to one. The user may have made them differ."""
     by_id = {id: label for label, id in found}
     if not by_id or len(by_id) < len(found) or max(by_id) >= _MOST_CLASSES:
         return []
@@ -72,7 +72,7 @@ class Classes:
 
     @classmethod
     def of(cls, run: Run, schema: pa.Schema, written: Callable[[], Iterable[list[str]]]) -> Classes:
-        """For rows of `schema`. They agree with the `written` shards, and with runs that are under way."""
+        """Number the classes of new rows to agree with the `written` shards, and with runs under way."""
         if not set(_COLUMNS) <= set(schema.names) or schema.field("label_id").type != pa.int64():
             return cls([], [])
         known = _known_classes(run.images, schema)
@@ -105,7 +105,7 @@ class Classes:
 
 
 def shards_in(folder: Folder, kind: str) -> dict[str, int]:
-    """The name and number of each, in order."""
+    """List the name and number of each shard, in order."""
     pattern = re.compile(rf"shard-(\d+)-[0-9a-f]{{8}}\.{kind}")
     return {match[0]: int(match[1]) for match in map(pattern.fullmatch, folder.files()) if match}
 

@@ -1,4 +1,4 @@
-"""Parquet shards as Hugging Face `datasets` writes them."""
+"""Write Parquet shards as Hugging Face `datasets` does."""
 
 import json
 from collections import defaultdict
@@ -61,7 +61,7 @@ class ParquetShards:
                 writer.write_table(group)
 
     def _written_classes(self) -> Iterator[list[str]]:
-        """Those of each run. Its last shard declares them all, or else its rows tell."""
+        """Yield each run's classes. Its last shard declares them all, or else its rows tell."""
         by_run = defaultdict(list)
         for shard in shards_in(self._run.folder, "parquet"):
             by_run[shard.rpartition("-")[2]].append(shard)
@@ -71,7 +71,7 @@ class ParquetShards:
                 yield _declared_classes(schema) or written_classes(self._run.folder, shards)
 
     def _info(self, batch: pa.RecordBatch) -> dict[str, Any]:
-        """`datasets` works out the features of the other columns from their types."""
+        """Declare the pictures and classes. `datasets` works out the other features from their types."""
         features: dict[str, Any] = {"image": {"_type": _picture_type(batch)}}
         if "mask" in batch.schema.names and batch["mask"].type == PICTURE:
             features["mask"] = {"_type": "Nifti" if self._run.encoding.format == "nifti" else "Image"}
@@ -82,7 +82,7 @@ class ParquetShards:
 
 
 def _features(schema: pa.Schema) -> dict[str, Any]:
-    """What a shard tells Hugging Face of its columns."""
+    """Give what a shard tells Hugging Face of its columns."""
     return json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
 
 
@@ -95,7 +95,7 @@ def _picture_type(batch: pa.RecordBatch) -> str:
 
 
 def _until_typed(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """The first batches, up to one in which each column has shown its type. Ray gives nulls none."""
+    """Take batches until each column has shown its type. Ray gives a column of nulls none."""
     held: list[pa.RecordBatch] = []
     untyped, weight = None, 0
     for batch in batches:
@@ -127,7 +127,7 @@ def _first_schema(held: list[pa.RecordBatch], images: Any) -> pa.Schema:
 
 
 def _readable(batch: pa.RecordBatch, place: str) -> pa.RecordBatch:
-    """Arrow cannot read back a null in a list of fixed length."""
+    """Refuse a null in a list of fixed length, which Arrow cannot read back."""
     for field, column in zip(batch.schema, batch.columns, strict=True):
         if column.null_count and pa.types.is_fixed_size_list(field.type):
             raise other_columns(place, f"{field.name} has a fixed length there, so it cannot be null")
@@ -135,7 +135,7 @@ def _readable(batch: pa.RecordBatch, place: str) -> pa.RecordBatch:
 
 
 def _other_pictures(batch: pa.RecordBatch) -> Iterator[str]:
-    """Hugging Face keeps sound in the same struct as pictures, so the first cell's content decides."""
+    """Name the other columns of pictures. Sound has the same struct, so the first cell's content decides."""
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         present = column.field("bytes").drop_null() if column.type == PICTURE else []
         if len(present) and present[0].as_py().startswith(_OPENED_BY_PILLOW):
@@ -150,7 +150,7 @@ def _schema_of(run: Run, name: str) -> pa.Schema:
 
 
 def _without_suffixes(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """`datasets` would take a `path` for a file to read in place of the bytes."""
+    """Blank each picture's `path`, which `datasets` would take for a file to read in place of the bytes."""
     for index, field in enumerate(batch.schema):
         if field.name in ("image", "mask") and field.type == PICTURE:
             parts = [batch[index].field("bytes"), pa.nulls(len(batch), pa.string())]

@@ -1,4 +1,4 @@
-"""Rows as a shard holds them: pictures encoded, and columns in types that other libraries take."""
+"""Prepare rows for a shard: encode the pictures, and give columns types that other libraries take."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ _Files = tuple[Encoded, Encoded | None]  # a row's picture and mask
 
 @dataclass(frozen=True)
 class Packer:
-    """Runs on threads here, or on the cluster."""
+    """Turns a batch into the rows of a shard, on threads here or on the cluster."""
 
     encoding: Encoding
 
@@ -61,7 +61,7 @@ class Packer:
         return files
 
     def _as_they_are(self, rows: BatchEncoder, batch: pa.RecordBatch) -> dict[int, _Files]:
-        """Encoded rows are converted only for a `quality`, or a `format` that is not the default."""
+        """Keep encoded rows, unless there is a `quality`, or a `format` that is not the default."""
         images: dict[int, _Files] = {}
         codecs, errors = Codecs(CodecSpec()), texts(batch, "error")
         for index, data in enumerate(batch["bytes"].to_pylist()):
@@ -78,12 +78,12 @@ class Packer:
 
 
 def _is_mark(key: bytes) -> bool:
-    """Whether a field's metadata is ours and stays true: the packed picture is now the row's source."""
+    """Say whether a field's metadata is ours and stays true: the packed picture is now the row's source."""
     return key.startswith(b"rayimg") and key != GRID_KEY
 
 
 def _with_meanings(batch: pa.RecordBatch, rows: BatchEncoder) -> pa.RecordBatch:
-    """The rows with `photometric` and `nodata` as they are in the packed pictures."""
+    """Set `photometric` and `nodata` to what they are in the packed pictures."""
     for name in MEANING_COLUMNS if rows.turned else ():
         if name in batch.schema.names:
             cells = values(batch, name)
@@ -123,7 +123,7 @@ def _plain(name: str, column: pa.Array, kept: pa.Array) -> pa.Array:
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """One type for each kind of value, whichever library the rows have passed through."""
+    """Give one type for each kind of value, whichever library the rows have passed through."""
     if isinstance(kind, pa.BaseExtensionType):
         return _plain_type(kind.storage_type)
     if pa.types.is_dictionary(kind):

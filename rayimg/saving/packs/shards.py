@@ -1,4 +1,4 @@
-"""Cutting the rows into shards, each of which appears whole or not at all."""
+"""Cut the rows into shards, each of which appears whole or not at all."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class _Cutter:
         self.rows = 0  # of the latest shard
 
     def shard(self, most_rows: int) -> Iterator[pa.RecordBatch]:
-        """It ends as soon as it is full, without waiting for a further row."""
+        """Yield the next shard's rows. It ends as soon as it is full, without waiting for more."""
         self.rows = 0
         while self.rows < most_rows:
             batch = self._left = self._left or next(self._batches, None)

@@ -1,4 +1,4 @@
-"""Tar shards in WebDataset's layout. `datasets` wants the same members in every sample."""
+"""Write tar shards in WebDataset's layout. `datasets` wants the same members in every sample."""
 
 import base64
 import json
@@ -138,7 +138,7 @@ def _first_sample(run: Run, shard: str) -> _Sample:
 
 
 def _header(name: str, size: int) -> bytes:
-    """What `tarfile` would write, but faster: this runs for every member, and holds the GIL."""
+    """Make the header that `tarfile` would, but faster: this runs for every member, and holds the GIL."""
     text, length = name.encode(), b"%011o\0" % size
     checksum = b"%06o\0 " % (_FIXED_SUM + sum(text) + sum(length))
     return b"".join([text.ljust(100, b"\0"), _MODES, length, _TIME, checksum, _REST])
