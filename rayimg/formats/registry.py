@@ -7,6 +7,8 @@ import re
 import zlib
 from typing import TYPE_CHECKING, NamedTuple
 
+from typing_extensions import override
+
 from rayimg.errors import BadFile, Error, NotAnImage, WebPage
 from rayimg.formats.file import File, PixelFile
 from rayimg.formats.vendors import VENDOR_SUFFIXES, refuse_vendor_file
@@ -98,6 +100,7 @@ def _install(added: tuple[Format, ...]) -> AddedFormats:
 class AddedFormats:
     """Whatever holds `ADDED` registers the user's formats in any process that unpickles it."""
 
+    @override
     def __reduce__(self) -> tuple[object, ...]:
         return _install, (_added,)
 

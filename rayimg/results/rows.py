@@ -182,7 +182,10 @@ def map_batches(
         from rayimg.ray.dataset import map_blocks
 
         # With `ADDED`, the workers can decode encoded rows of the user's own formats.
-        yield from map_blocks(images, lambda block, _=ADDED: map(function, _pieces(block, columns, 1)))
+        def each(block: pa.Table, formats: object = ADDED) -> Iterator[Result]:
+            return map(function, _pieces(block, columns, 1))
+
+        yield from map_blocks(images, each)
         return
     with Pool(threads) as pool:
         yield from pool.map(function, _pieces(images, columns, pool.threads))
