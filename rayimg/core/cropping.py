@@ -31,17 +31,27 @@ class Crop(Step):
         return spec.adding(Column(pa.field("flipped", pa.bool_()), _flips)) if is_random else spec
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
-        """Give each repeat of an id a crop of its own, before the rows are shuffled or dealt out."""
-        if not isinstance(self.fit, RandomCrop) or ((keys := _keys(table))[1:] > keys[:-1]).all():
-            return table
-        if len(files := table.inputs["image"].files) == len(
-            keys
-        ):  # a file's scenes share an id, yet are no repeats
-            keys = keys + scene_numbers(files) * _SCENE_STEP
-        order = keys.argsort(kind="stable")
-        repeats = np.empty_like(keys)
-        repeats[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
-        return with_other_crops(table, repeats)
+        """Tell repeats apart before the rows are shuffled or dealt out."""
+        return with_own_crops(table) if isinstance(self.fit, RandomCrop) else table
+
+
+def with_own_crops(table: SampleTable) -> SampleTable:
+    """Give each repeat of an id a crop of its own."""
+    keys, files = _keys(table), table.inputs["image"].files
+    if (keys[1:] > keys[:-1]).all():
+        return table
+    if len(files) == len(keys):  # a file's scenes share an id, yet are no repeats
+        keys = keys + scene_numbers(files) * _SCENE_STEP
+    return with_other_crops(table, count_repeats(keys))
+
+
+def count_repeats(keys: np.ndarray) -> np.ndarray:
+    """Say of each key how often it has come before."""
+    repeats, ascending = np.zeros_like(keys), np.sort(keys)
+    if len(places := np.flatnonzero(np.isin(keys, ascending[1:][ascending[1:] == ascending[:-1]]))):
+        order = places[keys[places].argsort(kind="stable")]
+        repeats[order] = np.arange(len(order)) - keys[order].searchsorted(keys[order])
+    return repeats
 
 
 def with_other_crops(table: SampleTable, draws: np.ndarray) -> SampleTable:

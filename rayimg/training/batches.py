@@ -1,6 +1,8 @@
 """The dict that `Loader` gives for a batch."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -10,12 +12,16 @@ import pyarrow as pa
 
 from rayimg import checks
 from rayimg.core.assemble import Column, Rows
+from rayimg.core.policy import ErrorPolicy
 from rayimg.core.products import Transformed
+from rayimg.core.reading import read_rows
 from rayimg.core.render import Normalize
-from rayimg.core.samples import Sample
+from rayimg.core.samples import Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.errors import Error
+from rayimg.job import Job
 from rayimg.options import Options
+from rayimg.pixels.crop import RandomCrop
 from rayimg.pixels.mode import CHANNELS
 from rayimg.table.arrays import common_type
 from rayimg.table.columns import as_mask
@@ -23,19 +29,26 @@ from rayimg.table.pandas_note import would_round
 from rayimg.table.schema import BOXES
 from rayimg.training.tensors import MaskTensor, Stack, Tensor, unlike
 
+Batch = dict[str, Any]
 Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and std of each channel
 
 
 class Part(NamedTuple):
     """Some rows of a batch."""
 
+    table: SampleTable
     samples: list[Sample]
     arrays: dict[str, np.ndarray]
     columns: dict[str, pa.Array]
 
     def head(self, count: int) -> "Part":
         arrays = {name: one[:count] for name, one in self.arrays.items()}
-        return Part(self.samples[:count], arrays, {name: one[:count] for name, one in self.columns.items()})
+        return Part(
+            self.table,
+            self.samples[:count],
+            arrays,
+            {name: one[:count] for name, one in self.columns.items()},
+        )
 
 
 class BatchMaker:
@@ -79,7 +92,10 @@ class BatchMaker:
             assert isinstance(stack, Stack)
             arrays[name] = stack.stacked(rows.places) if name == "image" else stack.stacked(rows.places)[:, 0]
         return Part(
-            rows.samples, arrays, {name: one.make(rows, one.field) for name, one in self._columns.items()}
+            rows.table,
+            rows.samples,
+            arrays,
+            {name: one.make(rows, one.field) for name, one in self._columns.items()},
         )
 
     def batch(self, parts: Sequence[Part]) -> dict[str, Any]:
@@ -113,6 +129,25 @@ class BatchMaker:
         import torch
 
         return torch.from_numpy(array)
+
+
+class PartReader:
+    """Reads samples as parts of batches, for one pass."""
+
+    def __init__(self, maker: BatchMaker, job: Job, epoch: int, crop_seed: int) -> None:
+        plan = job.spec.plan
+        if isinstance(plan.fit, RandomCrop):
+            plan = replace(plan, fit=replace(plan.fit, seed=crop_seed), epoch=epoch)
+        self.maker, self.spec, self._storage = maker, replace(job.spec, plan=plan), job.storage()
+
+    def table(self, samples: SampleTable, places: np.ndarray) -> SampleTable:
+        """Prepare samples that have these places in the epoch."""
+        return replace(samples)
+
+    def parts(self, tables: Iterable[SampleTable], policy: ErrorPolicy, size: int) -> Generator[Part]:
+        """Give the sound rows among each `size` samples of a table, if there are any."""
+        with closing(read_rows(tables, self.spec, self._storage, policy, size, sys.maxsize)) as found:
+            yield from map(self.maker.part, found)
 
 
 def _scaling(normalize: object, channels: int | None) -> Normalize:

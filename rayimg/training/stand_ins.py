@@ -1,63 +1,59 @@
 """Sound rows that fill a batch whose own were skipped."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 from itertools import count, islice
 
 import numpy as np
 
 from rayimg.core.cropping import with_other_crops
 from rayimg.core.policy import ErrorPolicy
-from rayimg.core.reading import read_rows
 from rayimg.core.samples import SampleTable
-from rayimg.core.spec import Spec
 from rayimg.errors import Error
-from rayimg.sources.storage.storage import Storage
-from rayimg.training.batches import BatchMaker, Part
+from rayimg.training.batches import Part, PartReader
+from rayimg.training.epochs import Spares
 
 _MOST_AT_ONCE = 256
 
 
-@dataclass
 class StandIns:
     """For one pass. The choice follows from a batch's seed alone, so a resumed pass makes the same."""
 
-    samples: SampleTable
-    order: np.ndarray  # of the epoch, over all ranks
-    spec: Spec
-    storage: Storage
-    maker: BatchMaker
-    bad: set[int] = field(default_factory=set)  # the samples that were found bad in this pass
+    def __init__(self, reader: PartReader) -> None:
+        self._reader = reader
+        self._samples: SampleTable | None = None
+        self._bad: set[int] = set()  # those of the samples that were found bad in this pass
 
-    def draw(self, missing: int, own: np.ndarray, seed: list[int]) -> Iterator[Part]:
-        """Give `missing` rows, with crops of their own. Those of the batch, `own`, come last of all."""
+    def draw(self, places: np.ndarray, spares: Spares, seed: list[int]) -> Iterator[Part]:
+        """Give a row for each of these places in the epoch, with a crop of its own."""
+        if spares.samples is not self._samples:
+            self._samples, self._bad = spares.samples, set()
         start, draw = np.random.SeedSequence(seed).generate_state(2).tolist()
-        candidates, size = self._candidates(start, set(own.tolist())), missing
-        while missing:
+        candidates, size = self._candidates(spares, start), len(places)
+        while len(places):
             if not (chosen := list(islice(candidates, size))):
                 raise Error(
-                    f'{self.samples.source}: every image is bad. Read with on_error="record" to learn why.'
+                    f'{spares.samples.source}: every image is bad. Read with on_error="record" to learn why.'
                 )
-            places, laps = np.array(chosen).T
-            table = with_other_crops(self.samples.take(places), draw + laps)
-            found = read_rows([table], self.spec, self.storage, ErrorPolicy("skip"), size, sys.maxsize)
-            with closing(found):
-                rows = next(found, None)
-            self.bad |= set(np.delete(places, [one.index for one in rows.samples] if rows else []).tolist())
-            if rows:
-                yield (part := self.maker.part(rows).head(missing))
-                missing -= len(part.samples)
-            size = max(missing, min(2 * size, _MOST_AT_ONCE)) if not rows else missing
+            rows, laps = np.array(chosen).T
+            table = with_other_crops(spares.samples.take(rows), draw + laps)
+            table = self._reader.table(table, np.resize(places, len(rows)))
+            with closing(self._reader.parts([table], ErrorPolicy("skip"), size)) as found:
+                part = next(found, None)
+            self._bad |= set(np.delete(rows, [one.index for one in part.samples] if part else []).tolist())
+            if part:
+                yield part.head(len(places))
+                places = places[len(part.samples) :]
+            size = len(places) if part else max(len(places), min(2 * size, _MOST_AT_ONCE))
 
-    def _candidates(self, start: int, own: set[int]) -> Iterator[tuple[int, int]]:
-        """Go round the epoch's order from `start`, and give each sample with the number of its lap."""
-        order = self.order
-        for lap in count():
-            if len(self.bad) == len(order):
-                return
-            for step in range(len(order)):
-                place = int(order[(start + step) % len(order)])
-                if place not in self.bad and (lap or place not in own):
-                    yield place, lap
+    def _candidates(self, spares: Spares, start: int) -> Iterator[tuple[int, int]]:
+        """Go round a group from `start`, and give each row with the number of its lap."""
+        own = set(spares.own.tolist())
+        for group in spares.groups:
+            for lap in count():
+                if all(row in self._bad for row in map(int, group)):
+                    break
+                for step in range(len(group)):
+                    row = int(group[(start + step) % len(group)])
+                    if row not in self._bad and (lap or row not in own):
+                        yield row, lap
