@@ -88,20 +88,20 @@ def files_of(folder):
     return paths
 
 
-def camera_files(bench, count):
+def camera_files(bench, count, sizes=CAMERAS):
     """Mosaics of the photographs at their own resolution, since enlarged ones would lack fine detail."""
 
     def make(folder):
         pictures, chance = photographs(bench, 320), random.Random(0)
         for index in range(count):
-            width, height = CAMERAS[2 * (index == 0) if bench.quick else index % len(CAMERAS)]
+            width, height = sizes[(2 * (index == 0) if bench.quick else index) % len(sizes)]
             mosaic = Image.new("RGB", (width + chance.randrange(40), height + chance.randrange(40)))
             for top in range(0, mosaic.height, 320):
                 for left in range(0, mosaic.width, 320):
                     mosaic.paste(chance.choice(pictures), (left, top))
             mosaic.save(folder / f"{index:03d}.jpg", quality=90, optimize=True)
 
-    return bench.folder(f"cameras-{count}", make)
+    return bench.folder(f"cameras-{len(sizes)}-{count}", make)
 
 
 def photo_copies(bench, copies):

@@ -8,7 +8,7 @@ from PIL import Image
 
 import rayimg
 from benchmarks import peers
-from benchmarks.inputs import camera_files, files_of, photo_copies
+from benchmarks.inputs import CAMERAS, camera_files, files_of, photo_copies
 from benchmarks.peers import drain, psnr
 
 SIZE = (224, 224)
@@ -37,6 +37,7 @@ def by_pyvips(path):
 def run(bench):
     os.environ["VIPS_CONCURRENCY"] = "1"  # a file a thread is faster than threads within a file
     _compare(bench, "2 to 12 MP JPEGs to 224×224", camera_files(bench, 4 if bench.quick else 48))
+    _compare(bench, "2 MP JPEGs to 224×224", camera_files(bench, 4 if bench.quick else 200, CAMERAS[:1]))
     _compare(bench, "ImageNet-sized JPEGs to 224×224", photo_copies(bench, 1 if bench.quick else 10))
 
 

@@ -24,7 +24,7 @@ from PIL import Image
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
 from benchmarks.inputs import files_of, jpegs, linked_copies
-from benchmarks.peers import CORES, by_pillow, drain, psnr
+from benchmarks.peers import CORES, by_pillow, ceiling, drain, psnr
 from benchmarks.sources import late_server
 
 SIDECARS = ["cls", "txt"]
@@ -88,6 +88,7 @@ def _reading(bench, folder, shards):
     runners = {
         "stream, shards": lambda: whole(drain(rayimg.stream(shards, sidecars=SIDECARS))),
         "stream, folder": lambda: whole(drain(rayimg.stream(folder))),
+        "Decoding alone, from the folder": lambda: drain(ceiling(folder)),
     }
     seconds = bench.race(runners, rounds=3)
     seconds[f"webdataset, {best} workers"] = min(tried[best], *bench.race({0: theirs(best)}, 1).values())

@@ -45,7 +45,8 @@ def _archives(bench, folder, count):
     names |= {"Deflated ZIP": "deflated.zip", "Gzipped tar": "gzipped.tar.gz"}
     sources = {"Folder": folder} | {title: archives / name for title, name in names.items()}
     assert all(_same_pixels(source, folder) for source in sources.values())
-    seconds = bench.race({name: lambda one=one: drain(rayimg.stream(one)) for name, one in sources.items()})
+    runners = {name: lambda one=one: drain(rayimg.stream(one)) for name, one in sources.items()}
+    seconds = bench.race(runners | {"Decoding alone, from the folder": lambda: drain(peers.ceiling(folder))})
     rows = [(name, count / time, f"{seconds['Folder'] / time:.2f}×") for name, time in seconds.items()]
     bench.report("Archives", ["", "Images a second", "This ÷ folder"], rows)
 

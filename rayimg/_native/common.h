@@ -9,7 +9,11 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
@@ -18,9 +22,10 @@
 #if defined(__x86_64__)
 #define AVX2 __attribute__((target("avx2,bmi,bmi2,movbe,popcnt")))
 #if defined(__clang__) && __clang_major__ >= 18 && __clang_major__ <= 21 && !defined(__apple_build_version__)
-#define AVX512 __attribute__((target("avx2,bmi,bmi2,movbe,popcnt,avx512f,avx512bw,avx512vbmi,evex512")))
+#define AVX512                                                                                               \
+    __attribute__((target("avx2,bmi,bmi2,movbe,popcnt,avx512f,avx512bw,avx512vbmi,avx512vnni,evex512")))
 #else
-#define AVX512 __attribute__((target("avx2,bmi,bmi2,movbe,popcnt,avx512f,avx512bw,avx512vbmi")))
+#define AVX512 __attribute__((target("avx2,bmi,bmi2,movbe,popcnt,avx512f,avx512bw,avx512vbmi,avx512vnni")))
 #endif
 #endif
 

@@ -16,7 +16,7 @@ static Simd detect(void) {
         !has_all(b, bit_AVX2 | bit_BMI | bit_BMI2))
         return SIMD_NONE;
     /* Asking for VBMI also leaves out the first processors with AVX-512, which slow their clocks for it. */
-    bool is_wide = has_all(b, bit_AVX512F | bit_AVX512BW) && has_all(c, bit_AVX512VBMI);
+    bool is_wide = has_all(b, bit_AVX512F | bit_AVX512BW) && has_all(c, bit_AVX512VBMI | bit_AVX512VNNI);
     return is_wide && has_all(saved, SAVES_512_BITS) ? SIMD_AVX512 : SIMD_AVX2;
 }
 #elif defined(__aarch64__)
@@ -31,7 +31,9 @@ __attribute__((constructor)) static void start(void) { chosen = detected = detec
 
 Simd rayimg_simd(void) { return chosen; }
 
-void rayimg_limit_simd(Simd widest) { chosen = widest >= detected ? detected : widest == SIMD_AVX2 ? widest : SIMD_NONE; }
+void rayimg_limit_simd(Simd widest) {
+    chosen = widest >= detected ? detected : widest == SIMD_AVX2 ? widest : SIMD_NONE;
+}
 
 #ifdef SOURCES
 EXPORT const uint32_t rayimg_sources = SOURCES; /* their checksum, by which library.py finds a stale build */

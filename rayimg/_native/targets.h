@@ -34,5 +34,6 @@ typedef struct {
 uint8_t *place_as_stored(const Chunk *chunk, ptrdiff_t file);
 /* The part of the stored picture, made `factor` times smaller, that a file's targets read. */
 Window window_of_targets(const Chunk *chunk, ptrdiff_t file, int factor);
-/* Fills a file's targets from the packed pixels of such a part. False if one is not sound, or memory ran out. */
+/* Fills a file's targets from the packed pixels of such a part. False if one is not sound, or memory ran out.
+ */
 bool fill_targets(const Chunk *chunk, ptrdiff_t file, int factor, Window window, const uint8_t *pixels);

@@ -176,10 +176,10 @@ def _to_folder(arguments: Namespace) -> None:
     if arguments.overwrite:
         raise Error("--overwrite is for Parquet and HDF5. A folder keeps the files that it has.")
     output = os.path.realpath(arguments.output)
+    recurses = _given(arguments, ["recurse"]).get("recurse", True)
     for source in filter(os.path.isdir, arguments.source):
-        if (output + os.sep).startswith(os.path.join(os.path.realpath(source), "")) and os.path.exists(
-            output
-        ):
+        folder = os.path.realpath(source)
+        if output == folder or (recurses and output.startswith(os.path.join(folder, ""))):
             raise Error(
                 f"{arguments.output} lies in {source}, so its files would be read too. Move it outside."
             )

@@ -36,8 +36,9 @@ class HeaderReader:
         chunks = self.map(
             files, partial(self._picture, Codecs(self.spec)), lambda fault, name: Unreadable(fault, name=name)
         )
-        numbers = scene_numbers(files)
-        return _chosen_scenes(chunks, numbers.tolist()) if numbers.any() else chunks
+        if files.are_local_files or not (numbers := scene_numbers(files)).any():
+            return chunks
+        return _chosen_scenes(chunks, numbers.tolist())
 
     def map(
         self, files: Entries, function: Callable[[File], Opened], failed: Callable[[BadFile, str], Opened]
@@ -61,7 +62,7 @@ class HeaderReader:
         with ExitStack() as stack:
             if opener.is_remote:  # these threads mostly wait
                 pool = stack.enter_context(Pool(REMOTE_CHUNKS))
-            if is_web_list(files, self.storage):
+            if not files.are_local_files and is_web_list(files, self.storage):
                 yield from FetchAhead(opener, self.storage, read, pool.submit, self.whole).map(
                     files, pool.threads
                 )

@@ -16,7 +16,7 @@ from rayimg.core.render_chunks import Rooms, decode_ahead, render_ahead, render_
 from rayimg.core.samples import Sample
 from rayimg.errors import BadFile, Error, check_machine
 from rayimg.table import columns
-from rayimg.table.grids import has_channels_first, keeps_grid
+from rayimg.table.grids import has_channels_first, is_channels_first, keeps_grid
 from rayimg.table.image import image_column, packed_column
 
 Value = TypeVar("Value")
@@ -230,7 +230,13 @@ def _after_transform(plan: Plan, image: np.ndarray) -> Plan:
     if image.shape == grid or image.ndim <= 2:
         now = 1
     else:
-        now = image.shape[-len(grid) - 1 if has_channels_first(image.shape, grid) else -1]
+        is_one = image.ndim == len(grid) + 1  # and no stack of views
+        first = (
+            is_channels_first(image.shape, plan.layout[0])
+            if is_one
+            else has_channels_first(image.shape, grid)
+        )
+        now = image.shape[-len(grid) - 1 if first else -1]
     if now != channels:
         was_colour = photometric.startswith(("gray", "rgb"))
         usual = {1: "gray", 3: "rgb", 4: "rgb+alpha"} if was_colour else {1: "gray"}

@@ -44,3 +44,9 @@ def test_a_sheet_replaces_no_picture_of_its_source(capsys):
     before = picture.read_bytes()
     assert main(["show", "pets", "-n", "1", "-o", str(picture)]) == 1
     assert "is an input" in capsys.readouterr().err and picture.read_bytes() == before
+
+
+def test_a_folder_is_never_written_inside_its_source(capsys):
+    assert main(["convert", "pets", "-o", "pets/dogs/out"]) == 1
+    assert "Move it outside" in capsys.readouterr().err and not Path("pets/dogs/out").exists()
+    assert main(["convert", "pets/dogs", "-o", "pets/dogs/out", "--no-recurse"]) == 0

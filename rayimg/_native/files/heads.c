@@ -18,7 +18,9 @@ typedef struct {
     int64_t size, version; /* of the file; the size is -1 after any failure */
 } Head;
 
-static uint64_t nanoseconds(struct timespec time) { return (uint64_t)time.tv_sec * 1000000000 + time.tv_nsec; }
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
 
 /* The same sum as `_version` in local.py. */
 static int64_t version_of(const struct stat *status) {
@@ -36,7 +38,8 @@ typedef struct {
 } Folder;
 
 static bool is_in(const Folder *folder, const char *path) {
-    return folder->length && !strncmp(path, folder->path, folder->length) && !strchr(path + folder->length, '/');
+    return folder->length && !strncmp(path, folder->path, folder->length) &&
+           !strchr(path + folder->length, '/');
 }
 
 static void leave(Folder *folder) {
@@ -55,7 +58,8 @@ static int open_in(Folder *folder, const char *path) {
         if (name) folder->descriptor = open(name, FOR_READING | O_DIRECTORY);
         free(name);
     }
-    return folder->descriptor < 0 ? open(path, FOR_READING) : openat(folder->descriptor, path + folder->length, FOR_READING);
+    return folder->descriptor < 0 ? open(path, FOR_READING)
+                                  : openat(folder->descriptor, path + folder->length, FOR_READING);
 }
 
 static Head read_head(int descriptor, char *room, int64_t start, ptrdiff_t most) {
@@ -65,13 +69,15 @@ static Head read_head(int descriptor, char *room, int64_t start, ptrdiff_t most)
     /* The version comes first, so that a write during the read makes every later read fail. */
     if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
         ssize_t wanted = LESSER(status.st_size, most);
-        if (read(descriptor, room + start, most) == wanted) head = (Head){start + wanted, status.st_size, version_of(&status)};
+        if (read(descriptor, room + start, most) == wanted)
+            head = (Head){start + wanted, status.st_size, version_of(&status)};
     }
     close(descriptor);
     return head;
 }
 
-/* Each of `paths` ends in a zero. Gives the room that holds the bytes, for `rayimg_free`; NULL without memory. */
+/* Each of `paths` ends in a zero. Gives the room that holds the bytes, for `rayimg_free`; NULL without
+ * memory. */
 EXPORT char *rayimg_read_heads(const char *paths, ptrdiff_t count, ptrdiff_t most, Head *heads) {
     char *room = malloc(count * most);
     Folder folder = {.descriptor = -1};
@@ -82,7 +88,8 @@ EXPORT char *rayimg_read_heads(const char *paths, ptrdiff_t count, ptrdiff_t mos
 }
 
 EXPORT void rayimg_copy_heads(const char *room, ptrdiff_t count, const Head *heads, char *const *copies) {
-    for (int64_t i = 0, start = 0; i < count; start = heads[i++].end) memcpy(copies[i], room + start, heads[i].end - start);
+    for (int64_t i = 0, start = 0; i < count; start = heads[i++].end)
+        memcpy(copies[i], room + start, heads[i].end - start);
 }
 
 EXPORT void rayimg_free(void *room) { free(room); }
@@ -93,7 +100,8 @@ EXPORT bool rayimg_read_part(const char *path, int64_t start, ptrdiff_t length, 
     int descriptor = open(path, FOR_READING);
     if (descriptor < 0) return false;
     ssize_t done = 0, count;
-    while (done < length && (count = pread(descriptor, out + done, length - done, start + done)) > 0) done += count;
+    while (done < length && (count = pread(descriptor, out + done, length - done, start + done)) > 0)
+        done += count;
     bool is_sound = done == length && fstat(descriptor, &status) == 0 && version_of(&status) == version;
     close(descriptor);
     return is_sound;

@@ -10,7 +10,9 @@ typedef __m256i Vector;
 
 TARGET INLINE Vector load(const void *from) { return _mm256_loadu_si256(from); }
 TARGET INLINE void store(void *to, Vector vector) { _mm256_storeu_si256(to, vector); }
-TARGET INLINE Vector load_into_each_block(const void *from) { return _mm256_broadcastsi128_si256(_mm_loadu_si128(from)); }
+TARGET INLINE Vector load_into_each_block(const void *from) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
 TARGET INLINE Vector widen(const void *from) { return _mm256_cvtepu8_epi16(_mm_loadu_si128(from)); }
 TARGET INLINE bool is_zero(Vector vector) { return _mm256_testz_si256(vector, vector); }
 
@@ -22,7 +24,8 @@ TARGET INLINE void store_halves(void *first, void *second, Vector vector) {
 /* In these three, each block is squares of four rows of four samples. */
 TARGET INLINE void store_rows_of_8(uint8_t *out, ptrdiff_t step, Vector left, Vector right) {
     store_halves(out, out + step, _mm256_permute4x64_epi64(_mm256_unpacklo_epi32(left, right), 0xD8));
-    store_halves(out + 2 * step, out + 3 * step, _mm256_permute4x64_epi64(_mm256_unpackhi_epi32(left, right), 0xD8));
+    store_halves(out + 2 * step, out + 3 * step,
+                 _mm256_permute4x64_epi64(_mm256_unpackhi_epi32(left, right), 0xD8));
 }
 
 TARGET INLINE void store_rows_of_4(uint8_t *out, ptrdiff_t step, Vector squares) {
@@ -33,7 +36,8 @@ TARGET INLINE void store_rows_of_4(uint8_t *out, ptrdiff_t step, Vector squares)
 
 TARGET INLINE void store_rows_of_2(uint8_t *out, ptrdiff_t step, Vector squares) {
     uint32_t rows[4];
-    _mm_storeu_si128((__m128i *)rows, _mm_unpacklo_epi16(_mm256_castsi256_si128(squares), _mm256_extracti128_si256(squares, 1)));
+    _mm_storeu_si128((__m128i *)rows, _mm_unpacklo_epi16(_mm256_castsi256_si128(squares),
+                                                         _mm256_extracti128_si256(squares, 1)));
     for (int y = 0; y < 2; y++) memcpy(out + y * step, &rows[2 * y], sizeof *rows);
 }
 

@@ -10,7 +10,9 @@ typedef __m512i Vector;
 
 TARGET INLINE Vector load(const void *from) { return _mm512_loadu_si512(from); }
 TARGET INLINE void store(void *to, Vector vector) { _mm512_storeu_si512(to, vector); }
-TARGET INLINE Vector load_into_each_block(const void *from) { return _mm512_broadcast_i32x4(_mm_loadu_si128(from)); }
+TARGET INLINE Vector load_into_each_block(const void *from) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
 TARGET INLINE Vector widen(const void *from) { return _mm512_cvtepu8_epi16(_mm256_loadu_si256(from)); }
 TARGET INLINE bool is_zero(Vector vector) { return !_mm512_test_epi64_mask(vector, vector); }
 
@@ -29,13 +31,15 @@ TARGET INLINE void store_rows_of_8(uint8_t *out, ptrdiff_t step, Vector left, Ve
 
 TARGET INLINE void store_rows_of_4(uint8_t *out, ptrdiff_t step, Vector squares) {
     uint8_t rows[4][16];
-    store(rows, _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), squares));
+    store(rows, _mm512_permutexvar_epi32(
+                    _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), squares));
     for (int y = 0; y < 4; y++) memcpy(out + y * step, rows[y], sizeof *rows);
 }
 
 TARGET INLINE void store_rows_of_2(uint8_t *out, ptrdiff_t step, Vector squares) {
     uint64_t rows[8];
-    store(rows, _mm512_permutexvar_epi16(_mm512_castsi128_si512(_mm_setr_epi16(0, 8, 16, 24, 2, 10, 18, 26)), squares));
+    store(rows, _mm512_permutexvar_epi16(_mm512_castsi128_si512(_mm_setr_epi16(0, 8, 16, 24, 2, 10, 18, 26)),
+                                         squares));
     for (int y = 0; y < 2; y++) memcpy(out + y * step, &rows[y], sizeof *rows);
 }
 

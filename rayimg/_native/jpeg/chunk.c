@@ -26,8 +26,9 @@ EXPORT void rayimg_decode_jpegs(const Chunk *chunk) {
     for (ptrdiff_t i = 0; i < chunk->count; i++) {
         const Stored *stored = &chunk->stored[i];
         JpegJob *job = &jobs[i];
-        *job = (JpegJob){chunk->files[i], .size = chunk->sizes[i], .height = stored->height, stored->width,
-                         stored->channels, 1, {0, 0, stored->height, stored->width}, place_as_stored(chunk, i)};
+        *job = (JpegJob){.data = chunk->files[i], .size = chunk->sizes[i], .out = place_as_stored(chunk, i),
+                         .height = stored->height, .width = stored->width, .channels = stored->channels,
+                         .factor = 1, .window = {0, 0, stored->height, stored->width}};
         if (job->out || !job->size) continue;
         job->factor = choose_factor(chunk, i);
         job->window = window_of_targets(chunk, i, job->factor);
@@ -49,8 +50,10 @@ EXPORT void rayimg_decode_jpeg_tiles(const Tiles *tiles, ptrdiff_t count, const 
     if (!jobs) return;
     Window whole = {0, 0, divide_up(tiles->height, tiles->factor), divide_up(tiles->width, tiles->factor)};
     for (ptrdiff_t i = 0; i < count; i++)
-        jobs[i] = (JpegJob){data[i], tiles->tables, sizes[i], tiles->tables_size, tiles->colours, tiles->height,
-                            tiles->width, tiles->channels, tiles->factor, whole, outs[i]};
+        jobs[i] = (JpegJob){.data = data[i], .size = sizes[i], .out = outs[i], .colours = tiles->colours,
+                            .tables = tiles->tables, .tables_size = tiles->tables_size,
+                            .height = tiles->height, .width = tiles->width, .channels = tiles->channels,
+                            .factor = tiles->factor, .window = whole};
     jpeg_decode(jobs, count, NULL, NULL);
     for (ptrdiff_t i = 0; i < count; i++) is_done[i] = jobs[i].is_done;
     free(jobs);

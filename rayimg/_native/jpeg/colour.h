@@ -26,7 +26,8 @@ TARGET INLINE Samples upsample(const SampleRows *rows, int chroma, ptrdiff_t x, 
     if (upsampling == AS_IT_IS || upsampling == NO_CHROMA) return split(near + x);
     if (upsampling == BLEND_DOWN) {
         Samples a = split(near + x), b = split(far + x);
-        return (Samples){blend(a.even, b.even, 1 + rows->is_lower, 2), blend(a.odd, b.odd, 1 + rows->is_lower, 2)};
+        return (Samples){blend(a.even, b.even, 1 + rows->is_lower, 2),
+                         blend(a.odd, b.odd, 1 + rows->is_lower, 2)};
     }
     near += x / 2, far += x / 2;
     Vector before = widen(near - 1), centre = widen(near), after = widen(near + 1);
@@ -51,7 +52,8 @@ TARGET INLINE void to_rgb(Vector luma, Vector cb, Vector cr, Vector *red, Vector
 
 TARGET INLINE void colour_pixels(SampleRows rows, Upsampling upsampling, uint8_t *out, ptrdiff_t width) {
     for (ptrdiff_t x = 0; x < width; x += sizeof(Vector)) {
-        Samples r = split(rows.luma + x), g = upsample(&rows, 0, x, upsampling), b = upsample(&rows, 1, x, upsampling);
+        Samples r = split(rows.luma + x), g = upsample(&rows, 0, x, upsampling),
+                b = upsample(&rows, 1, x, upsampling);
         if (upsampling != NO_CHROMA) {
             to_rgb(r.even, g.even, b.even, &r.even, &g.even, &b.even);
             to_rgb(r.odd, g.odd, b.odd, &r.odd, &g.odd, &b.odd);

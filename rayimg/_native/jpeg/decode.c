@@ -24,7 +24,8 @@ static bool has_room_for(const Schedule *schedule, const JpegJob *job) {
 }
 
 static void fill_lanes(Schedule *schedule) {
-    while (schedule->busy < LANES && schedule->next < schedule->end && has_room_for(schedule, *schedule->next))
+    while (schedule->busy < LANES && schedule->next < schedule->end &&
+           has_room_for(schedule, *schedule->next))
         schedule->busy += open_lane(schedule->decoder, schedule->lanes[schedule->busy], *schedule->next++);
 }
 
@@ -66,7 +67,8 @@ static void run_schedule(Schedule *schedule, JpegJob *jobs, JpegFinish *finish, 
         retire(schedule, halted);
         fill_lanes(schedule);
     }
-    for (int i = 0; i < LANES; i++) free(schedule->lanes[i]->strips.data), free(schedule->lanes[i]->borrowed.data);
+    for (int i = 0; i < LANES; i++)
+        free(schedule->lanes[i]->strips.data), free(schedule->lanes[i]->borrowed.data);
 }
 
 void jpeg_decode(JpegJob *jobs, size_t count, JpegFinish *finish, void *context) {

@@ -67,13 +67,14 @@ INLINE int symbol_of(const Huffman *huffman, unsigned code, int length) {
 INLINE Entry make_entry(unsigned code, int length, int symbol, bool is_dc, bool is_positive) {
     enum { SIXTEEN_ZEROS = 0xF0 };
     int size = symbol & 15, advance = is_dc || size || symbol == SIXTEEN_ZEROS ? (symbol >> 4) + 1 : 64;
-    return (Entry){length + size, advance, (uint16_t)(-(code << size) - (is_positive ? 0 : (1u << size) - 1))};
+    return (Entry){length + size, advance,
+                   (uint16_t)(-(code << size) - (is_positive ? 0 : (1u << size) - 1))};
 }
 
 /* ---- stream.c ---- */
 
 enum {
-    RUN_BYTES = RUN_BLOCKS * 64 * 4 + 16, /* a run reads no more, since a code and its value are under 32 bits */
+    RUN_BYTES = RUN_BLOCKS * 64 * 4 + 16, /* at most, since a code and its value are under 32 bits */
     STREAM_BYTES = 3 * RUN_BYTES,
 };
 

@@ -1,7 +1,8 @@
 /* A libFuzzer target, which is no part of the library. tests/native/fuzz.py builds and runs it.
  *
- * Whatever the decoder accepts, libjpeg-turbo must accept with no warning, and with the same pixels. The sound
- * files in the other lanes must come out whole. An input may start with a stream of tables, as TIFF has.
+ * Whatever the decoder accepts, libjpeg-turbo must accept with no warning, and with the same pixels. The
+ * sound files in the other lanes must come out whole. An input may start with a stream of tables, as TIFF
+ * has.
  */
 #define _GNU_SOURCE
 #include <setjmp.h>
@@ -44,10 +45,12 @@ static uint8_t *reference_pixels(const JpegJob *job) {
         free(pixels), pixels = NULL;
     } else {
         jpeg_create_decompress(&jpeg);
-        if (job->tables_size) jpeg_mem_src(&jpeg, job->tables, job->tables_size), jpeg_read_header(&jpeg, FALSE);
+        if (job->tables_size)
+            jpeg_mem_src(&jpeg, job->tables, job->tables_size), jpeg_read_header(&jpeg, FALSE);
         jpeg_mem_src(&jpeg, job->data, job->size);
         jpeg_read_header(&jpeg, TRUE);
-        if (job->colours && job->channels == 3) jpeg.jpeg_color_space = job->colours == COLOURS_RGB ? JCS_RGB : JCS_YCbCr;
+        if (job->colours && job->channels == 3)
+            jpeg.jpeg_color_space = job->colours == COLOURS_RGB ? JCS_RGB : JCS_YCbCr;
         jpeg.scale_num = 1, jpeg.scale_denom = job->factor;
         jpeg_start_decompress(&jpeg);
         size_t step = jpeg.output_width * jpeg.output_components;
@@ -65,7 +68,8 @@ static void compare(const JpegJob *job, const uint8_t *pixels, const uint8_t *ex
     const Window *window = &job->window;
     size_t length = window->width * job->channels, step = divide_up(job->width, job->factor) * job->channels;
     for (ptrdiff_t y = 0; y < window->height; y++)
-        require(!memcmp(pixels + y * length, expected + (window->top + y) * step + window->left * job->channels, length),
+        require(!memcmp(pixels + y * length,
+                        expected + (window->top + y) * step + window->left * job->channels, length),
                 "the pixels differ");
 }
 
@@ -116,7 +120,8 @@ static void choose_view(JpegJob *job, uint64_t *state) {
 static void walk(const Frame *frame, const JpegJob *job, uint64_t *state) {
     const Component *component = frame->components;
     const uint8_t *tables[] = {frame->huffman[component->dc_slot], frame->huffman[component->ac_slot]};
-    rayimg_walk_jpeg(frame->scan, job->data + job->size - frame->scan, tables, 2, draw(state, 9), &(bool){false});
+    rayimg_walk_jpeg(frame->scan, job->data + job->size - frame->scan, tables, 2, draw(state, 9),
+                     &(bool){false});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -143,7 +148,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     jpeg_decode(jobs, count, check, jobs);
     for (size_t i = 0; i < count; i++) {
-        if (i % 2) require(jobs[i].is_done, "a sound file was disturbed"), compare(&sound, jobs[i].out, sound_pixels);
+        require(jobs[i].is_done || i % 2 == 0, "a sound file was disturbed");
+        if (i % 2) compare(&sound, jobs[i].out, sound_pixels);
         else if (jobs[i].is_done && jobs[i].out) check(jobs, i, jobs[i].out);
         free(jobs[i].out);
     }

@@ -5,8 +5,8 @@ enum { BASELINE = 0xC0, PROGRESSIVE = 0xC2, SCAN = 0xDA, EXIF = 0xE1 };
 
 /* The usual frames, tables, the restart interval, application data and comments. */
 static bool is_plain(int marker) {
-    return (marker >= BASELINE && marker <= PROGRESSIVE) || marker == 0xC4 || marker == 0xDB || marker == 0xDD ||
-           (marker >= 0xE0 && marker <= 0xEF) || marker == 0xFE;
+    return (marker >= BASELINE && marker <= PROGRESSIVE) || marker == 0xC4 || marker == 0xDB ||
+           marker == 0xDD || (marker >= 0xE0 && marker <= 0xEF) || marker == 0xFE;
 }
 
 static const uint8_t *find_frame(const uint8_t *data, ptrdiff_t size, ptrdiff_t *exif) {

@@ -1,8 +1,9 @@
 /* The inverse DCT, for vectors of any width: avx2.c and avx512.c each include this once.
  *
- * Each 128 bits of a vector belong to one block. The arithmetic is that of libjpeg's "islow" method (Loeffler,
- * Ligtenberg and Moschytz) and of its reduced transforms, with 13-bit weights, so the samples are the same.
- * Where libjpeg-turbo's 16-bit sums would wrap, its samples depend on its shortcuts; such a file is declined.
+ * Each 128 bits of a vector belong to one block. The arithmetic is that of libjpeg's "islow" method
+ * (Loeffler, Ligtenberg and Moschytz) and of its reduced transforms, with 13-bit weights, so the samples are
+ * the same. Where libjpeg-turbo's 16-bit sums would wrap, its samples depend on its shortcuts; such a file is
+ * declined.
  */
 
 enum { VECTOR_BLOCKS = sizeof(Vector) / 16 };
@@ -19,19 +20,22 @@ TARGET INLINE Vector weigh(Vector pairs, int first, int second) {
 TARGET INLINE Vector plus(Vector a, Vector b) { return OP(add_epi32)(a, b); }
 TARGET INLINE Vector minus(Vector a, Vector b) { return OP(sub_epi32)(a, b); }
 
-/* Makes `size` values of eight, along one axis. They are divided by 2 to the `shift`, and `centre` is added. */
+/* Makes `size` values of eight, along one axis. They are shifted down, and `centre` is added. */
 TARGET INLINE void transform_axis(Pairs in, int size, int shift, int centre, Vector *out) {
     shift += size == 8 ? 0 : size == 4 ? 1 : 2;
     Vector even[4], odd[4], bias = OP(set1_epi32)((2 * centre + 1) << (shift - 1));
     if (size == 8) {
-        Vector sum = plus(weigh(in.at_0_4, 8192, 8192), bias), difference = plus(weigh(in.at_0_4, 8192, -8192), bias);
+        Vector sum = plus(weigh(in.at_0_4, 8192, 8192), bias);
+        Vector difference = plus(weigh(in.at_0_4, 8192, -8192), bias);
         Vector outer = weigh(in.at_2_6, 10703, 4433), inner = weigh(in.at_2_6, 4433, -10704);
         even[0] = plus(sum, outer), even[1] = plus(difference, inner);
         even[3] = minus(sum, outer), even[2] = minus(difference, inner);
         Vector crossed = OP(add_epi16)(in.at_7_1, in.at_3_5);
         Vector first = weigh(crossed, 9633, 6437), second = weigh(crossed, -6436, 9633);
-        odd[0] = plus(weigh(in.at_7_1, -7373, 4926), first), odd[1] = plus(weigh(in.at_3_5, 4177, -20995), second);
-        odd[2] = plus(weigh(in.at_3_5, -20995, -4176), first), odd[3] = plus(weigh(in.at_7_1, -4927, -7373), second);
+        odd[0] = plus(weigh(in.at_7_1, -7373, 4926), first);
+        odd[1] = plus(weigh(in.at_3_5, 4177, -20995), second);
+        odd[2] = plus(weigh(in.at_3_5, -20995, -4176), first);
+        odd[3] = plus(weigh(in.at_7_1, -4927, -7373), second);
     } else if (size == 4) {
         Vector mean = plus(weigh(in.at_0_4, 16384, 0), bias), wave = weigh(in.at_2_6, 15137, -6270);
         even[0] = plus(mean, wave), even[1] = minus(mean, wave);
@@ -90,7 +94,8 @@ TARGET static void clear(int16_t *group) {
     UNROLLED for (size_t i = 0; i < 64 * GROUP; i += sizeof(Vector) / 2) store(group + i, zero);
 }
 
-TARGET INLINE bool transform_blocks(const int16_t *group, const int16_t *quantiser, int size, uint8_t *out, ptrdiff_t step) {
+TARGET INLINE bool transform_blocks(const int16_t *group, const int16_t *quantiser, int size, uint8_t *out,
+                                    ptrdiff_t step) {
     Vector magnitudes = {0};
     for (int block = 0; block < GROUP; block += VECTOR_BLOCKS, out += VECTOR_BLOCKS * size) {
         Vector low[8], high[8], y[8];
@@ -117,7 +122,8 @@ TARGET INLINE bool take_means(const int16_t *group, const int16_t *quantiser, ui
     return spread < 1024;
 }
 
-TARGET static bool transform(int16_t *group, const int16_t *quantiser, int size, uint8_t *out, ptrdiff_t step) {
+TARGET static bool transform(int16_t *group, const int16_t *quantiser, int size, uint8_t *out,
+                             ptrdiff_t step) {
     bool is_sound = size == 8   ? transform_blocks(group, quantiser, 8, out, step)
                     : size == 4 ? transform_blocks(group, quantiser, 4, out, step)
                     : size == 2 ? transform_blocks(group, quantiser, 2, out, step)

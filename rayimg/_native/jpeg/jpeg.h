@@ -31,13 +31,13 @@ typedef bool JpegFinish(void *context, size_t job, const uint8_t *pixels);
 
 void jpeg_decode(JpegJob *jobs, size_t count, JpegFinish *finish, void *context);
 
-/* The frame's marker, bits, height, width and components, as seven bytes; negated if the file has EXIF. It is 0
- * unless the segments up to the first scan are the usual ones, with nothing between them. */
+/* The frame's marker, bits, height, width and components, as seven bytes; negated if the file has EXIF. It is
+ * 0 unless the segments up to the first scan are the usual ones, with nothing between them. */
 EXPORT int64_t rayimg_jpeg_frame(const uint8_t *data, int size);
 /* Where the EXIF segment of such a file starts. */
 EXPORT int rayimg_jpeg_exif(const uint8_t *data, int size);
 
 /* The bytes of unstuffed data that hold `units` units; -1 if they are not as an encoder writes them. `tables`
  * has a DC and an AC table for each block of a unit, as files store them. */
-EXPORT ptrdiff_t rayimg_walk_jpeg(const uint8_t *data, size_t size, const uint8_t *const *tables, int table_count,
-                                  ptrdiff_t units, bool *has_more_units);
+EXPORT ptrdiff_t rayimg_walk_jpeg(const uint8_t *data, size_t size, const uint8_t *const *tables,
+                                  int table_count, ptrdiff_t units, bool *has_more_units);

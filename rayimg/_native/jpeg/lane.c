@@ -33,7 +33,8 @@ static bool load_huffman_tables(Decoder *decoder, const Lane *lane) {
         int number = lane->number * SLOTS + slot;
         Huffman *huffman = &decoder->huffman[number];
         if (!table) continue;
-        if (!memcmp(table, huffman->counts, 16) && !memcmp(table + 16, huffman->symbols, count_symbols(table)))
+        if (!memcmp(table, huffman->counts, 16) &&
+            !memcmp(table + 16, huffman->symbols, count_symbols(table)))
             continue;
         if (!read_huffman(huffman, table, slot < 2)) return false;
         fill_lookup(decoder->entries + lookup_of(lane, slot), huffman, slot < 2, number);
@@ -72,12 +73,15 @@ static void lay_out_run(Decoder *decoder, Lane *lane) {
         for (int index = 0, row = 0; index < frame->channels; index++) {
             int across = frame->components[index].across;
             for (int y = 0; y < frame->components[index].down; y++, row += across * lane->run_units)
-                for (int x = 0; x < across; x++) lay_out_block(decoder, lane, block++, index, row + unit * across + x);
+                for (int x = 0; x < across; x++)
+                    lay_out_block(decoder, lane, block++, index, row + unit * across + x);
         }
     }
 }
 
-static int units_in_run(const Lane *lane) { return LESSER(lane->run_units, lane->units_across - lane->unit_column); }
+static int units_in_run(const Lane *lane) {
+    return LESSER(lane->run_units, lane->units_across - lane->unit_column);
+}
 
 /* Sets the next stop. The lockstep never tests for it, but finds a table there that has no codes. */
 static bool begin_stretch(Decoder *decoder, Lane *lane) {
@@ -98,7 +102,8 @@ static void start_interval(Lane *lane) {
 bool open_lane(Decoder *decoder, Lane *lane, JpegJob *job) {
     Frame *frame = &lane->frame;
     if (!read_frame(frame, job)) return false;
-    if (frame->height != job->height || frame->width != job->width || frame->channels != job->channels) return false;
+    if (frame->height != job->height || frame->width != job->width || frame->channels != job->channels)
+        return false;
     lane->job = job;
     lane->units_across = divide_up(frame->width, 8 * frame->components[0].across);
     lane->units_down = divide_up(frame->height, 8 * frame->components[0].down);
@@ -129,7 +134,8 @@ static bool add_up_dcs(Decoder *decoder, Lane *lane) {
     const uint16_t *first = lane->first_of + lane->units_done * lane->unit_blocks;
     unsigned spread = 0;
     for (int unit = lane->units_done; unit < lane->units_due; unit++) {
-        for (int block = 0; block < luma_blocks; block++) spread |= add_dc(&decoder->coefficients[*first++], &luma);
+        for (int block = 0; block < luma_blocks; block++)
+            spread |= add_dc(&decoder->coefficients[*first++], &luma);
         if (lane->frame.channels == 1) continue;
         spread |= add_dc(&decoder->coefficients[*first++], &blue);
         spread |= add_dc(&decoder->coefficients[*first++], &red);
@@ -151,7 +157,8 @@ Progress advance_lane(Decoder *decoder, Lane *lane) {
     if (lane->unit_column == lane->units_across) {
         write_rows(decoder, lane);
         lane->unit_column = 0;
-        if (++lane->unit_row == lane->units_down) return pass_marker(&lane->stream, END) ? FINISHED : DECLINED;
+        if (++lane->unit_row == lane->units_down)
+            return pass_marker(&lane->stream, END) ? FINISHED : DECLINED;
     }
     if (!lane->until_restart) {
         if (!pass_marker(&lane->stream, FIRST_RESTART + lane->restarts++ % 8)) return DECLINED;

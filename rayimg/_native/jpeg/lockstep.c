@@ -53,29 +53,32 @@ AVX2 INLINE bool step(Decoder *decoder, const uint8_t *volatile *at, uint64_t *b
     return true;
 }
 
+/* Unrolled, so that each lane's bits and place stay in registers. */
+#define EACH_LANE UNROLLED for (int i = 0; i < LANES; i++) if (i < count)
+
 AVX2 INLINE int run(Decoder *decoder, Lane *const *lanes, int count) {
     const uint8_t *volatile at[LANES]; /* in memory, since the registers are needed for the rest */
     uint64_t bits[LANES];
     size_t places[LANES];
     int halted;
-    UNROLLED for (int i = 0; i < count; i++) {
+    EACH_LANE {
         at[i] = lanes[i]->stream.bytes;
         bits[i] = load_bits(&at[i], lanes[i]->stream.bit);
         places[i] = lanes[i]->place;
     }
     for (;;) {
         UNROLLED for (int turn = 0; turn < STEPS; turn++) {
-            UNROLLED for (int i = 0; i < count; i++) {
+            EACH_LANE {
                 if (RARELY(!step(decoder, &at[i], &bits[i], &places[i]))) {
                     halted = i;
                     goto halt;
                 }
-                if (turn == STEPS - 1) bits[i] = reload(&at[i], bits[i]);
             }
         }
+        EACH_LANE bits[i] = reload(&at[i], bits[i]);
     }
 halt:
-    UNROLLED for (int i = 0; i < count; i++) {
+    EACH_LANE {
         lanes[i]->stream.bit = 8 * (at[i] - lanes[i]->stream.bytes) + __builtin_ctzll(bits[i]);
         lanes[i]->place = places[i];
     }
@@ -83,7 +86,7 @@ halt:
 }
 
 AVX2 int run_lanes(Decoder *decoder, Lane *const *lanes, int count) {
-    switch (count) { /* each count gets a loop with its lanes in registers */
+    switch (count) { /* each count gets a loop of its own */
     case 1: return run(decoder, lanes, 1);
     case 2: return run(decoder, lanes, 2);
     case 3: return run(decoder, lanes, 3);

@@ -16,11 +16,13 @@ static bool make_room(Room *room, size_t size) {
 
 static bool is_inside(const Window *window, ptrdiff_t height, ptrdiff_t width) {
     return window->top >= 0 && window->height > 0 && window->height <= height - window->top &&
-           window->left >= 0 && window->width > 0 && window->width <= width - window->left && window->left % 2 == 0;
+           window->left >= 0 && window->width > 0 && window->width <= width - window->left &&
+           window->left % 2 == 0;
 }
 
 /* The blocks that hold some pixels, and the neighbours that upsampling blends with them. */
-static void span_blocks(ptrdiff_t start, ptrdiff_t length, bool is_halved, int size, ptrdiff_t *first, ptrdiff_t *count) {
+static void span_blocks(ptrdiff_t start, ptrdiff_t length, bool is_halved, int size, ptrdiff_t *first,
+                        ptrdiff_t *count) {
     ptrdiff_t last = start + length - 1;
     if (is_halved) start = GREATER(start / 2 - 1, 0), last = last / 2 + 1;
     *first = start / size;
@@ -31,7 +33,9 @@ static Upsampling choose_upsampling(const Lane *lane, bool halves_columns) {
     if (lane->frame.is_rgb) return NO_CHROMA;
     bool blends = lane->job->factor < 8;
     if (!halves_columns) return lane->halves_rows && blends ? BLEND_DOWN : AS_IT_IS;
-    return !blends || lane->planes[1].width <= 2 ? REPEAT_ACROSS : lane->halves_rows ? BLEND_BOTH : BLEND_ACROSS;
+    return !blends || lane->planes[1].width <= 2 ? REPEAT_ACROSS
+           : lane->halves_rows                   ? BLEND_BOTH
+                                                 : BLEND_ACROSS;
 }
 
 bool open_strips(Lane *lane) {
@@ -64,13 +68,17 @@ bool open_strips(Lane *lane) {
     lane->next_row = window->top;
     if (!make_room(&lane->strips, starts[frame->channels] + 64)) return false;
     for (int index = 0; index < frame->channels; index++)
-        lane->planes[index].samples = lane->strips.data + (-(uintptr_t)lane->strips.data & 63) + starts[index];
-    if (!job->out && !make_room(&lane->borrowed, window->height * window->width * frame->channels)) return false;
+        lane->planes[index].samples =
+            lane->strips.data + (-(uintptr_t)lane->strips.data & 63) + starts[index];
+    if (!job->out && !make_room(&lane->borrowed, window->height * window->width * frame->channels))
+        return false;
     lane->out = job->out ?: lane->borrowed.data;
     return true;
 }
 
-static uint8_t *row_of(const Plane *plane, ptrdiff_t row) { return plane->samples + (row & (plane->ring - 1)) * plane->step; }
+static uint8_t *row_of(const Plane *plane, ptrdiff_t row) {
+    return plane->samples + (row & (plane->ring - 1)) * plane->step;
+}
 
 /* Transforms the groups of a finished run, and leaves it all zeros. False if a value would overflow. */
 AVX2 bool transform_run(Decoder *decoder, Lane *lane) {
@@ -84,7 +92,8 @@ AVX2 bool transform_run(Decoder *decoder, Lane *lane) {
         for (ptrdiff_t y = top; y < top + component->down; y++) {
             bool is_needed = y >= needed->top && y < needed->top + needed->height;
             uint8_t *row = row_of(plane, y * plane->size);
-            for (ptrdiff_t x = left; x < left + lane->run_units * component->across; x += GROUP, group += 64 * GROUP) {
+            for (ptrdiff_t x = left; x < left + lane->run_units * component->across;
+                 x += GROUP, group += 64 * GROUP) {
                 if (is_needed && x + GROUP > needed->left && x < needed->left + needed->width)
                     is_sound &= decoder->kernels->transform(group, plane->quantiser, plane->size,
                                                             row + x * plane->size, plane->step);
@@ -109,7 +118,8 @@ void write_rows(const Decoder *decoder, Lane *lane) {
     const Plane *luma = lane->planes, *chroma = lane->planes + 1;
     Upsampling upsampling = lane->upsampling;
     bool blends_across = upsampling == BLEND_ACROSS || upsampling == BLEND_BOTH;
-    bool waits = (upsampling == BLEND_DOWN || upsampling == BLEND_BOTH) && lane->unit_row + 1 < lane->units_down;
+    bool waits =
+        (upsampling == BLEND_DOWN || upsampling == BLEND_BOTH) && lane->unit_row + 1 < lane->units_down;
     ptrdiff_t end = LESSER((lane->unit_row + 1) * luma->ring / 2 - waits, window->top + window->height);
     ptrdiff_t left = blends_across || upsampling == REPEAT_ACROSS ? window->left / 2 : window->left;
     for (int c = 0; blends_across && c < 2; c++) repeat_edges(&chroma[c], lane->unit_row * chroma->size);

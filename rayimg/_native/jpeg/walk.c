@@ -18,7 +18,8 @@ static unsigned byte_at(const Walk *walk, size_t at) { return at < walk->size ? 
 /* Gives how far the next code advances in its block; 0 if there is none. */
 static int pass_code(Walk *walk, const Huffman *huffman, bool is_dc) {
     size_t at = walk->bit / 8;
-    uint16_t next = (byte_at(walk, at) << 16 | byte_at(walk, at + 1) << 8 | byte_at(walk, at + 2)) >> (8 - walk->bit % 8);
+    unsigned bytes = byte_at(walk, at) << 16 | byte_at(walk, at + 1) << 8 | byte_at(walk, at + 2);
+    uint16_t next = bytes >> (8 - walk->bit % 8);
     int length = code_length(huffman, next);
     if (length > 16) return 0;
     Entry entry = make_entry(0, length, symbol_of(huffman, next >> (16 - length), length), is_dc, true);
@@ -48,13 +49,15 @@ ptrdiff_t rayimg_walk_jpeg(const uint8_t *data, size_t size, const uint8_t *cons
     Walk walk = {data, size, .table_count = table_count};
     if (table_count < 2 || table_count > MOST_TABLES || table_count % 2) return -1;
     for (int i = 0; i < table_count; i++)
-        if (count_symbols(tables[i]) > 256 || !read_huffman(&walk.tables[i], tables[i], i % 2 == 0)) return -1;
+        if (count_symbols(tables[i]) > 256 || !read_huffman(&walk.tables[i], tables[i], i % 2 == 0))
+            return -1;
     for (ptrdiff_t unit = 0; unit < units; unit++)
         if (!pass_unit(&walk, true)) return -1;
     if (!may_end(&walk)) return -1;
     ptrdiff_t length = divide_up(walk.bit, 8);
     while (size && !data[size - 1]) size--; /* zeros at the end are padding */
     *has_more_units = false;
-    while (!*has_more_units && pass_unit(&walk, false)) *has_more_units = walk.bit + 8 > 8 * size && may_end(&walk);
+    while (!*has_more_units && pass_unit(&walk, false))
+        *has_more_units = walk.bit + 8 > 8 * size && may_end(&walk);
     return length;
 }

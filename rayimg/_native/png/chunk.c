@@ -31,20 +31,23 @@ static bool decode_png(const Chunk *chunk, ptrdiff_t file, const Scratch *scratc
     const Stored *stored = &chunk->stored[file];
     ptrdiff_t length = stored->width * stored->channels;
     size_t packed = join_chunks(chunk->files[file], chunk->sizes[file], stored->start, scratch->joined);
-    uint8_t *place = place_as_stored(chunk, file);
-    return packed &&
-           !scratch->library->inflate(scratch->inflater, scratch->joined, packed, scratch->rows,
-                                      stored->height * (length + 1), NULL) &&
-           unfilter_rows(scratch->rows, scratch->zeros, place ?: scratch->pixels, stored->height, length, stored->channels) &&
-           (place || fill_targets(chunk, file, 1, (Window){0, 0, stored->height, stored->width}, scratch->pixels));
+    uint8_t *place = place_as_stored(chunk, file), *pixels = place ?: scratch->pixels;
+    size_t size = stored->height * (length + 1);
+    const Libdeflate *library = scratch->library;
+    if (!packed || library->inflate(scratch->inflater, scratch->joined, packed, scratch->rows, size, NULL))
+        return false;
+    if (!unfilter_rows(scratch->rows, scratch->zeros, pixels, stored->height, length, stored->channels))
+        return false;
+    return place || fill_targets(chunk, file, 1, (Window){0, 0, stored->height, stored->width}, pixels);
 }
 
 EXPORT void rayimg_decode_pngs(const Chunk *chunk, const Libdeflate *library) {
     ptrdiff_t most = 1, longest = 1; /* bytes of a file or of its filtered rows; bytes of one row */
     for (ptrdiff_t i = 0; i < chunk->count; i++) {
         const Stored *stored = &chunk->stored[i];
-        longest = GREATER(longest, stored->width * stored->channels);
-        most = GREATER(most, GREATER(chunk->sizes[i], stored->height * (stored->width * stored->channels + 1)));
+        ptrdiff_t length = stored->width * stored->channels;
+        longest = GREATER(longest, length);
+        most = GREATER(most, GREATER(chunk->sizes[i], stored->height * (length + 1)));
     }
     Scratch scratch = {library, library->start(), malloc(most), malloc(most), malloc(most), calloc(longest, 1)};
     if (scratch.inflater && scratch.joined && scratch.rows && scratch.pixels && scratch.zeros)

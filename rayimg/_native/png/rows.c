@@ -63,15 +63,16 @@ static int unfilter_row(int filter, const uint8_t *in, const uint8_t *above, uin
     return 0;
 }
 
-bool unfilter_rows(const uint8_t *rows, const uint8_t *zeros, uint8_t *out, ptrdiff_t height, ptrdiff_t length,
-                   int channels) {
+bool unfilter_rows(const uint8_t *rows, const uint8_t *zeros, uint8_t *out, ptrdiff_t height,
+                   ptrdiff_t length, int channels) {
     for (ptrdiff_t y = 0; y < height; y++, rows += length + 1, out += length)
         if (!unfilter_row(rows[0], rows + 1, y ? out - length : zeros, out, length, channels)) return false;
     return true;
 }
 
 /* Gives 1 if it is done, 0 for an unknown filter, and -1 if memory ran out. */
-EXPORT int rayimg_unfilter_png(const uint8_t *rows, uint8_t *out, ptrdiff_t height, ptrdiff_t length, int channels) {
+EXPORT int rayimg_unfilter_png(const uint8_t *rows, uint8_t *out, ptrdiff_t height, ptrdiff_t length,
+                               int channels) {
     uint8_t *zeros = calloc(length, 1);
     int outcome = zeros ? unfilter_rows(rows, zeros, out, height, length, channels) : -1;
     free(zeros);
@@ -90,7 +91,8 @@ INLINE void unpack_rows(const uint8_t *in, uint8_t *out, ptrdiff_t height, ptrdi
     }
 }
 
-EXPORT void rayimg_unpack_bits(const uint8_t *in, uint8_t *out, ptrdiff_t height, ptrdiff_t width, int depth) {
+EXPORT void rayimg_unpack_bits(const uint8_t *in, uint8_t *out, ptrdiff_t height, ptrdiff_t width,
+                               int depth) {
     /* A constant depth makes each copy one instruction. */
     if (depth == 1) unpack_rows(in, out, height, width, 1);
     else if (depth == 2) unpack_rows(in, out, height, width, 2);

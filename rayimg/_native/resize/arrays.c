@@ -38,7 +38,7 @@ EXPORT Resized rayimg_resize_arrays(const Request *asked) {
     if (source->dimensions != 3 || out->dimensions != 3 || !(out->flags & WRITABLE)) return ARRAYS_ARE_UNFIT;
     bool is_alike = type_of(out) == type_of(source) && out->item_size == source->item_size;
     if (asked->scale ? type_of(out) != FLOAT32 : !is_alike) return TYPE_IS_UNFIT;
-    return resize(&(Job){as_picture(source), as_picture(out), asked->top, asked->left, asked->height, asked->width,
-                         asked->scale, asked->offset, source->item_size, type_of(source), asked->filter,
-                         asked->flip, asked->alpha});
+    return resize(&(Job){as_picture(source), as_picture(out), asked->top, asked->left, asked->height,
+                         asked->width, asked->scale, asked->offset, source->item_size, type_of(source),
+                         asked->filter, asked->flip, asked->alpha});
 }

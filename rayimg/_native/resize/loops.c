@@ -1,4 +1,4 @@
-/* The inner loops for 8-bit samples: in plain C, in AVX2 and in NEON. */
+/* The inner loops for 8-bit samples: in plain C, in AVX2, in AVX-512 and in NEON. */
 #include "resize.h"
 
 enum { HALF = 1 << (FIXED_BITS - 1) };
@@ -115,7 +115,51 @@ AVX2 static void normalize_avx2(const uint8_t *in, const float *scale, const flo
     normalize_apart(in + i, scale + i, offset + i, out, sizeof(float), length - i);
 }
 
+/* As `add_pair`. One permutation widens and pairs sixteen samples of each row, in the order that packing
+ * undoes. */
+AVX512 INLINE void add_wide_pair(__m512i sums[2], __m256i first, __m256i second, int32_t weights) {
+    __m512i low = _mm512_setr_epi32(0, 1, 2, 3, 8, 9, 10, 11, 16, 17, 18, 19, 24, 25, 26, 27);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        __m512i places = _mm512_add_epi32(low, _mm512_set1_epi32(4 * half));
+        __m512i order = places | _mm512_slli_epi32(places, 16) | _mm512_set1_epi32(64 << 16);
+        __m512i pairs = _mm512_maskz_permutex2var_epi8(0x5555555555555555, _mm512_castsi256_si512(first),
+                                                       order, _mm512_castsi256_si512(second));
+        sums[half] = _mm512_dpwssd_epi32(sums[half], pairs, _mm512_set1_epi32(weights));
+    }
+}
+
+AVX512 INLINE void blend_wide_blocks(const uint8_t *in, ptrdiff_t in_step, const int16_t *weights,
+                                     ptrdiff_t count, uint8_t *restrict out, ptrdiff_t out_step,
+                                     ptrdiff_t blocks) {
+    for (ptrdiff_t block = 0; block < blocks; block++, in += LANES) {
+        __m512i half = _mm512_set1_epi32(HALF), sums[2] = {half, half};
+        ptrdiff_t k = 0;
+        for (; k + 1 < count; k += 2) {
+            int32_t pair;
+            memcpy(&pair, weights + k, sizeof pair);
+            add_wide_pair(sums, LOAD(in + k * in_step), LOAD(in + (k + 1) * in_step), pair);
+        }
+        if (k < count)
+            add_wide_pair(sums, LOAD(in + k * in_step), _mm256_setzero_si256(), (uint16_t)weights[k]);
+        __m512i values = _mm512_packus_epi32(_mm512_srai_epi32(sums[0], FIXED_BITS),
+                                             _mm512_srai_epi32(sums[1], FIXED_BITS));
+        STORE(out + block * out_step, _mm512_cvtusepi16_epi8(values));
+    }
+}
+
+AVX512 static void blend_avx512(const uint8_t *in, ptrdiff_t in_step, const int16_t *weights, ptrdiff_t count,
+                                uint8_t *out, ptrdiff_t out_step, ptrdiff_t blocks) {
+    switch (count) {
+    case 1: for (ptrdiff_t i = 0; i < blocks; i++) STORE(out + i * out_step, LOAD(in + i * LANES)); break;
+    case 2: blend_wide_blocks(in, in_step, weights, 2, out, out_step, blocks); break;
+    case 3: blend_wide_blocks(in, in_step, weights, 3, out, out_step, blocks); break;
+    case 4: blend_wide_blocks(in, in_step, weights, 4, out, out_step, blocks); break;
+    default: blend_wide_blocks(in, in_step, weights, count, out, out_step, blocks);
+    }
+}
+
 static const Loops fast = {blend_avx2, transpose_avx2, normalize_avx2};
+static const Loops fastest = {blend_avx512, transpose_avx2, normalize_avx2};
 
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -156,4 +200,9 @@ static const Loops fast = {blend_neon, transpose_neon, normalize}; /* the compil
 static const Loops fast = {blend, transpose, normalize};
 #endif
 
-const Loops *choose_loops(void) { return rayimg_simd() ? &fast : &plain; }
+const Loops *choose_loops(void) {
+#ifdef AVX512
+    if (rayimg_simd() == SIMD_AVX512) return &fastest;
+#endif
+    return rayimg_simd() ? &fast : &plain;
+}

@@ -58,16 +58,19 @@ enum { TILE_COLUMNS = 8, TILE_ROWS = 64 };
                 }                                                                                         \
         }                                                                                                 \
     }
-PICK(uint8_t) PICK(uint16_t) PICK(uint32_t) PICK(uint64_t)
+PICK(uint8_t)
+PICK(uint16_t) PICK(uint32_t) PICK(uint64_t)
 
-/* An index of -1 gives 0. Samples have 1, 2, 4 or 8 bytes. False if memory ran out. */
-EXPORT bool rayimg_pick_voxels(const Volume *source, const Volume *out, Index size, const Index *const index[3]) {
+    /* An index of -1 gives 0. Samples have 1, 2, 4 or 8 bytes. False if memory ran out. */
+    EXPORT bool rayimg_pick_voxels(const Volume *source, const Volume *out, Index size,
+                                   const Index *const index[3]) {
     const Index channels = out->shape[CHANNEL], length = out->shape[X] * channels;
     uint64_t *scratch = calloc(length, sizeof(uint64_t) + sizeof(Index));
     if (!scratch) return false;
     Index *offset = (Index *)(scratch + length);
     for (Index i = 0; i < length; i++)
-        offset[i] = GREATER(index[X][i / channels], 0) * source->strides[X] + i % channels * source->strides[CHANNEL];
+        offset[i] =
+            GREATER(index[X][i / channels], 0) * source->strides[X] + i % channels * source->strides[CHANNEL];
     (size == 1 ? pick_uint8_t : size == 2 ? pick_uint16_t : size == 4 ? pick_uint32_t : pick_uint64_t)(
         source, out, index, offset, scratch);
     free(scratch);

@@ -14,13 +14,13 @@ import numpy as np
 
 from rayimg._native.jpeg import decode_tiles
 from rayimg.errors import BadFile, Unusable
+from rayimg.formats.dicom.fragments import SEQUENCE_END, items, joined_fragments
 from rayimg.formats.dicom.header import Stored
 from rayimg.formats.dicom.stored import keep_bits, ybr_to_rgb
 from rayimg.formats.file import File
 from rayimg.formats.jpeg.segments import FRAMES, segments
 from rayimg.formats.samples import stored_range
 
-_ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _END_OF_IMAGE = b"\xff\xd9"
 _LOSSLESS_JPEG, _JPEG_LS = 0xC3, 0xF7
 _PREFIX = "1.2.840.10008.1.2."
@@ -56,27 +56,17 @@ def _codestreams(file: File, stored: Stored, wanted: Sequence[int]) -> Iterator[
     if stored.extents is None:
         data = file.read_range(stored.start, file.size)
         stored.extents = _extents(data, stored.frames)  # the file's other volumes then read only their own
-        items = (data[slice(*stored.extents[frame])] for frame in wanted)
+        runs = (data[slice(*stored.extents[frame])] for frame in wanted)
     else:
         extents = map(stored.extents.__getitem__, wanted)
-        items = (file.read_range(stored.start + start, stop - start) for start, stop in extents)
-    return (b"".join(run[start + 8 : stop] for start, stop in _fragments(run)) for run in items)
-
-
-def _fragments(data: bytes) -> list[tuple[int, int]]:
-    """Where each item starts and stops, its tag and length included."""
-    found, start = [], 0
-    while data.startswith(_ITEM, start):
-        stop = start + 8 + int.from_bytes(data[start + 4 : start + 8], "little")
-        found.append((start, stop))
-        start = stop
-    return found
+        runs = (file.read_range(stored.start + start, stop - start) for start, stop in extents)
+    return (bytes(joined_fragments(run)) for run in runs)
 
 
 def _extents(data: bytes, count: int) -> list[tuple[int, int]]:
     """Where the items of each frame start and stop. `data` starts at the offset table."""
-    fragments = _fragments(data)
-    if not (fragments and data.startswith(_END, fragments[-1][1])):
+    fragments = items(data)
+    if not (fragments and data.startswith(SEQUENCE_END, fragments[-1][1])):
         raise BadFile("it is cut short or damaged inside its compressed pixel data")
     frames = fragments[1:]
     if len(frames) > count == 1:
