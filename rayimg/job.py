@@ -6,6 +6,7 @@ import inspect
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -15,20 +16,23 @@ import pyarrow as pa
 from rayimg.core import options as core
 from rayimg.core.carried import carry, image_input
 from rayimg.core.cropping import Crop
+from rayimg.core.partitioning import Streamed
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import record_batches
-from rayimg.core.samples import Files, SampleTable
+from rayimg.core.samples import SampleTable
 from rayimg.core.scenes import SplitScenes
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Engine, Feature, Result, Step, Survey
 from rayimg.errors import Error, warn
 from rayimg.features.registry import EARLY_COLUMNS, FEATURES
+from rayimg.layouts.registry import Candidate, LayoutKeywords, find_dataset
 from rayimg.options import Option, Options, declared
 from rayimg.progress import progress_bar
 from rayimg.sources.listing.labels import require_labels
 from rayimg.sources.listing.lister import Lister, ListSpec, no_images
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.names import is_url
+from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.tables.in_memory import SourceTable
 from rayimg.threads import WAITING_THREADS, Pool
@@ -51,7 +55,8 @@ _KNOWN: dict[tuple[Feature, ...], dict[str, Option]] = {}
 def known_options() -> dict[str, Option]:
     features = tuple(FEATURES)
     if features not in _KNOWN:
-        groups = [*core.KEYWORDS[:3], *(feature.keywords for feature in features), *core.KEYWORDS[3:]]
+        own = (feature.keywords for feature in features)
+        groups = [*core.KEYWORDS[:3], LayoutKeywords, *own, *core.KEYWORDS[3:]]
         _KNOWN[features] = declared(groups)
     return _KNOWN[features]
 
@@ -100,6 +105,7 @@ class Job:
     samples: SampleTable
     spec: Spec
     options: Options
+    streamed: Streamed | None = None  # then `samples` has no rows, and gives only the columns and classes
 
     def storage(self) -> Storage:
         return local_storage(self.options)
@@ -109,40 +115,78 @@ class Job:
         if shuffle is None:
             return self
         seed = secrets.randbits(63) if shuffle is True else shuffle
+        if self.streamed:
+            return replace(self, streamed=self.streamed.shuffled(seed))
         return replace(self, samples=self.samples.take(self.samples.permutation(seed)))
 
     def run(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        policy = ErrorPolicy(self.spec.on_error)
-        with progress_bar(self.options.progress, len(self.samples), self.spec.unit) as advance:
-            yield from record_batches([self.samples], self.spec, self.storage(), policy, batch_rows, advance)
+        policy, storage = ErrorPolicy(self.spec.on_error), self.storage()
+        tables = (
+            self.streamed.tables(storage, batch_rows) if self.streamed else (one for one in [self.samples])
+        )
+        total = None if self.streamed else len(self.samples)
+        with progress_bar(self.options.progress, total, self.spec.unit) as advance, closing(tables):
+            yield from record_batches(tables, self.spec, storage, policy, batch_rows, advance)
         if 0 < policy.other_files == len(self.samples) and self.options.exclude is None:
             raise no_images(self.samples.source)
         policy.report(warn)
 
 
-def prepare(source: Source, options: Options, engine: Engine | None = None, counted: bool = False) -> Job:
-    """List the source, apply the features' steps, and shuffle. With `counted`, no sample gives two rows."""
+def prepare(
+    source: Source,
+    options: Options,
+    engine: Engine | None = None,
+    counted: bool = False,
+    rereads: bool = False,
+) -> Job:
+    """List the source, apply the features' steps, and shuffle. A source that streams is listed later.
+
+    With `counted`, no sample gives two rows. A caller that `rereads` the source gains from listing it.
+    """
     engine = engine or LocalEngine(options)
     lister = Lister(_list_spec(options), engine.map)
-    listing = lister.list(source)
+    found, options, own_steps = find_dataset(Candidate(source, options, lister, rereads))
+    listing = found.empty if isinstance(found, Parts) else found
     has_columns = listing.carried is not None
     for feature in options.features if has_columns else ():
         options = feature.implied_by(listing, options)
-    steps = _steps(options.features if has_columns else _asked_for(options), options, listing, counted)
+    features = options.features if has_columns else _asked_for(options)
+    steps = [*own_steps, *_steps(features, options, listing, counted)]
     spec = replace(Spec.of(options), scenes="refuse" if counted else "split")
     for step in steps:
         spec = step.extend(spec)
-    inputs = {"image": image_input(listing) if has_columns else Files(listing.files)}
+    is_part = isinstance(found, Parts) or (isinstance(source, SourceTable) and source.is_part)
+    context, streamed = Context(source, spec, lister, listing, engine, is_part), None
+    if isinstance(found, Parts):
+        steps = [step.for_parts(context) for step in steps]
+        named = source if isinstance(source, str | os.PathLike) else listing.source
+        streamed = Streamed(found, _ChunkSteps(named, options.changed(progress=False), spec, steps))
+    return Job(*_applied(steps, context), options, streamed).shuffled(options.shuffle)
+
+
+def _applied(steps: Sequence[Step], context: Context) -> tuple[SampleTable, Spec]:
+    listing = context.listing
+    inputs = {"image": image_input(listing)}
     table = SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
-    context = Context(
-        source, spec, lister, listing, engine, isinstance(source, SourceTable) and source.is_part
-    )
     for step in steps:
         table = step.apply(table, context)
-    spec = replace(spec, classes=table.classes)
-    if has_columns:
-        table, spec = carry(table, spec, listing)
-    return Job(table, spec, options).shuffled(options.shuffle)
+    spec = replace(context.spec, classes=table.classes)
+    return (table, spec) if listing.carried is None else carry(table, spec, listing)
+
+
+@dataclass(frozen=True)
+class _ChunkSteps:
+    """Makes samples of a chunk of a streamed source, wherever that is read."""
+
+    source: object
+    options: Options
+    spec: Spec
+    steps: Sequence[Step]
+
+    def __call__(self, listing: Listing, storage: Storage) -> SampleTable:
+        engine = LocalEngine(self.options, storage)
+        lister = Lister(_list_spec(self.options), engine.map)
+        return _applied(self.steps, Context(self.source, self.spec, lister, listing, engine, True))[0]
 
 
 def _list_spec(options: Options) -> ListSpec:
@@ -193,17 +237,20 @@ def local_storage(options: Options) -> Storage:
 
 
 class LocalEngine(Engine):
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, storage: Storage | None = None) -> None:
+        self.options, self._storage = options, storage
+
+    def storage(self) -> Storage:
+        return self._storage or local_storage(self.options)
 
     def survey(self, table: SampleTable, survey: Survey[Result]) -> list[Result]:
         results = []
         with progress_bar(self.options.progress, len(table), "headers") as advance:
-            for result in survey.run(table, local_storage(self.options), self.options.threads):
+            for result in survey.run(table, self.storage(), self.options.threads):
                 results.append(result)
                 advance(1)
         return results
 
     def map(self, function: Callable[[Storage, str], Result], locations: Sequence[str]) -> Iterator[Result]:
         with Pool(WAITING_THREADS if any(map(is_url, locations)) else self.options.threads) as pool:
-            yield from pool.map(partial(function, local_storage(self.options)), locations)
+            yield from pool.map(partial(function, self.storage()), locations)

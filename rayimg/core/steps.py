@@ -57,6 +57,13 @@ class Step:
     def extend(self, spec: Spec) -> Spec:
         return spec
 
+    def for_parts(self, context: Context) -> Step:
+        """Do once, before a streamed job, what `apply` would do again for each chunk.
+
+        The result must pickle.
+        """
+        return self
+
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         return table
 
@@ -98,7 +105,9 @@ class Context:
     lister: Lister
     listing: Listing
     engine: Engine
-    is_part: bool = False  # the samples are only some of the job's, as a block of a Ray Dataset is
+    is_part: bool = (
+        False  # the samples are only some of the job's: a streamed chunk, or a Ray Dataset's block
+    )
 
     def survey(
         self, table: SampleTable, function: Callable[[Any], Result], decodes: bool = False

@@ -11,14 +11,27 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rayimg.core.partitioning import ROW_BYTES, Partition, Workers, estimate, header_costs, listed_partitions
+from rayimg.core.partitioning import (
+    ROW_BYTES,
+    Costs,
+    Partition,
+    Run,
+    Streamed,
+    Tabulate,
+    Workers,
+    estimate,
+    header_costs,
+    listed_partitions,
+    row_costs,
+    runs,
+)
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Result, Survey
 from rayimg.errors import Error, redact
-from rayimg.job import LocalEngine, Source, local_storage, prepare
+from rayimg.job import Job, LocalEngine, Source, local_storage, prepare
 from rayimg.options import Options
 from rayimg.ray import dataset as engine
 from rayimg.ray.access import Access, ReadOn
@@ -44,16 +57,20 @@ def load_on_ray(
 ) -> engine.Dataset:
     warm_up(__name__)
     job = prepare(source, options, _RayEngine(options, read_on))
-    costs = estimate(job.samples, job.spec, job.storage())
+    source_parts = job.streamed and job.streamed.parts
+    if job.streamed:
+        costs, files = row_costs(job.streamed, job.spec, job.storage()), job.streamed.parts.files
+    else:
+        costs, files = estimate(job.samples, job.spec, job.storage()), job.samples.files()
+    work = costs.work.sum() * (source_parts.rows.sum() if source_parts else 1)
     engine.connect()
     warm_up(__name__)
-    access, nodes = Access(job.samples.files(), options, read_on, costs.large_file), node_cpus()
+    access, nodes = Access(files, options, read_on, costs.large_file), node_cpus()
     # Headers are parsed under the GIL, so they want a process a CPU, not threads.
-    repays_actors = bool(job.spec.products) and costs.work.sum() > _WORTH_AN_ACTOR * sum(nodes)
+    repays_actors = bool(job.spec.products) and work > _WORTH_AN_ACTOR * sum(nodes)
     threads = options.threads or (None if job.spec.products else 1)
     workers = plan_workers(nodes, actors, threads, repays_actors, may_grow())
-    is_uncertain = any(product.is_unbounded for product in job.spec.products)
-    parts = _put(listed_partitions(job.samples, costs, _sized(workers), job.storage(), is_uncertain))
+    parts = _put(_partitions(job, costs, _sized(workers)))
     # Fewer partitions than CPUs, such as one large volume, may use those that would idle.
     spare = min(sum(nodes) // max(1, len(parts)), *nodes, 8)
     spec = replace(job.spec, threads=options.threads or max(workers.threads, spare))
@@ -61,14 +78,9 @@ def load_on_ray(
     def tasks(schema: pa.Schema, is_rerun: bool) -> list[engine.Task]:
         nonlocal parts
         if is_rerun:
-            order = job.samples.permutation(secrets.randbits(63))
-            moved = costs._replace(work=costs.work[order], nbytes=costs.nbytes[order])
-            parts = _put(
-                listed_partitions(
-                    job.samples.take(order), moved, _sized(workers), job.storage(), is_uncertain
-                )
-            )
-        reader = _Reader(spec.only(schema.names), access, _sized(workers).block_bytes)
+            parts = _put(_partitions(job, costs, _sized(workers), secrets.randbits(63)))
+        tabulate = job.streamed.tabulate if job.streamed else None
+        reader = _Reader(spec.only(schema.names), access, _sized(workers).block_bytes, tabulate)
         has_pixels = any(column.needs for column in reader.spec.columns)
         return [
             engine.Task(
@@ -91,6 +103,23 @@ def load_on_ray(
         progress=options.progress,
         varies=options.shuffle is True,
     )
+
+
+def _partitions(
+    job: Job, costs: Costs, workers: Workers, seed: int | None = None
+) -> Iterable[Partition | Run]:
+    """Cut the job, after shuffling it by any `seed`."""
+    if job.streamed:
+        return runs(job.streamed if seed is None else job.streamed.shuffled(seed), costs, workers)
+    samples = job.samples
+    if seed is not None:
+        order = samples.permutation(seed)
+        samples, costs = (
+            samples.take(order),
+            costs._replace(work=costs.work[order], nbytes=costs.nbytes[order]),
+        )
+    is_uncertain = any(product.is_unbounded for product in job.spec.products)
+    return listed_partitions(samples, costs, workers, job.storage(), is_uncertain)
 
 
 class _RayEngine(LocalEngine):
@@ -169,13 +198,13 @@ def _sized(workers: WorkerPlan) -> Workers:
     return Workers(workers.slots, workers.future_slots, int(engine.block_bytes() * _BLOCK_MARGIN))
 
 
-def _put(partitions: Iterable[Partition]) -> list[tuple[engine.ObjectRef, str, int, int]]:
+def _put(partitions: Iterable[Partition | Run]) -> list[tuple[engine.ObjectRef, str, int, int]]:
     """Move each partition to the object store, and keep only its name and size here."""
     return [(engine.put(one), one.name, one.rows, one.nbytes) for one in partitions]
 
 
-def _singly(partition: Partition, storage: Storage) -> Iterator[SampleTable]:
-    for table in partition.tables(storage):
+def _singly(tables: Iterable[SampleTable], storage: Storage) -> Iterator[SampleTable]:
+    for table in tables:
         members = MemberLoader(table.files(), storage, storage.max_bytes)
         yield from (table.take(np.array([index])).map_files(members.loaded) for index in range(len(table)))
 
@@ -197,7 +226,7 @@ class _Surveyor:
 
     def one_by_one(self, partition: Partition) -> Iterator[str]:
         storage = self.access.storage(partition.files())
-        for single in _singly(partition, storage):
+        for single in _singly(partition.tables(storage), storage):
             yield redact(single.name_of(0))
             list(self.survey.run(single, storage, 1))
 
@@ -209,17 +238,26 @@ class _Reader:
     spec: Spec
     access: Access
     block_bytes: int
+    tabulate: Tabulate | None = None  # of a streamed job
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __call__(self, partition: Partition, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
-        policy, storage = ReplayPolicy(self.spec.on_error, earlier), self.access.storage(partition.files())
-        batches = self._batches(policy.as_before(partition.tables(storage)), storage, policy)
+    def _open(self, partition: Partition | Run) -> tuple[Iterator[SampleTable], Storage]:
+        if isinstance(partition, Partition):
+            storage = self.access.storage(partition.files())
+            return partition.tables(storage), storage
+        assert self.tabulate
+        storage = self.access.storage(partition.parts.files)
+        return Streamed(partition.parts, self.tabulate, partition.seed).tables(storage, _BATCH_ROWS), storage
+
+    def __call__(self, partition: Partition | Run, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
+        policy, (tables, storage) = ReplayPolicy(self.spec.on_error, earlier), self._open(partition)
+        batches = self._batches(policy.as_before(tables), storage, policy)
         yield from steady_blocks(batches, pixel_bytes, self.block_bytes)
         engine.post(f"{self.job}/{number:09}", policy.notices())
 
-    def one_by_one(self, partition: Partition, number: int) -> Iterator[str]:
-        storage = self.access.storage(partition.files())
-        for single in _singly(partition, storage):
+    def one_by_one(self, partition: Partition | Run, number: int) -> Iterator[str]:
+        tables, storage = self._open(partition)
+        for single in _singly(tables, storage):
             yield redact(single.name_of(0))
             list(self._batches([single], storage, ErrorPolicy("record")))
 

@@ -50,6 +50,8 @@ class Listing:
     # Under each of these names, `carried` has only the row's place in `cells`.
     bulky: Mapping[str, BulkyColumn] = field(default_factory=dict)
     has_own_pixels: bool = False  # whether the pictures are cells of the table that `carried` comes from
+    # By suffix and row for row, the files that came with the pictures, where they cannot be looked up later.
+    beside: Mapping[str, Entries] = field(default_factory=dict)
 
     @classmethod
     def unlabelled(cls, files: Entries, source: str, root: str | None) -> Listing:

@@ -1,0 +1,1 @@
+"""Datasets as they ship. Each layout is a module that registers itself."""
