@@ -85,8 +85,10 @@ _added: tuple[Format, ...] = ()
 _signatures = re.compile(b"")
 
 
-def _install(added: tuple[Format, ...]) -> AddedFormats:
+def _install(new: tuple[Format, ...]) -> AddedFormats:
+    """Put these formats among the added ones, each in the place of any with its name."""
     global IMAGE_SUFFIXES, _added, _signatures
+    added = tuple({one.name: one for one in (*_added, *new)}.values())
     if added != _added or not FORMATS:
         *certain, guessed, cells = _BUILT_IN  # TGA has no signature, so it is tried last
         formats = (*certain, *added, guessed, cells)
@@ -131,7 +133,7 @@ def add(name: str, codec: type[Codec], suffixes: list[str], magic: bytes) -> Non
         raise Error(
             f"Files of the format {rivals[0].name!r} begin with {magic!r} too. Go by `suffixes` instead."
         )
-    _install((*others, Format(name, codec, " ".join(suffixes), pattern, by_name=not magic)))
+    _install((Format(name, codec, " ".join(suffixes), pattern, by_name=not magic),))
 
 
 def promises_image(name: str) -> bool:

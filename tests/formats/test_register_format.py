@@ -35,10 +35,19 @@ FILES = {
 
 
 @pytest.fixture(autouse=True)
-def forget_formats():
-    before = pickle.dumps(registry.ADDED)
+def forget_formats(monkeypatch):
+    for name in ("IMAGE_SUFFIXES", "_added", "_signatures"):
+        monkeypatch.setattr(registry, name, getattr(registry, name))
     yield
-    pickle.loads(before)
+    for name in ("plain", "local"):
+        registry.FORMATS.pop(name, None)
+
+
+def test_unpickling_older_work_forgets_no_format(pets, tmp_path):
+    older = pickle.dumps(rayimg.ImageDataset(pets))
+    rayimg.register_format("plain", Plain, suffixes=[".pln"])
+    pickle.loads(older)
+    assert_pixels(rayimg.read(write(tmp_path / "in", FILES)))
 
 
 @pytest.fixture(params=[{"suffixes": [".PLN"], "magic": b"P.N("}, {"suffixes": [".pln"]}, {"magic": b"P.N("}])
