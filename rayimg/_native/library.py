@@ -13,7 +13,7 @@ SIMD_NAMES = ("none", "NEON", "AVX2", "AVX-512")  # as common.h numbers them
 
 _FOLDER = Path(__file__).parent
 _PATH = _FOLDER / "librayimg.so"
-_TYPES = {
+_TYPES: dict[str, Any] = {
     "v": None,
     "?": ctypes.c_bool,
     "i": ctypes.c_int,
@@ -63,9 +63,9 @@ def address(memory: np.ndarray | memoryview | bytearray) -> int:
         return np.asarray(memory).ctypes.data
 
 
-def pointers(items: Sequence[bytes | int]) -> ctypes.Array:
+def pointers(items: Sequence[bytes | int]) -> Any:
     """A C array of these addresses, or of the contents of these bytes, which it keeps alive."""
-    array = (ctypes.c_char_p * len(items))()
+    array: Any = (ctypes.c_char_p * len(items))()
     array[:] = items
     return array
 

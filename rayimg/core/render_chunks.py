@@ -84,7 +84,7 @@ def decode_ahead(
 
 def _store(samples: list[Sample]) -> None:
     arrays = [np.empty(sample.image.header.shape, _UINT8) for sample in samples]
-    described = [target((0, 0, *array.shape[:2]), array.shape, array.strides) for array in arrays]
+    described = [target((0, 0, one.shape[0], one.shape[1]), one.shape, one.strides) for one in arrays]
     left = _decode(
         samples, _places_by_codec(samples), described, np.array(list(map(address, arrays)), np.uintp)
     )

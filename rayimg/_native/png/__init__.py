@@ -68,7 +68,7 @@ def _libdeflate() -> ctypes.Array | None:
     """Find three public functions of the libdeflate that imagecodecs loads; None if it hides them."""
     try:
         spec = find_spec("imagecodecs._deflate")
-        library = ctypes.CDLL(spec and spec.origin)
+        library = ctypes.CDLL(spec.origin if spec else None)
         found = [
             library[f"libdeflate_{name}"]
             for name in ("alloc_decompressor", "zlib_decompress", "free_decompressor")
