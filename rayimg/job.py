@@ -25,6 +25,7 @@ from rayimg.core.spec import Spec
 from rayimg.core.steps import Context, Engine, Feature, Result, Step, Survey
 from rayimg.errors import Error, warn
 from rayimg.features.registry import EARLY_COLUMNS, FEATURES
+from rayimg.formats.registry import ADDED
 from rayimg.layouts.registry import Candidate, LayoutKeywords, find_dataset
 from rayimg.options import Option, Options, declared
 from rayimg.progress import progress_bar
@@ -85,7 +86,7 @@ def spells_out_options(**defaults: Any) -> Callable[[Function], Function]:
 def parse(keywords: Mapping[str, Any], hints: Mapping[str, str] = _ELSEWHERE) -> Options:
     """Check a caller's keywords, before any file is read."""
     # The features travel with the options, since a worker's registry lacks those that a user has added.
-    options = Options.of(keywords, known_options(), hints).changed(features=tuple(FEATURES))
+    options = Options.of(keywords, known_options(), hints).changed(features=tuple(FEATURES), formats=ADDED)
     features = _asked_for(options)
     for refusals in (*(feature.refusals for feature in features), core.refusals):
         for clash, message in refusals(options):

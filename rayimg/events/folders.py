@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rayimg.errors import Error, as_bad_file, redact, warn
 from rayimg.events.recording_file import RecordingFile
+from rayimg.formats import registry
 from rayimg.job import parse
 from rayimg.sources import names
 from rayimg.sources.archives.index import Indexer
@@ -21,7 +22,7 @@ from rayimg.sources.storage.storage import Storage
 _BINARY = (".aedat4", ".bag", ".dat", ".raw", ".zip")
 _TEXT = (".txt", ".csv", ".tsv")
 _EVENT_LINE = re.compile(rb'(?:^|[\r\n])[ \t]*(?:"?[-+.\d][-+.\deE]*"?[ \t,;]+){3}"?[-+.\d]')
-_USUAL_EXTRA = re.compile(rf"(?i:readme|licen[cs]e)[^/]*\Z|{names.IMAGE_SUFFIX}\Z")
+_USUAL_EXTRA = re.compile(r"(?i:readme|licen[cs]e)")
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def _recordings(
             continue
         elif _is_recording(file, storage):
             yield found, file.folders, file.location
-        elif not _USUAL_EXTRA.search(file.name):
+        elif not (_USUAL_EXTRA.search(file.name) or file.name.lower().endswith(registry.IMAGE_SUFFIXES)):
             others.append(file.location)
 
 

@@ -9,6 +9,7 @@ from rayimg.features.sidecars.feature import SidecarKeywords, Sidecars
 from rayimg.features.tags import TagKeywords, Tags
 from rayimg.features.tiles.feature import TileKeywords, Tiling
 from rayimg.features.volumes.feature import VolumeKeywords, Volumes
+from rayimg.layouts.registry import LayoutKeywords
 
 FEATURES: list[Feature] = [Hashes(), Volumes(), Annotations(), Sidecars(), Tiling(), Tags(), Exclude()]
 # The columns of a source table that features look at before any picture is read.
@@ -21,6 +22,7 @@ class Keywords(
     core.PixelKeywords,
     core.CheckKeywords,
     core.RunKeywords,
+    LayoutKeywords,
     HashKeywords,
     VolumeKeywords,
     AnnotationKeywords,

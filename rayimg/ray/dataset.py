@@ -15,6 +15,7 @@ from ray.data import ActorPoolStrategy, Dataset, Datasource, ReadTask, TaskPoolS
 from ray.data.block import BlockMetadata
 
 from rayimg.errors import Error, describe
+from rayimg.formats.registry import ADDED
 from rayimg.ray.cluster import WorkerPlan, actor_cpus, block_bytes, connect, node_cpus, plan_workers
 from rayimg.ray.reports import expect, is_watched, post, watch
 from rayimg.ray.retries import Runs
@@ -203,7 +204,7 @@ class _Tasks(Datasource):
         tasks = tasks or [Task(tuple, rows=0)]  # Ray learns the schema from a task
         common = put(self._schema)
         functions = {id(task.run): (task.run, task.one_by_one, task.replays) for task in tasks}
-        shared = {key: put(pair) for key, pair in functions.items()}
+        shared = {key: put((*pair, ADDED)) for key, pair in functions.items()}
         return [(task, [common, shared[id(task.run)], *task.inputs]) for task in tasks]
 
     def get_name(self) -> str:

@@ -61,7 +61,7 @@ def entry_point(
 
 def work(key: str, name: str, refs: list[ray.ObjectRef]) -> Iterator[pa.Table]:
     try:
-        schema, (run, one_by_one, replays), *inputs = _unpack(refs)
+        schema, (run, one_by_one, replays, _formats), *inputs = _unpack(refs)
         tries = Tries.of(key, name)
         tries.begin(lambda: one_by_one(*inputs) if one_by_one else ())
         try:

@@ -102,10 +102,9 @@ def test_a_summary_counts_a_file_once_for_all_its_tiles(tmp_path):
     assert facts["file_bytes"] == 2 * paths[0].stat().st_size
 
 
-def test_listed_tiles_without_tiles_give_a_warning(tmp_path):
+def test_listed_tiles_without_tiles_are_read_as_tiles(tmp_path):
     listed = rayimg.scan(tiff(tmp_path / "a.tif", picture()), tiles=Tiles((100, 100)))
-    with pytest.warns(UserWarning, match="look like tiles"):
-        assert [image.shape for image in arrays(rayimg.read(listed))] == [(150, 200, 3)] * 2
+    assert [image.shape for image in arrays(rayimg.read(listed))] == [(100, 100, 3)] * 2
 
 
 def test_show_reads_a_small_level_of_a_slide_too_large_to_decode(corpus, tmp_path):
