@@ -8,10 +8,11 @@ from typing import ClassVar, TypeVar
 
 from rayimg.core.pictures import NO_HEADER, FilePicture, ManyScenes, Picture, Unreadable
 from rayimg.errors import BadFile, NotAnImage, as_bad_file, check_size
+from rayimg.formats import registry
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.file import CellFile, File
 from rayimg.formats.reading import no_such_scene
-from rayimg.formats.registry import IMAGE_SUFFIXES, Codecs, promises_image
+from rayimg.formats.registry import Codecs, promises_image
 from rayimg.sources.entries import Entries
 from rayimg.sources.fetch_ahead import FetchAhead, is_web_list
 from rayimg.sources.listing.scenes import MARK, scene_numbers
@@ -77,7 +78,11 @@ class HeaderReader:
         header, limit = NO_HEADER, self.spec.max_bytes
         try:
             codec = codecs.identify(file)
-            if file.size > limit and not codec.has_large_files and file.name.lower().endswith(IMAGE_SUFFIXES):
+            if (
+                file.size > limit
+                and not codec.has_large_files
+                and file.name.lower().endswith(registry.IMAGE_SUFFIXES)
+            ):
                 check_size(file.size, limit, "the file")
             header = codec.read_header(file)
             if file.size > limit and not header.by_region:

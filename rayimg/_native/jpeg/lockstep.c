@@ -67,7 +67,7 @@ AVX2 INLINE int run(Decoder *decoder, Lane *const *lanes, int count) {
         places[i] = lanes[i]->place;
     }
     for (;;) {
-        UNROLLED for (int turn = 0; turn < STEPS; turn++) {
+        for (int turn = 0; turn < STEPS; turn++) {
             EACH_LANE {
                 if (RARELY(!step(decoder, &at[i], &bits[i], &places[i]))) {
                     halted = i;
