@@ -4,6 +4,7 @@ import ctypes
 import struct
 import zlib
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,10 +65,16 @@ def address(memory: np.ndarray | memoryview | bytearray) -> int:
 
 
 def pointers(items: Sequence[bytes | int]) -> Any:
-    """A C array of these addresses, or of the contents of these bytes, which it keeps alive."""
-    array: Any = (ctypes.c_char_p * len(items))()
-    array[:] = items
+    """A C array that starts with these addresses, or those of these bytes, which it keeps alive."""
+    array = _array_type(len(items).bit_length())()
+    array[: len(items)] = items
     return array
+
+
+@cache
+def _array_type(bits: int) -> Any:
+    """ctypes makes a class for each length, which takes longer than filling an array. So few are used."""
+    return ctypes.c_char_p * (1 << bits)
 
 
 simd = function("rayimg_simd", "i", "")
