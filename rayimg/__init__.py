@@ -9,7 +9,7 @@ from rayimg.errors import BadFile, Error
 from rayimg.features.tiles.grid import Tiles
 from rayimg.formats.codec import Codec, register_format
 from rayimg.formats.header import Header
-from rayimg.pixels.crop import CenterCrop, RandomCrop
+from rayimg.pixels.crop import CenterCrop, RandomCrop, View
 from rayimg.table.arrays import arrays, to_numpy
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ __all__ = [
     "Loader",
     "RandomCrop",
     "Tiles",
+    "View",
     "arrays",
     "duplicates",
     "events",

@@ -73,11 +73,12 @@ def _keys(table: SampleTable) -> np.ndarray:
 
 
 class RandomCropper:
-    """For one pass over `table`."""
+    """For one pass over `table`. Each `number` gives other crops."""
 
-    def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable) -> None:
+    def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable, number: int = 0) -> None:
         self._crop = crop
-        self._seed = np.random.SeedSequence(crop.seed, spawn_key=(epoch,)).generate_state(1, np.uint64)[0]
+        seeds = np.random.SeedSequence(crop.seed, spawn_key=(epoch,))
+        self._seed = seeds.generate_state(number + 1, np.uint64)[number]
         self._keys = np.arange(len(table)) if crop.seed is None else _keys(table)
 
     def apply(self, samples: Sequence[Sample]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from rayimg import checks
 from rayimg.checks import refuse, whole_number
 from rayimg.options import Option, Options, choice, names, numbers_in, switch, value
-from rayimg.pixels.crop import CenterCrop, Fit, RandomCrop
+from rayimg.pixels.crop import FITS, CenterCrop, Fit, RandomCrop, checked_fit, checked_size
 from rayimg.pixels.mode import Background
 
 Mode = Literal["RGB", "RGBA", "L", "P"]
@@ -20,7 +20,6 @@ Interpolation = Literal["bicubic", "bilinear", "nearest"]
 OnError = Literal["raise", "record", "skip"]
 Refusal = tuple[object, str]  # whether options clash, and the message for that
 
-_FITS = ("stretch", "crop", "pad", "inside")
 _CROPS: dict[str, Callable[[], Fit]] = {"center": CenterCrop, "random": RandomCrop}
 _colour = checks.numbers(
     3,
@@ -49,12 +48,6 @@ def _shuffle(name: str, given: object) -> int | None:
     if isinstance(given, bool | np.bool_):
         return bool(given) or None
     return whole_number(f"{name} (True or a seed)", given, 0)
-
-
-def _fit(name: str, given: object) -> object:
-    if not (isinstance(given, RandomCrop | CenterCrop) or (isinstance(given, str) and given in _FITS)):
-        raise refuse(name, given, f"one of {', '.join(map(repr, _FITS))}, a RandomCrop(…) or a CenterCrop(…)")
-    return given
 
 
 class SourceKeywords(TypedDict, total=False):
@@ -126,15 +119,20 @@ class PixelKeywords(TypedDict, total=False):
         ),
     ]
     size: Annotated[
-        tuple[int, int] | None,
-        value("the height and width to resize to", checks.height_and_width, "HxW", numbers_in(int, 2)),
+        int | tuple[int, int] | None,
+        value(
+            "the height and width to resize to, or one number for both",
+            checked_size,
+            "HxW",
+            numbers_in(int, 2),
+        ),
     ]
     fit: Annotated[
         Fit,
         Option(
             "how to reach that size: stretch, crop, pad, inside, a RandomCrop or a CenterCrop",
-            _fit,
-            {"choices": [*_FITS, *_CROPS]},
+            checked_fit,
+            {"choices": [*FITS, *_CROPS]},
             "stretch",
             from_flags=lambda fit: _CROPS[fit]() if fit in _CROPS else fit,
         ),

@@ -38,6 +38,7 @@ class PlanSpec:
     interpolation: Interpolation | None = None
     has_pixels: bool = True  # else the result is only described
     epoch: int = 0
+    padding: int | None = None  # the value around the picture, if not the background
     regrid: Callable[[Header, Share], Regridded] | None = (
         None  # plans a move to another grid, if a step has one
     )

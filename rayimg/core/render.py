@@ -117,6 +117,8 @@ def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | N
 def _padding(sample: Sample, array: np.ndarray | None) -> np.ndarray:
     """The background, else 0; for medical data the least value, since 0 is water on a CT."""
     spec = sample.plan.spec
+    if spec.padding is not None:
+        return np.asarray(spec.padding)
     if spec.background:
         colour = np.array([[spec.background]], np.uint8)
         return convert(colour, spec.mode)[0, 0] if spec.mode else colour[0, 0, 0]

@@ -4,7 +4,8 @@ It gives the pixels that render.py gives. Whatever it leaves undone goes there, 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, cast
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -42,6 +43,19 @@ def render_chunk(samples: Sequence[Sample], rooms: Rooms) -> list[int]:
     """Render what can be rendered together, and give the places of the other samples."""
     if not (by_codec := _places_by_codec(samples)):
         return list(range(len(samples)))
+    return _decode(samples, by_codec, *_targets(samples, rooms))
+
+
+def render_views(views: Sequence[Sequence[Sample]], rooms: Sequence[Rooms]) -> list[int]:
+    """As `render_chunk`, for several plans of the same pictures. Each picture is decoded once."""
+    if not (by_codec := _places_by_codec(views[0])):
+        return list(range(len(views[0])))
+    described, addresses = zip(*map(_targets, views, rooms), strict=True)
+    by_file = [each if all(each) else () for each in zip(*described, strict=True)]
+    return _decode(views[0], by_codec, by_file, np.stack(addresses, 1))
+
+
+def _targets(samples: Sequence[Sample], rooms: Rooms) -> tuple[list[bytes], np.ndarray]:
     described, addresses = [], np.array(rooms.addresses, np.uintp)
     plan, one, is_padded = None, b"", False
     for place, sample in enumerate(samples):
@@ -51,7 +65,7 @@ def render_chunk(samples: Sequence[Sample], rooms: Rooms) -> list[int]:
         if is_padded:
             addresses[place] = address(padded(sample, rooms.array(place), rooms.normalize))
         described.append(one)
-    return _decode(samples, by_codec, described, addresses)
+    return described, addresses
 
 
 def render_ahead(
@@ -140,17 +154,21 @@ def _places_by_codec(samples: Sequence[Sample]) -> dict[ChunkCodec, list[int]]:
 def _decode(
     samples: Sequence[Sample],
     by_codec: dict[ChunkCodec, list[int]],
-    described: list[bytes],
+    described: list[Any],
     addresses: np.ndarray,
 ) -> list[int]:
-    """Fill the target of each sample that has one, and give the places of those that are left undone."""
+    """Fill the target of each sample that has one, and give the places of those that are left undone.
+
+    If `addresses` has a row for each sample, then `described` has a tuple of as many targets.
+    """
     left = np.ones(len(samples), bool)
     for codec, places in by_codec.items():
         if not (places := places if all(described) else [at for at in places if described[at]]):
             continue
         is_all = len(places) == len(samples)  # as is usual, which spares some work for each file
         some, chosen = (samples, slice(None)) if is_all else ([samples[at] for at in places], places)
-        targets = Targets(described if is_all else [described[at] for at in places], addresses[chosen])
+        own = described if is_all else [described[at] for at in places]
+        targets = Targets(own if addresses.ndim == 1 else [*chain(*own)], addresses[chosen].ravel())
         pictures = cast("list[FilePicture]", [sample.image for sample in some])
         _load([sample for sample in some if sample.image.held_bytes != sample.image.file_bytes])
         left[chosen] = ~codec.decode_chunk(

@@ -1,6 +1,7 @@
 """Which part of a picture each `fit` shows, and where it goes in the result."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -51,6 +52,38 @@ class CenterCrop:
 
 
 Fit = Literal["stretch", "crop", "pad", "inside"] | RandomCrop | CenterCrop
+FITS = ("stretch", "crop", "pad", "inside")
+_size = checks.numbers(2, int, "(height, width), two positive whole numbers, or one for both")
+
+
+def checked_fit(name: str, given: object) -> object:
+    if not (isinstance(given, RandomCrop | CenterCrop) or (isinstance(given, str) and given in FITS)):
+        wanted = f"one of {', '.join(map(repr, FITS))}, a RandomCrop(…) or a CenterCrop(…)"
+        raise checks.refuse(name, given, wanted)
+    return given
+
+
+def checked_size(name: str, given: object) -> object:
+    is_one = isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0
+    return _size(name, (given, given) if is_one else given)
+
+
+@dataclass(frozen=True, init=False)
+class View:
+    """One of a `Loader`'s `views`: `count` crops of each picture, which reach `size` by `fit`."""
+
+    __module__ = "rayimg"
+    size: tuple[int, int]
+    fit: Fit
+    count: int
+
+    def __init__(self, size: int | tuple[int, int], fit: Fit = "crop", count: int = 1) -> None:
+        checks.set_fields(
+            self,
+            size=checked_size("View's size", size),
+            fit=checked_fit("View's fit", fit),
+            count=checks.whole_number("View's count", count),
+        )
 
 
 class Box(NamedTuple):

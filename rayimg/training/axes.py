@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayimg.errors import Error
-from rayimg.table.grids import has_channels_first
+from rayimg.table.grids import is_channels_first
 
 
 @dataclass(frozen=True)
@@ -40,26 +40,9 @@ class WithKnownAxes:
 
 
 def _is_first(shape: tuple[int, ...], given: tuple[int, ...], is_torch: bool) -> bool:
-    grid, channels = given[:-1][1 - len(shape) :], given[-1]
-    if has_channels_first(shape, grid):
-        return True
-    if shape[:-1] == grid:
-        return is_torch and shape[1:] == grid
-    # The grid has changed, so the first sign that holds at only one end decides.
-    signs = [
-        (shape[0] == channels, shape[-1] == channels),
-        (shape[-2:] == grid[-2:], shape[-3:-1] == grid[-2:]),
-        (shape[0] in (1, 3), shape[-1] in (1, 3)),
-        (shape[0] <= 4, shape[-1] <= 4),
-        (shape[-2] * grid[-1] == shape[-1] * grid[-2], shape[-3] * grid[-1] == shape[-2] * grid[-2]),
-        (shape[-2] == shape[-1], shape[-3] == shape[-2]),
-    ]
-    for fits_first, fits_last in signs:
-        if fits_first != fits_last:
-            return fits_first
-    if shape[0] == shape[-1] == channels:
-        return is_torch
-    raise Error(
-        f"it turned {given} into {shape}, and nothing tells which axis has the channels. "
-        "Leave the grid to `size`, or give at most 4 channels"
-    )
+    if (is_first := is_channels_first(shape, given, is_torch)) is None:
+        raise Error(
+            f"it turned {given} into {shape}, and nothing tells which axis has the channels. "
+            "Leave the grid to `size`, or give at most 4 channels"
+        )
+    return is_first

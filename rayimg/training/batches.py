@@ -1,10 +1,10 @@
 """The dict that `Loader` gives for a batch."""
 
-import sys
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from math import prod
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +12,18 @@ import pyarrow as pa
 
 from rayimg import checks
 from rayimg.core.assemble import Column, Rows
-from rayimg.core.policy import ErrorPolicy
-from rayimg.core.products import Transformed
-from rayimg.core.reading import read_rows
+from rayimg.core.products import Product, Transformed
 from rayimg.core.render import Normalize
 from rayimg.core.samples import Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.errors import Error
-from rayimg.job import Job
 from rayimg.options import Options
-from rayimg.pixels.crop import RandomCrop
 from rayimg.pixels.mode import CHANNELS
 from rayimg.table.arrays import common_type
-from rayimg.table.columns import as_mask
-from rayimg.table.pandas_note import would_round
-from rayimg.table.schema import BOXES
+from rayimg.training import returned
 from rayimg.training.tensors import MaskTensor, Stack, Tensor, unlike
+from rayimg.training.values import Values, box_ids_of, boxes_of, holds_box_ids, ids_of, values_of
+from rayimg.training.views import ViewOutput, ViewPixels, Views, stacked_views
 
 Batch = dict[str, Any]
 Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and std of each channel
@@ -38,116 +34,150 @@ class Part(NamedTuple):
 
     table: SampleTable
     samples: list[Sample]
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, np.ndarray]  # each has the rows first, even a view's
     columns: dict[str, pa.Array]
+    items: Sequence[returned.Item] = ()  # what `augment` made of each row's columns, in place of those
+    dtypes: Mapping[str, np.dtype] = MappingProxyType({})  # of the columns that it was given
 
     def head(self, count: int) -> "Part":
-        arrays = {name: one[:count] for name, one in self.arrays.items()}
-        return Part(
-            self.table,
-            self.samples[:count],
-            arrays,
-            {name: one[:count] for name, one in self.columns.items()},
+        return self._replace(
+            samples=self.samples[:count],
+            arrays={name: one[:count] for name, one in self.arrays.items()},
+            columns={name: one[:count] for name, one in self.columns.items()},
+            items=self.items[:count],
         )
 
 
 class BatchMaker:
+    """With `is_augmented`, reading gives loose arrays, and `augment`'s threads write the tensors."""
+
     def __init__(
         self,
         options: Options,
         normalize: Normalization | None,
         columns: str | Sequence[str] | None,
         tensors: str,
+        views: Views,
+        is_augmented: bool,
     ) -> None:
         self._names = checks.names("columns", () if columns is None else columns)
         self._for_torch = checks.one_of("numpy", "torch")("tensors", tensors) == "torch"
         if self._for_torch and find_spec("torch") is None:
             raise Error('tensors="torch" needs PyTorch: pip install torch')
-        channels = None if options.transform else CHANNELS.get(options.mode or "")
+        channels = None if options.transform or is_augmented else CHANNELS.get(options.mode or "")
         scaling = None if normalize is None else _scaling(normalize, channels)
-        self._tensors = {"image": Tensor(scaling, options.transform and Transformed(options.transform))}
-        self._boxes: str | None = None
+        transformed = options.transform and Transformed(options.transform)
+        self.views, self._is_augmented = views, is_augmented
+        self.tensors = {name: Tensor(scaling, None if views else transformed) for name in views or ["image"]}
+        self.view_pixels = ViewPixels(views, self.tensors, transformed, not is_augmented) if views else None
+        self.pixel_columns: dict[str, Column] = {}  # that `augment` takes its arrays from
         self._columns: dict[str, Column] = {}
+        self._by_box: dict[str, Any] = {}  # for the columns that have an array a row, what makes those
 
     def spec(self, spec: Spec, options: Options) -> Spec:
         """Give the job's spec with arrays in place of its pixel columns. `options` are the job's too."""
-        self._boxes = options.boxes
+        known = {one.field.name: one for one in spec.columns}
+        pixels = {name: known.pop(name) for name in ("image", "mask")[: 1 + bool(options.masks)]}
+        if self.views:
+            self._check_views(options)
+            # Each view plans anew, so this plan only serves to weigh the work.
+            largest = max((one.size for one in self.views.values()), key=prod)
+            spec, pixels = replace(spec, plan=replace(spec.plan, size=largest)), {}
         if options.masks:
-            self._tensors["mask"] = MaskTensor(next(one for one in spec.input_types if one.name == "mask"))
-        known = {one.field.name: one for one in spec.columns if one.field.name not in self._tensors}
-        if unknown := [name for name in self._names if name not in known and name not in self._tensors]:
+            self.tensors["mask"] = MaskTensor(next(one for one in spec.input_types if one.name == "mask"))
+        if unknown := [name for name in self._names if name not in known and name not in pixels]:
             raise Error(f"columns: there is no column {unknown[0]!r}, only {', '.join(known)}.")
         self._columns = {name: known[name] for name in ("label_id", *self._names) if name in known}
-        if self._boxes:
-            self._columns["boxes"] = known[self._boxes]
+        if options.boxes:
+            self._columns["boxes"] = known[options.boxes]
+            self._by_box = dict.fromkeys(("boxes", options.boxes), boxes_of)
+            if (ids := known.get("box_label_ids")) and holds_box_ids(ids.field.type):
+                self._columns["box_label_ids"], self._by_box["box_label_ids"] = ids, box_ids_of
+        own: list[Product] = [self.view_pixels] if self.view_pixels else [*self.tensors.values()]
+        if self._is_augmented and not self.views:
+            self.pixel_columns, own = pixels, [one.needs for one in reversed(pixels.values()) if one.needs]
         needed = {column.needs for column in self._columns.values()}
-        # The geometry asks for `transform` to be run, which the image's tensor does.
+        # The geometry asks for `transform` to be run, which the image's own product does.
         others = [one for one in spec.products if one in needed and not isinstance(one, Transformed)]
-        return replace(spec.reading_for(self._names), products=(*others, *self._tensors.values()))
+        return replace(spec.reading_for([*self._names, *self._columns]), products=(*others, *own))
+
+    def _check_views(self, options: Options) -> None:
+        if annotated := "masks" if options.masks else options.boxes and "boxes":
+            raise Error(
+                f"`views` cannot go with `{annotated}`, whether given or a column of the source. "
+                "Drop those, or use `size` and `fit`."
+            )
+        taken = {"label_id", *self._names}
+        if clash := taken & {*self.views, *["view"] * self._is_augmented}:
+            raise Error(f"`views` and a column would each give the key {min(clash)!r}. Rename one.")
+
+    def columns_of(self, rows: Rows) -> dict[str, pa.Array]:
+        return {name: one.make(rows, one.field) for name, one in self._columns.items()}
+
+    def values(self, name: str, column: pa.Array) -> Values:
+        return ids_of(column) if name == "label_id" else self._by_box.get(name, values_of)(column)
 
     def part(self, rows: Rows) -> Part:
-        arrays = {}
-        for name, product in self._tensors.items():
-            stack = rows.outputs[product]
-            assert isinstance(stack, Stack)
-            arrays[name] = stack.stacked(rows.places) if name == "image" else stack.stacked(rows.places)[:, 0]
-        return Part(
-            rows.table,
-            rows.samples,
-            arrays,
-            {name: one.make(rows, one.field) for name, one in self._columns.items()},
-        )
+        arrays = {name: self._stacked(name, rows) for name in self.tensors}
+        return Part(rows.table, rows.samples, arrays, self.columns_of(rows))
 
-    def batch(self, parts: Sequence[Part]) -> dict[str, Any]:
-        if len(parts) == 1:
-            return self._finished(parts[0].arrays, parts[0].columns)
-        columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in self._columns}
-        return self._finished({name: self._joined(name, parts) for name in self._tensors}, columns)
+    def _stacked(self, name: str, rows: Rows) -> np.ndarray:
+        output = rows.outputs[self.view_pixels or self.tensors[name]]
+        if isinstance(output, ViewOutput):
+            return stacked_views(output.stacks[name], self.views[name].count, rows.places)
+        assert isinstance(output, Stack)
+        return output.stacked(rows.places) if name == "image" else output.stacked(rows.places)[:, 0]
+
+    def batch(self, parts: Sequence[Part]) -> Batch:
+        batch: Batch = {name: self._joined(name, parts) for name in self.tensors}
+        batch |= {name: np.ascontiguousarray(batch[name].swapaxes(0, 1)) for name in self.views}
+        if self._is_augmented:
+            batch |= self._collated([item for part in parts for item in part.items], parts[0].dtypes)
+        else:
+            for name in self._columns:
+                own = [part.columns[name] for part in parts]
+                batch[name] = self.values(name, pa.concat_arrays(own) if len(own) > 1 else own[0])
+        return self._for_framework(batch) if self._for_torch else batch
 
     def _joined(self, name: str, parts: Sequence[Part]) -> np.ndarray:
         arrays = [part.arrays[name] for part in parts]
-        are_measured = self._tensors[name].are_measured([one for part in parts for one in part.samples])
+        if len(parts) == 1:
+            return arrays[0]
+        are_measured = self.tensors[name].are_measured([one for part in parts for one in part.samples])
         for part, array in zip(parts, arrays, strict=True):
             pair, common = (array, arrays[0]), common_type([array.dtype, arrays[0].dtype], are_measured)
             if array.shape[1:] != arrays[0].shape[1:] or common is None:
-                last = [np.moveaxis(one[0], 0, -1) if name == "image" else one[0, ..., None] for one in pair]
-                raise unlike(part.samples[0], *((one.shape, one.dtype) for one in last))
+                firsts = [
+                    one[0, 0] if self.views else one[None, 0] if name == "mask" else one[0] for one in pair
+                ]
+                raise unlike(part.samples[0], *((np.moveaxis(one, 0, -1).shape, one.dtype) for one in firsts))
         return np.concatenate(arrays)
 
-    def _finished(self, arrays: dict[str, np.ndarray], columns: dict[str, pa.Array]) -> dict[str, Any]:
-        batch: dict[str, Any] = arrays
-        for name, column in columns.items():
-            is_boxes = column.type == BOXES and self._boxes and name in ("boxes", self._boxes)
-            batch[name] = list(map(self._tensor, _boxes(column))) if is_boxes else _values(name, column)
+    def _collated(self, items: list[returned.Item], dtypes: Mapping[str, np.dtype]) -> Batch:
+        for item in items:
+            if item.keys() != items[0].keys():
+                odd = min(item.keys() ^ items[0].keys())
+                raise returned.wrong(odd, "for one sample and not for another", "Add it to every sample")
+        by_key = {key: [item[key] for item in items] for key in items[0]}
         return {
-            name: self._tensor(one) if isinstance(one, np.ndarray) else one for name, one in batch.items()
+            key: values
+            if key in self._by_box and key in self._columns
+            else returned.collated(key, values, dtypes.get(key))
+            for key, values in by_key.items()
         }
 
-    def _tensor(self, array: np.ndarray) -> Any:
-        if not self._for_torch:
-            return array
+    def _for_framework(self, batch: Batch) -> Batch:
         import torch
 
-        return torch.from_numpy(array)
+        def converted(value: object) -> object:
+            return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
-
-class PartReader:
-    """Reads samples as parts of batches, for one pass."""
-
-    def __init__(self, maker: BatchMaker, job: Job, epoch: int, crop_seed: int) -> None:
-        plan = job.spec.plan
-        if isinstance(plan.fit, RandomCrop):
-            plan = replace(plan, fit=replace(plan.fit, seed=crop_seed), epoch=epoch)
-        self.maker, self.spec, self._storage = maker, replace(job.spec, plan=plan), job.storage()
-
-    def table(self, samples: SampleTable, places: np.ndarray) -> SampleTable:
-        """Prepare samples that have these places in the epoch."""
-        return replace(samples)
-
-    def parts(self, tables: Iterable[SampleTable], policy: ErrorPolicy, size: int) -> Generator[Part]:
-        """Give the sound rows among each `size` samples of a table, if there are any."""
-        with closing(read_rows(tables, self.spec, self._storage, policy, size, sys.maxsize)) as found:
-            yield from map(self.maker.part, found)
+        return {
+            name: list(map(converted, one))
+            if name in self._by_box and isinstance(one, list)
+            else converted(one)
+            for name, one in batch.items()
+        }
 
 
 def _scaling(normalize: object, channels: int | None) -> Normalize:
@@ -163,27 +193,3 @@ def _scaling(normalize: object, channels: int | None) -> Normalize:
             f"`normalize` has {len(mean)} values, but `mode` gives {channels} channels. Give one for each."
         )
     return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
-
-
-def _values(name: str, column: pa.Array) -> np.ndarray | list[object]:
-    """Numbers as an array that may be written to, where a null is NaN, or −1 in `label_id`.
-
-    Integers that a float would round come as a list, with None for a null.
-    """
-    kind = column.type
-    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-        return column.to_pylist()
-    if name != "label_id" and would_round(column):
-        return column.to_pylist()
-    present = column.drop_null()
-    values = as_mask(present) if pa.types.is_boolean(kind) else np.from_dlpack(present)
-    if not column.null_count:
-        return values.copy()
-    filled = np.full(len(column), -1 if name == "label_id" else np.nan)
-    filled[as_mask(column.is_valid())] = values
-    return filled
-
-
-def _boxes(column: pa.Array) -> list[np.ndarray]:
-    corners = column.flatten().flatten().to_numpy().reshape(-1, 4).copy()
-    return np.split(corners, column.value_lengths().fill_null(0).to_numpy().cumsum())[:-1]

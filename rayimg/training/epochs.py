@@ -42,6 +42,10 @@ class Epochs(ABC):
     def settings(self) -> dict[str, Setting]:
         """Give the options and fingerprints that a place depends on. A state with others is refused."""
 
+    def is_over(self, epoch: int, given: int) -> bool:
+        """Say whether an epoch has no batches beyond those given."""
+        return given >= len(self) > 0
+
     def state(self, epoch: int, given: int) -> dict[str, Any]:
         """Give what else a state must hold, as plain values."""
         return {}

@@ -10,18 +10,25 @@ from itertools import islice
 from typing import Any, Literal, Unpack
 
 from rayimg import checks
+from rayimg.core.cropping import with_own_crops
 from rayimg.errors import Error
 from rayimg.features.registry import Keywords
 from rayimg.job import Source, prepare, spells_out_options
-from rayimg.training.axes import WithKnownAxes
-from rayimg.training.batches import Batch, BatchMaker, Normalization, PartReader
+from rayimg.pixels.crop import RandomCrop, View
+from rayimg.training.arguments import loader_options
+from rayimg.training.augment import Augment, Augmenter
+from rayimg.training.batches import Batch, BatchMaker, Normalization
+from rayimg.training.buckets import checked_buckets, sort_into_buckets
 from rayimg.training.class_folders import refuse_empty_classes
 from rayimg.training.epochs import Epochs, Setting
 from rayimg.training.listed import ListedEpochs, images_of
 from rayimg.training.order import Batching, Order
+from rayimg.training.parts import PartReader
 from rayimg.training.passes import Pass, batches
 from rayimg.training.ranks import NO_RANK, NO_WORLD_SIZE, rank_and_size, refuse_in_group
-from rayimg.training.shared import check_mask_names, class_names, training_options
+from rayimg.training.shared import check_mask_names, class_names
+from rayimg.training.views import checked_views
+from rayimg.training.weights import weights_of
 
 _STATE_1 = {"epoch", "batches", "crop_seed", "dataset", "batch_size", "world_size", "drop_last", "shuffle"}
 _OTHER = {
@@ -38,7 +45,11 @@ class Loader:
     It takes the sources and options of `rayimg.read`. `image` is (N, C, H, W); with `normalize=(mean, std)`
     it is float32 `(value / 255 - mean) / std`. Each pass is the next epoch, with new crops and, if `shuffle`
     gives a seed, a new order. Each of `world_size` ranks gets its own rows, in `len(loader)` batches.
-    `rank="auto"` takes both from torch.distributed.
+    `rank="auto"` takes both from torch.distributed. `epoch_rows` sets an epoch's rows, over all ranks.
+
+    `augment(sample, rng)` changes a whole sample, in the threads. `views` gives several crops of one decode,
+    and `buckets` one size for each batch by aspect ratio, both in place of `size`. `weights` is a column to
+    draw the rows by, or "balanced".
     """
 
     @spells_out_options()
@@ -53,6 +64,10 @@ class Loader:
         world_size: int = NO_WORLD_SIZE,
         drop_last: bool = False,
         epoch_rows: int | None = None,
+        augment: Augment | None = None,
+        views: Mapping[str, View] | None = None,
+        weights: str | None = None,
+        buckets: Sequence[tuple[int, int]] | None = None,
         tensors: Literal["numpy", "torch"] = "numpy",
         **options: Unpack[Keywords],
     ) -> None:
@@ -61,9 +76,10 @@ class Loader:
             checks.whole_number("batch_size", batch_size), ranks, checks.flag("drop_last", drop_last)
         )
         self._epoch_rows = None if epoch_rows is None else checks.whole_number("epoch_rows", epoch_rows)
-        checked = training_options("Loader", options)
-        checked = checked.changed(transform=checked.transform and WithKnownAxes(checked.transform))
-        self._maker = BatchMaker(checked, normalize, columns, tensors)
+        views = {} if views is None else checked_views(views)
+        self._augment, self._buckets = augment, () if buckets is None else checked_buckets(buckets)
+        checked = loader_options(options, augment, views, weights, self._buckets)
+        self._maker = BatchMaker(checked, normalize, columns, tensors, views, augment is not None)
         self._shuffle = 0 if checked.shuffle is True else checked.shuffle
         self._needs_rank = checked.shuffle is not None and rank is NO_RANK and world_size is NO_WORLD_SIZE
         if self._needs_rank:
@@ -72,10 +88,15 @@ class Loader:
         refuse_empty_classes(source, job)
         check_mask_names(job)
         self.classes: list[str] = class_names(job.samples)
-        self._job = job = replace(job, samples=images_of(job), spec=self._maker.spec(job.spec, job.options))
-        order = Order(len(job.samples), self._batching, self._shuffle, self._epoch_rows)
-        self._epochs: Epochs = ListedEpochs(job, order, self._rank)
-        own_seed = getattr(checked.fit, "seed", 0)
+        spec = self._maker.spec(job.spec, job.options)
+        job = replace(job, samples=with_own_crops(images_of(job)) if views else images_of(job), spec=spec)
+        by_row = None if weights is None else weights_of(job.samples, weights)
+        self._job, in_buckets = sort_into_buckets(job, self._buckets) if self._buckets else (job, None)
+        order = Order(len(job.samples), self._batching, self._shuffle, self._epoch_rows, by_row, in_buckets)
+        self._epochs: Epochs = ListedEpochs(self._job, order, self._rank)
+        own_seed = checked.fit.seed if isinstance(checked.fit, RandomCrop) else 0
+        if any(isinstance(one.fit, RandomCrop) and one.fit.seed is None for one in views.values()):
+            own_seed = None
         self._crop_seed = secrets.randbits(63) if own_seed is None else own_seed
         self._place = [0, 0]  # the epoch and the number of its batches that were given
         self._has_begun = False  # whether a pass has started from that place
@@ -91,7 +112,7 @@ class Loader:
         if self._needs_rank:  # the group may be newer than the Loader
             refuse_in_group()
         epoch, given = self._place
-        if self._has_begun or (given >= len(self) > 0 and not self._epoch_was_set):
+        if self._has_begun or (not self._epoch_was_set and self._epochs.is_over(epoch, given)):
             epoch, given = epoch + 1, 0
         self._place, self._has_begun, self._epoch_was_set = [epoch, given], True, False
         return Pass(self._batches(self._place))
@@ -140,12 +161,14 @@ class Loader:
             "drop_last": self._batching.drop_last,
             "shuffle": self._shuffle,
             "epoch_rows": self._epoch_rows,
+            "buckets": ", ".join(f"{height}x{width}" for height, width in self._buckets) or None,
             **self._epochs.settings(),
         }
 
     def _batches(self, place: list[int]) -> Generator[Batch]:
         (epoch, first), seed = place, self._shuffle or 0
-        reader = PartReader(self._maker, self._job, epoch, self._crop_seed)
+        augmenter = None if self._augment is None else Augmenter(self._augment, self._maker, seed, epoch)
+        reader = PartReader(self._maker, self._job, epoch, self._crop_seed, augmenter)
         runs = self._epochs.runs(epoch, first)
         with closing(batches(runs, reader, self._batching, [seed, epoch, self._rank], first)) as made:
             while batch := [*islice(made, 1)]:

@@ -101,7 +101,8 @@ class Order:
         is drawn.
         """
         lengths = self.batching.lengths(self._totals()[0])
-        count, shares = len(lengths), np.bincount(buckets, self.weights)
+        count = len(lengths)
+        shares = np.bincount(buckets, None if self.weights is None else self.weights / self.weights.max())
         if self.seed is None:
             chosen = _picks(shares, (np.arange(count) + 0.5) / max(1, count))
         else:
@@ -122,5 +123,5 @@ def random_state(seed: int, epoch: int) -> np.random.RandomState:
 
 def _picks(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Give the item that holds each share, from 0 to 1, of the total weight. One of weight 0 holds none."""
-    ends = np.cumsum(weights)
+    ends = np.cumsum(weights / weights.max())  # large ones could add up to infinity
     return np.minimum(ends.searchsorted(shares * ends[-1], "right"), np.flatnonzero(weights)[-1])

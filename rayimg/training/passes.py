@@ -5,14 +5,13 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import count
 
-import numpy as np
-
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.samples import SampleTable
 from rayimg.errors import BadFile, Error, NotAnImage, redact, warn
-from rayimg.training.batches import Batch, PartReader
+from rayimg.training.batches import Batch
 from rayimg.training.epochs import Run
 from rayimg.training.order import Batching
+from rayimg.training.parts import PartReader
 from rayimg.training.stand_ins import StandIns
 
 
@@ -44,9 +43,7 @@ def batches(
             if (sound := len(parts[0].samples) if parts else 0) < rows.stop - rows.start:
                 policy.report_once(warn)
                 if missing := size - sound if batching.drop_last else int(not sound):
-                    taken = [one.index - rows.start for one in parts[0].samples] if parts else []
-                    places = np.delete(run.places[rows], taken)
-                    parts += stand_ins.draw(places[:missing], run.spares(rows), [*seed, number])
+                    parts += stand_ins.draw(missing, run.spares(rows), [*seed, number])
             batch, parts = [reader.maker.batch(parts)], []
             yield batch.pop()  # not held here, so that its memory is free once the caller drops it
     policy.report(warn)

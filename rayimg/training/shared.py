@@ -1,6 +1,8 @@
 """What `Loader` and `ImageDataset` share: which samples give items, and their classes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,18 +10,20 @@ from rayimg.core.policy import ErrorPolicy
 from rayimg.core.products import Product
 from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
-from rayimg.errors import Error, redact, warn
-from rayimg.features.registry import Keywords
+from rayimg.errors import Error, warn
 from rayimg.job import Job, parse
 from rayimg.options import Options
 from rayimg.progress import progress_bar
+from rayimg.results.meaning import MaskNumbering
 from rayimg.table import columns
 
 _MOST_CLASSES = 10_000_000
 
 
-def training_options(user: str, keywords: Keywords) -> Options:
-    options = parse(keywords)
+def training_options(
+    user: str, keywords: Mapping[str, Any], hints: Mapping[str, str] | None = None
+) -> Options:
+    options = parse(keywords, hints) if hints else parse(keywords)
     if options.pixels != "decoded":
         raise Error(f'{user} gives decoded pixels. Use rayimg.stream for pixels="{options.pixels}".')
     if options.on_error == "record":
@@ -46,23 +50,9 @@ def check_mask_names(job: Job) -> None:
     column = next((one["mask_names"] for one in tables if "mask_names" in one.column_names), None)
     if column is None or job.options.mask_names or not job.options.masks:
         return
-    seen: dict[int | str, tuple[int, str, int]] = {}  # by number and by name: the number, name and row
+    numbering = MaskNumbering()
     for row, names in enumerate(column.to_pylist()):
-        own: set[str] = set()
-        for number, name in enumerate(names if isinstance(names, list) else ()):
-            if not (number and isinstance(name, str) and name):
-                continue
-            folded = name.strip().casefold()
-            for key in (number,) if folded in own else (number, folded):
-                other_number, other_name, other = seen.setdefault(key, (number, name, row))
-                if (other_number, other_name.strip().casefold()) != (number, folded):
-                    first, second = (redact(job.samples.name_of(at)) for at in (other, row))
-                    raise Error(
-                        f"The masks are numbered differently: {other_name!r} is {other_number} in {first}, "
-                        f"and {name!r} is {number} in {second}. Read the series with mask_names=[…], "
-                        "which numbers the structures alike in every row."
-                    )
-            own.add(folded)
+        numbering.check(names, job.samples.name_of(row))
 
 
 def class_names(samples: SampleTable) -> list[str]:

@@ -17,10 +17,13 @@ from rayimg.core.render import needs_conversion, render_into
 from rayimg.core.render_chunks import Rooms, decode_ahead, render_ahead, render_chunk, takes_chunks
 from rayimg.core.samples import InputType, Sample
 from rayimg.errors import BadFile, Error, Unusable, redact
+from rayimg.pixels.crop import Box
+from rayimg.pixels.resize import resize_into
 from rayimg.table.arrays import Layout, common_type, way_to_stack
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _SPARE_BUFFERS = 3
+NO_MASK = "it has no mask; give it one, or leave it out"
 
 
 class Stack(Output):
@@ -101,16 +104,21 @@ class Tensor(Product):
         return Stack(self, samples)
 
     def write_together(self, stack: Stack, start: int, stop: int) -> Iterable[int]:
-        samples, normalize = stack.samples, self._normalize
+        samples = stack.samples
         if self._transformed:
             return render_ahead(samples, start, stop, stack.rendered)
-        first = next((place for place in range(start, stop) if takes_chunks(samples[place])), None)
-        if first is None:
+        if not (rooms := self.rooms(stack, start, chunk := samples[start:stop])):
             return range(start, stop)
+        return decode_ahead(samples, [start + at for at in render_chunk(chunk, rooms)], needs_conversion)
+
+    def rooms(self, stack: Stack, start: int, samples: Sequence[Sample]) -> Rooms | None:
+        """Give the places from `start` on, if any of these samples can be rendered with others."""
+        first = next((at for at, sample in enumerate(samples) if takes_chunks(sample)), None)
+        if first is None:
+            return None
         layout = samples[first].plan.layout
-        stack.room(first, self._normalized(layout) if normalize else layout)
-        left = render_chunk(samples[start:stop], stack.rooms(start, stop, layout[0], normalize))
-        return decode_ahead(samples, [start + at for at in left], needs_conversion)
+        stack.room(start + first, self._normalized(layout) if self._normalize else layout)
+        return stack.rooms(start, start + len(samples), layout[0], self._normalize)
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
         normalize, layout = self._normalize, sample.plan.layout
@@ -120,9 +128,17 @@ class Tensor(Product):
             )
             return
         image = np.atleast_3d(self._transformed.value(sample, stack.rendered.pop(place, None)))
-        layout, views = (image.shape, image.dtype), max(0, image.ndim - len(layout[0]))
+        self.put(stack, place, sample, image)
+
+    def put(self, stack: Stack, place: int, sample: Sample, image: np.ndarray) -> None:
+        """Write finished pixels, which have their channels last."""
+        normalize, layout = self._normalize, (image.shape, image.dtype)
+        views = max(0, image.ndim - len(sample.plan.layout[0]))
         out = stack.room(place, self._normalized(layout) if normalize else layout, views)
-        out[...] = image * normalize[0] + normalize[1] if normalize else image
+        if image.dtype == _UINT8 and image.ndim == 3 and image.size:  # several times faster than NumPy
+            resize_into(image, out, Box(0, 0, *image.shape[:2]), "nearest", normalize=normalize)
+        else:
+            out[...] = image * normalize[0] + normalize[1] if normalize else image
 
     def _normalized(self, layout: Layout) -> Layout:
         assert self._normalize
@@ -165,6 +181,10 @@ def _keep(spare: list[np.ndarray], memory: np.ndarray) -> None:
         spare.append(memory)
 
 
+def too_many_channels(channels: int) -> str:
+    return f"it has {channels} channels; save it as grey or with a palette"
+
+
 class MaskTensor(Tensor):
     """The masks as (N, 1, H, W), in a type that holds those of the whole batch."""
 
@@ -180,10 +200,10 @@ class MaskTensor(Tensor):
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
         if not (mask := sample.others["mask"]):
-            raise Unusable("it has no mask; give it one, or leave it out")
+            raise Unusable(NO_MASK)
         try:
             if (channels := mask.plan.layout[0][-1]) > 1:
-                raise Unusable(f"it has {channels} channels; save it as grey or with a palette")
+                raise Unusable(too_many_channels(channels))
             render_into(mask, stack.room(place, mask.plan.layout))
         except BadFile as fault:
             raise self._kind.blame(mask.image.name, fault) from fault.__cause__

@@ -97,7 +97,7 @@ def test_a_cut_file_is_bad_wherever_its_crop_lies(tmp_path):
         ({"background": (0, 0, 256), "mode": "RGB"}, "background"),
         ({"mode": "P", "interpolation": "bilinear"}, "mode.*interpolation"),
         ({"resample": (1, 1, 1), "interpolation": "bicubic"}, "resample.*bicubic"),
-        ({"masks": "m", "pixels": "encoded"}, "masks.*encoded"),
+        ({"masks": "m", "pixels": "encoded"}, "encoded.*masks"),
         ({"masks": True}, "masks.*series"),
         ({"orient": "LLS"}, "orient"),
     ],

@@ -14,7 +14,7 @@ from rayimg.core.plan import Plan, Planner
 from rayimg.core.samples import Files, Sample, SampleTable
 from rayimg.errors import Unusable
 from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regions, view_of
-from rayimg.features.annotations.masks import NEAREST, Mask
+from rayimg.features.annotations.masks import Mask
 from rayimg.formats.header import Header
 from rayimg.options import Options
 from rayimg.pixels.crop import Box, Placement
@@ -75,7 +75,7 @@ class EarlierMask(Mask):
         placement = placement._replace(box=self._shown(old, new), flip=old.flip[0] != new.flip[0])
         shape = (*shape[:-3], *sides, shape[-1])
         nbytes = prod(shape) * dtype.itemsize
-        return Plan(NEAREST, (shape, dtype), nbytes, header.nbytes, placement=placement)
+        return Plan(self.nearest, (shape, dtype), nbytes, header.nbytes, placement=placement)
 
     def _shown(self, old: View, new: View) -> Box:
         """The part of the earlier mask that the new result shows."""

@@ -1,5 +1,6 @@
 """Masks and boxes, which go through every crop, flip and resize with their pictures."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -47,6 +48,16 @@ class AnnotationKeywords(TypedDict, total=False):
         str | Sequence[str] | None,
         names("the structures to keep of a SEG or RTSTRUCT, numbered from 1", _mask_names),
     ]
+    mask_fill: Annotated[
+        int,
+        value(
+            "the mask's value in padding",
+            lambda name, given: checks.whole_number(name, given, -math.inf),
+            "N",
+            int,
+            0,
+        ),
+    ]
     boxes: Annotated[
         str | None,
         value(
@@ -87,13 +98,15 @@ class Annotations(Feature):
         return options.changed(masks=masks_option, boxes=options.boxes or next(iter(boxes), None))
 
     def steps(self, options: Options, listing: Listing) -> Iterator[Step]:
-        if not (options.masks or options.boxes or _may_be_annotated(listing)):
+        if not (options.masks or options.boxes or options.mask_fill or _may_be_annotated(listing)):
             return
         from rayimg.features.annotations.boxes import MoveBoxes
         from rayimg.features.annotations.frames import Frame, MarkAsLost, earlier_annotations, loses_frame
         from rayimg.features.annotations.mask_pairing import FollowMask, NoteForeignMask, PairMasks
 
         boxes, masks = earlier_annotations(listing)
+        if options.mask_fill and not (options.masks or masks):
+            raise Error("`mask_fill` is the value of a mask's padding, so it needs `masks`.")
         if options.masks is True:
             if not options.series:
                 raise Error(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Self
 
@@ -17,7 +17,7 @@ from rayimg.core.products import BufferProduct, Pixels
 from rayimg.core.samples import InputType, Sample, SampleTable
 from rayimg.core.scenes import split_samples
 from rayimg.core.spec import Spec
-from rayimg.errors import BadFile, Unusable, check_size, redact
+from rayimg.errors import BadFile, Error, Unusable, check_size, redact
 from rayimg.features.annotations.frames import marked_field
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Header
@@ -26,8 +26,6 @@ from rayimg.sources.opening import NULL_CELL
 from rayimg.table.image import IMAGE, packed_column
 
 Move = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # takes a mask to its picture's grid
-# A black background pads with 0, even where a medical picture is padded with its least value.
-NEAREST = PlanSpec(0, interpolation="nearest", background=(0, 0, 0))
 
 
 class Annotation(InputType[Picture | None]):
@@ -55,7 +53,8 @@ class Mask(Annotation):
 
     def __init__(self, options: Options, name: str = "mask", may_be_null: bool = False) -> None:
         self.name, self.orient, self.resample = name, options.orient, options.resample
-        self._may_be_null = may_be_null
+        self._may_be_null, self._fill = may_be_null, options.mask_fill
+        self.nearest = PlanSpec(0, interpolation="nearest", padding=self._fill)
 
     def added_to(self, spec: Spec, with_column: bool) -> Spec:
         """With no column, as in a scan, each mask is only checked to be there and to fit."""
@@ -73,7 +72,13 @@ class Mask(Annotation):
         if mask.fault:
             raise self.blame(mask.name, mask.fault)
         self.check_scene(sample, mask.header.scenes > 1 and not mask.scene)
-        return Sample(sample.index, mask, self.plan(sample, mask, mask.header, planner))
+        plan = self.plan(sample, mask, mask.header, planner)
+        if self._fill and not _holds(dtype := plan.layout[1], self._fill):
+            raise Error(
+                f"mask_fill={self._fill} does not fit the {dtype} of the mask "
+                f"{redact(mask.name) or self.name}. Choose a value that does, such as 255 for uint8."
+            )
+        return Sample(sample.index, mask, plan)
 
     def plan(self, sample: Sample, mask: Picture, header: Header, planner: Planner) -> Plan:
         """Plan a mask that covers its picture, or that has a geometry of its own."""
@@ -106,11 +111,25 @@ class Mask(Annotation):
             check_size(nbytes, planner.spec.max_bytes, "its resized mask")
         as_stored = not (regrid or placement)
         return Plan(
-            NEAREST, (shape, header.dtype), nbytes, header.nbytes, None, regrid, False, placement, as_stored
+            self.nearest,
+            (shape, header.dtype),
+            nbytes,
+            header.nbytes,
+            None,
+            regrid,
+            False,
+            placement,
+            as_stored,
         )
 
     def of(self, sample: Sample) -> Sample | None:
         return None if sample.fault else sample.others[self.name]
+
+
+@lru_cache(64)
+def _holds(dtype: np.dtype, value: int) -> bool:
+    with np.errstate(over="ignore"):
+        return abs(value) < 1 << 63 and np.array(value).astype(dtype).item() == value
 
 
 def _regridded(

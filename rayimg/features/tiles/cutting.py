@@ -33,6 +33,7 @@ class CutSpec:
     mode: Mode | None = None
     background: Background = None
     is_mask: bool = False  # a smaller level may blend its classes, so only the largest is read
+    mask_fill: int = 0
 
 
 class Axis(NamedTuple):
@@ -150,7 +151,7 @@ class Cutter:
         """What pads a tile, as a stored pixel. `to_display` paints a background that is none."""
         header, spec = self.plane.header, self.spec
         if spec.is_mask:
-            return 0
+            return spec.mask_fill
         if spec.background and spec.mode and header.dtype == np.uint8:
             colour = convert(np.array([[spec.background]], np.uint8), spec.mode)[0, 0]
             if len(colour) == self.plane.channels:

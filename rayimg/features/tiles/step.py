@@ -188,6 +188,7 @@ class CutTiles(Step):
             mode,
             options.background,
         )
+        of_masks = CutSpec(spec.size, spec.stride, "nearest", is_mask=True, mask_fill=options.mask_fill)
         inputs: dict[str, Input] = {}
         for name, part in table.inputs.items():
             if name not in surveys:
@@ -195,7 +196,7 @@ class CutTiles(Step):
                 continue
             own = known.copy()
             own["own"], own["version"] = _sides(surveys[name]), [one.version for one in surveys[name]]
-            cut = spec if name == "image" else CutSpec(spec.size, spec.stride, "nearest", is_mask=True)
+            cut = spec if name == "image" else of_masks
             inputs[name] = Windows(part.files, part, own, owners, regions, cut)
         return inputs
 
