@@ -27,7 +27,9 @@ def build(program, flags=_SANITIZED):
 def write_seeds(folder):
     folder.mkdir(parents=True, exist_ok=True)
     long = jpegs.encode(jpegs.picture(72, 200, noise=60), "444", 98)  # it fills a lane's stream twice
-    for index, data in enumerate([*jpegs.assorted(120), long]):
+    for index, data in enumerate(
+        [*jpegs.assorted(120), long, jpegs.turned(jpegs.encode(jpegs.picture(9, 9)), 6)]
+    ):
         (folder / f"seed-{index}").write_bytes(b"".join(jpegs.split_tables(data)) if index % 7 == 3 else data)
 
 

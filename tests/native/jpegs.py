@@ -53,3 +53,9 @@ def split_tables(data):
         (tables if data[at + 1] in (0xC4, 0xDB) else rest).append(data[at:end])
         at = end
     return b"".join([b"\xff\xd8", *tables, b"\xff\xd9"]), b"".join([b"\xff\xd8", *rest, data[at:]])
+
+
+def turned(data, orientation):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    return data[:2] + b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes() + data[2:]

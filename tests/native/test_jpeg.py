@@ -6,12 +6,11 @@ from itertools import product
 import numpy as np
 import pytest
 import simplejpeg
-from PIL import Image
 
 import rayimg
 from rayimg._native.jpeg import decode_jpegs, decode_tiles, has_lockstep
 from rayimg._native.library import Targets, address, stored_picture, target
-from tests.native.jpegs import SAMPLINGS, assorted, encode, picture, split_tables
+from tests.native.jpegs import SAMPLINGS, assorted, encode, picture, split_tables, turned
 from tests.native.simd import limited_to
 from tests.pictures import write
 
@@ -115,12 +114,6 @@ def test_one_decode_fills_several_targets():
     np.testing.assert_array_equal(outs, [reference(data)[y : y + 20, x : x + 30] for y, x, _, _ in boxes])
 
 
-def turned(data, orientation):
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    return data[:2] + b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes() + data[2:]
-
-
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     files = [*assorted(96, longest=330), encode(picture(300, 400, noise=60), "444", 95)]
@@ -149,6 +142,25 @@ def test_read_takes_the_fast_route_to_the_same_rows(photos, no_libjpeg, options)
         expected = rayimg.read(photos, **options)
     no_libjpeg()
     assert rayimg.read(photos, **options).equals(expected)
+
+
+def test_pictures_too_large_to_wait_side_by_side_take_turns(tmp_path, no_libjpeg):
+    large = encode(np.tile(picture(250, 250, noise=0), (10, 10, 1)), quality=20)
+    write(tmp_path, {"a.jpg": large, "b.jpg": large, "c.jpg": encode(picture(30, 30))})
+    options = {"size": (9, 9), "interpolation": "nearest", "threads": 1}  # so they are decoded whole
+    with limited_to("none"):
+        expected = rayimg.read(tmp_path, **options)
+    no_libjpeg()
+    assert rayimg.read(tmp_path, **options).equals(expected)
+
+
+def test_a_small_file_cannot_claim_a_huge_picture():
+    data = encode(picture(16, 16))
+    at = data.index(b"\xff\xc0") + 5
+    huge = data[:at] + (65000).to_bytes(2) * 2 + data[at + 4 :]
+    out = np.empty((8, 8, 3), np.uint8)
+    targets = Targets([target((0, 0, 65000, 65000), out.shape, out.strides)], [address(out)])
+    assert not decode_jpegs([huge], [stored_picture(65000, 65000, 3, 0, False, False, False)], targets).any()
 
 
 @pytest.mark.parametrize("fit", [RANDOM_CROP, "pad"], ids=str)

@@ -49,7 +49,7 @@ static void choose_span(ptrdiff_t limit, ptrdiff_t *results, double *start, doub
     *results = is_copy ? (ptrdiff_t)*length : any_length();
     switch (is_copy ? 0 : below(6)) {
     case 1: *start = 0, *length = limit; break;
-    case 2: *start = -0.01, *length = limit + 0.02; break; /* the most that module.c lets through */
+    case 2: *start = -0.01, *length = limit + 0.019; break; /* the most that `resize` lets through */
     case 3: *start = below(2) ? limit + 0.009 : -0.01, *length = 1e-12; break;
     case 4: *start += below(1000) / 1000.0, *length = (limit - *start) * (1 + below(1000)) / 1000; break;
     case 5: *start += 0.5, *length -= 0.5; break;
