@@ -2,5 +2,5 @@ HEADLINE = ["photos", "resize", "small", "training"]
 SUITES = [
     *HEADLINE,
     *("dataset", "listing", "sources", "web", "tables", "shards", "slides", "medical", "hdf5", "events"),
-    *("load", "scale", "sweep"),
+    *("training_recipes", "load", "scale", "sweep"),
 ]

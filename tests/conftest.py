@@ -10,6 +10,7 @@ from tests.servers import _s3_endpoint, http, s3, scripted  # noqa: F401 - fixtu
 from tests.skips import StrictSkips
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # it would ask a server for its latest version
 
 
 def pytest_addoption(parser):

@@ -21,6 +21,7 @@ EXPECTED = {
     "resize": (2, ["cv2", "daft", "pyvips"]),
     "small": (3, ["cv2", "daft", "py-spy"]),
     "training": (7, ["cv2", "torch", "turboloader", "py-spy"]),
+    "training_recipes": (5, ["cv2", "torch"]),
     "dataset": (1, ["torch"]),
     "listing": (3, []),
     "sources": (2, ["daft"]),

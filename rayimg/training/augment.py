@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from rayimg.table.arrays import arrays
 from rayimg.threads import Pool
 from rayimg.training import returned
 from rayimg.training.batches import BatchMaker, Part
+from rayimg.training.loose import Loose
 from rayimg.training.returned import Item
 from rayimg.training.tensors import NO_MASK, Stack, too_many_channels
 from rayimg.training.views import ViewOutput, crops_of, stacked_views, view_stacks
 
 Augment = Callable[[Item, np.random.Generator], Mapping[str, Any]]
 _PLACE = "rayimg.place"
-_TASKS_A_THREAD = 4
+_TASKS_A_THREAD = 2
 _OWN_STREAM = 1  # keeps these numbers apart from the order's and the crops', which may have the same seed
 
 
@@ -72,7 +73,8 @@ class _Work:
             name: one.tolist() if isinstance(one, np.ndarray) and one.ndim == 1 else one
             for name, one in values.items()
         }
-        self._pixels = {name: arrays(one.make(rows, one.field)) for name, one in maker.pixel_columns.items()}
+        self._pixels = rows.outputs[maker.view_pixels or maker.loose_pixels]
+        self._masks = arrays(one.make(rows, one.field)) if (one := maker.mask_column) else None
         self._places = rows.listed(_PLACE).to_pylist()
         if maker.views:
             self._stacks = view_stacks(maker.views, maker.tensors, rows.samples)
@@ -107,40 +109,42 @@ class _Work:
 
     def _fill(self, rows: range) -> None:
         augment = self._augment_views if self._maker.views else self._augment
-        for row in rows:
+        crops = range(len(crops_of(self._maker.views)) or 1)
+        # Python runs faster in one go than between pictures, which drive its code out of the cache.
+        rngs = [[self._augmenter.rng(self._places[row], crop) for crop in crops] for row in rows]
+        given = [{name: one[row] for name, one in self._given.items()} for row in rows]
+        for row, values, own in zip(rows, given, rngs, strict=True):
             if self._pool.stopped:
                 return
             sample = self._rows.samples[row]
             try:
-                item = augment(row, sample, {name: one[row] for name, one in self._given.items()})
-                self._items[row] = {key: returned.kept(key, one) for key, one in item.items()}
+                item = augment(row, sample, values, own)
+                self._items[row] = {
+                    key: one if one is values.get(key) else returned.kept(key, one)
+                    for key, one in item.items()
+                }
             except BadFile as fault:
                 sample.fault = fault
 
-    def _augment(self, row: int, sample: Sample, values: Item) -> Item:
-        image = self._pixels["image"][row]
-        assert image is not None
-        given = {"image": image.copy(), **values}
-        if "mask" in self._pixels:
-            if (mask := self._pixels["mask"][row]) is None:
+    def _augment(self, row: int, sample: Sample, values: Item, rngs: list[np.random.Generator]) -> Item:
+        given = {"image": cast(Loose, self._pixels).images.pop(self._rows.places[row]), **values}
+        if self._masks:
+            if (mask := self._masks[row]) is None:
                 raise Unusable(NO_MASK)
             if mask.shape[-1] > 1:
                 raise Unusable(f"its mask cannot be used: {too_many_channels(mask.shape[-1])}")
             given["mask"] = mask[..., 0].copy()
-        item = self._call(given, row, 0)
+        item = self._call(given, rngs[0])
         self._put("image", "image", row, sample, item.pop("image"))
-        if "mask" in given:
+        if self._masks:
             self._put("mask", "mask", row, sample, item.pop("mask")[..., None])
         return item
 
-    def _augment_views(self, row: int, sample: Sample, values: Item) -> Item:
-        maker, rows = self._maker, self._rows
-        assert maker.view_pixels
-        output, first = rows.outputs[maker.view_pixels], None
-        assert isinstance(output, ViewOutput)
-        images = output.loose.pop(rows.places[row])
-        for crop, (name, number) in enumerate(crops_of(maker.views)):
-            item = self._call({"image": images[crop], "view": name, **deepcopy(values)}, row, crop)
+    def _augment_views(self, row: int, sample: Sample, values: Item, rngs: list[np.random.Generator]) -> Item:
+        rows, first = self._rows, None
+        images = cast(ViewOutput, self._pixels).loose.pop(rows.places[row])
+        for (name, number), image, rng in zip(crops_of(self._maker.views), images, rngs, strict=True):
+            item = self._call({"image": image, "view": name, **deepcopy(values)}, rng)
             self._put("image", name, number * len(rows.samples) + row, sample, item.pop("image"))
             del item["view"]
             first = first or item
@@ -151,14 +155,13 @@ class _Work:
                     )
         return first or values
 
-    def _call(self, given: Item, row: int, crop: int) -> Item:
-        rng = self._augmenter.rng(self._places[row], crop)
+    def _call(self, given: Item, rng: np.random.Generator) -> Item:
         try:
             result = self._augmenter.function(dict(given), rng)
         except Exception as error:
             check_machine(error)
             raise Unusable(f"`augment` raised {type(error).__name__}: {error}") from error
-        return returned.checked(result, given, may_add=not self._maker.views)
+        return returned.checked(result, given, not self._maker.views, self._maker.by_box)
 
     def _put(self, key: str, name: str, place: int, sample: Sample, pixels: np.ndarray) -> None:
         try:

@@ -21,8 +21,17 @@ from rayimg.options import Options
 from rayimg.pixels.mode import CHANNELS
 from rayimg.table.arrays import common_type
 from rayimg.training import returned
+from rayimg.training.loose import LoosePixels
 from rayimg.training.tensors import MaskTensor, Stack, Tensor, unlike
-from rayimg.training.values import Values, box_ids_of, boxes_of, holds_box_ids, ids_of, values_of
+from rayimg.training.values import (
+    Values,
+    box_ids_of,
+    box_masks_of,
+    boxes_of,
+    holds_box_ids,
+    ids_of,
+    values_of,
+)
 from rayimg.training.views import ViewOutput, ViewPixels, Views, stacked_views
 
 Batch = dict[str, Any]
@@ -70,9 +79,10 @@ class BatchMaker:
         self.views, self._is_augmented = views, is_augmented
         self.tensors = {name: Tensor(scaling, None if views else transformed) for name in views or ["image"]}
         self.view_pixels = ViewPixels(views, self.tensors, transformed, not is_augmented) if views else None
-        self.pixel_columns: dict[str, Column] = {}  # that `augment` takes its arrays from
+        self.loose_pixels = LoosePixels(transformed)  # these two give `augment` its arrays
+        self.mask_column: Column | None = None
         self._columns: dict[str, Column] = {}
-        self._by_box: dict[str, Any] = {}  # for the columns that have an array a row, what makes those
+        self.by_box: dict[str, Any] = {}  # for the columns that have an array a row, what makes those
 
     def spec(self, spec: Spec, options: Options) -> Spec:
         """Give the job's spec with arrays in place of its pixel columns. `options` are the job's too."""
@@ -83,19 +93,22 @@ class BatchMaker:
             # Each view plans anew, so this plan only serves to weigh the work.
             largest = max((one.size for one in self.views.values()), key=prod)
             spec, pixels = replace(spec, plan=replace(spec.plan, size=largest)), {}
-        if options.masks:
-            self.tensors["mask"] = MaskTensor(next(one for one in spec.input_types if one.name == "mask"))
+        if kind := next((one for one in spec.input_types if one.name == "mask" and options.masks), None):
+            self.tensors["mask"] = MaskTensor(kind)
         if unknown := [name for name in self._names if name not in known and name not in pixels]:
             raise Error(f"columns: there is no column {unknown[0]!r}, only {', '.join(known)}.")
         self._columns = {name: known[name] for name in ("label_id", *self._names) if name in known}
         if options.boxes:
             self._columns["boxes"] = known[options.boxes]
-            self._by_box = dict.fromkeys(("boxes", options.boxes), boxes_of)
+            self.by_box = dict.fromkeys(("boxes", options.boxes), boxes_of)
             if (ids := known.get("box_label_ids")) and holds_box_ids(ids.field.type):
-                self._columns["box_label_ids"], self._by_box["box_label_ids"] = ids, box_ids_of
+                self._columns["box_label_ids"], self.by_box["box_label_ids"] = ids, box_ids_of
+        if options.masks and not kind:  # it has a channel for each box
+            self._columns["mask"], self.by_box["mask"] = pixels["mask"], box_masks_of
         own: list[Product] = [self.view_pixels] if self.view_pixels else [*self.tensors.values()]
         if self._is_augmented and not self.views:
-            self.pixel_columns, own = pixels, [one.needs for one in reversed(pixels.values()) if one.needs]
+            self.mask_column = pixels["mask"] if kind else None
+            own = [*filter(None, [self.mask_column and self.mask_column.needs]), self.loose_pixels]
         needed = {column.needs for column in self._columns.values()}
         # The geometry asks for `transform` to be run, which the image's own product does.
         others = [one for one in spec.products if one in needed and not isinstance(one, Transformed)]
@@ -115,7 +128,7 @@ class BatchMaker:
         return {name: one.make(rows, one.field) for name, one in self._columns.items()}
 
     def values(self, name: str, column: pa.Array) -> Values:
-        return ids_of(column) if name == "label_id" else self._by_box.get(name, values_of)(column)
+        return ids_of(column) if name == "label_id" else self.by_box.get(name, values_of)(column)
 
     def part(self, rows: Rows) -> Part:
         arrays = {name: self._stacked(name, rows) for name in self.tensors}
@@ -161,7 +174,7 @@ class BatchMaker:
         by_key = {key: [item[key] for item in items] for key in items[0]}
         return {
             key: values
-            if key in self._by_box and key in self._columns
+            if key in self.by_box and key in self._columns
             else returned.collated(key, values, dtypes.get(key))
             for key, values in by_key.items()
         }
@@ -174,7 +187,7 @@ class BatchMaker:
 
         return {
             name: list(map(converted, one))
-            if name in self._by_box and isinstance(one, list)
+            if name in self.by_box and isinstance(one, list)
             else converted(one)
             for name, one in batch.items()
         }

@@ -17,8 +17,9 @@ from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error
 from rayimg.formats import registry
 from rayimg.job import Job
+from rayimg.sources.archives.members import TarEntry
 from rayimg.sources.listing.lister import no_images
-from rayimg.sources.tables.rows import mixing
+from rayimg.sources.tables.rows import RowPlaces, mixing
 from rayimg.table.columns import as_mask, edges_of
 from rayimg.training.epochs import Epochs, Run, Setting, Spares
 from rayimg.training.order import Order
@@ -50,8 +51,11 @@ class ListedEpochs(Epochs):
         return f"{len(self._samples):,} images, in {len(self):,} batches for this rank"
 
     def runs(self, epoch: int, first: int) -> Iterator[Run]:
-        with mixing(_STATE_1_WINDOW if epoch == self._old_epoch else None):
-            rows, lengths, spares = self._order.steps(epoch, self._mix)
+        is_old, order = epoch == self._old_epoch, self._order
+        if order.batching.ranks > 1 and not is_old:
+            order = replace(order, groups=_groups(self._samples))
+        with mixing(_STATE_1_WINDOW if is_old else None):
+            rows, lengths, spares = order.steps(epoch, self._mix)
         size, ranks = self._order.batching.batch_size, self._order.batching.ranks
         repeats, ends = count_repeats(rows), lengths.cumsum()
         cuts = {int(lengths[:first].sum()), *ends[first:][lengths[first:] < size * ranks].tolist(), len(rows)}
@@ -123,6 +127,16 @@ class ListedEpochs(Epochs):
                 part = column_without_secrets(samples.columns[name].slice(start, 1 << 16))
                 digest.update(repr(part.to_pylist()).encode())
         return digest.hexdigest()[:32]
+
+
+def _groups(samples: SampleTable) -> np.ndarray | None:
+    """Number each row's tar or row group, if every row is a picture in one."""
+    files = samples.inputs["image"].files
+    if not isinstance(samples.inputs["image"], Files) or not len(files):
+        return None
+    if files.are(TarEntry).all():
+        return files.location_numbers()
+    return RowPlaces(files).groups if files.are_grouped.all() else None
 
 
 def images_of(job: Job) -> SampleTable:

@@ -43,6 +43,7 @@ class Order:
     epoch_rows: int | None = None
     weights: np.ndarray | None = None  # for each row; they need a seed
     buckets: np.ndarray | None = None  # each row's, numbered from 0
+    groups: np.ndarray | None = None  # each row's shard or row group, numbered from 0
 
     def __len__(self) -> int:
         return sum(map(self.batching.count, self._totals()))
@@ -51,6 +52,9 @@ class Order:
         if not self.count:
             return Steps(*[np.empty(0, np.int64)] * 3)
         random = random_state(self.seed or 0, epoch)
+        is_plain = self.weights is None and self.buckets is None
+        if is_plain and self.groups is not None and 1 < self.batching.ranks <= self.groups.max() + 1:
+            return self._own_groups(self.groups, random, mix)
         if self.buckets is None:
             total, lengths = self._totals()[0], self.batching.lengths(self._totals()[0])
             rows = self._rows(None, total, random, mix)
@@ -78,6 +82,20 @@ class Order:
 
     def _spares(self, rows: np.ndarray) -> np.ndarray:
         return rows[: self.count] if self.weights is None else np.flatnonzero(self.weights)
+
+    def _own_groups(self, groups: np.ndarray, random: np.random.RandomState, mix: Mix) -> Steps:
+        """Deal out whole groups, so that a rank fetches only its own.
+
+        Even shares may part one between two.
+        """
+        count, ranks = groups.max() + 1, self.batching.ranks
+        turns = np.arange(count) if self.seed is None else random.permutation(count)
+        dealt, lengths = np.argsort(turns[groups], kind="stable"), self.batching.lengths(self._totals()[0])
+        each = lengths.sum() // ranks
+        shares = [
+            self._rows(np.sort(one), max(1, each), random, mix)[:each] for one in np.array_split(dealt, ranks)
+        ]
+        return Steps(np.stack(shares, 1).ravel(), lengths, dealt)
 
     def _whole_buckets(self, buckets: np.ndarray, random: np.random.RandomState, mix: Mix) -> Steps:
         """Cut each bucket into steps as a source of its own is. A step comes where one of its rows would."""

@@ -1,6 +1,6 @@
 """What `augment` may return, and how its values are batched. Each error names the key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -18,8 +18,11 @@ def wrong(key: object, found: str, wanted: str) -> Error:
     return Error(f"`augment` returned {key!r} {found}. {wanted}.")
 
 
-def checked(result: object, given: Mapping[str, Any], may_add: bool) -> Item:
-    """Give the sample with its arrays as a batch has them. `given` is the sample as it was passed."""
+def checked(result: object, given: Mapping[str, Any], may_add: bool, by_box: Collection[str]) -> Item:
+    """Give the sample with its arrays as a batch has them.
+
+    `given` is the sample as it was passed, and `by_box` names its arrays that have an item for each box.
+    """
     if not isinstance(result, Mapping):
         raise Error(
             f"`augment` must return the sample, a dict with 'image', and not {type(result).__name__}."
@@ -30,15 +33,17 @@ def checked(result: object, given: Mapping[str, Any], may_add: bool) -> Item:
     item["image"] = image = _image(item["image"], given["image"])
     if item["label_id"] is not given["label_id"]:
         item["label_id"] = int(_whole_numbers("label_id", item["label_id"], (), "one whole number"))
-    if "mask" in given:
-        item["mask"] = _mask(item["mask"], given["mask"], image.shape[:-1])
-    if "boxes" in given and isinstance(given["boxes"], np.ndarray):
+    grid = image.shape[:-1]
+    if "boxes" in by_box:
         item["boxes"] = boxes = _boxes(item["boxes"])
-        if isinstance(given.get("box_label_ids"), np.ndarray):
+        grid = (len(boxes), *grid) if "mask" in by_box else grid
+        if "box_label_ids" in by_box:
             wanted = f"a whole number for each of the {len(boxes)} boxes"
             item["box_label_ids"] = _whole_numbers(
                 "box_label_ids", item["box_label_ids"], (len(boxes),), wanted
             )
+    if isinstance(given.get("mask"), np.ndarray):
+        item["mask"] = _mask(item["mask"], given["mask"], grid[-given["mask"].ndim :])
     return item
 
 
@@ -81,7 +86,9 @@ def _image(value: object, given: np.ndarray) -> np.ndarray:
 
 def _mask(value: object, given: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
     mask = _array("mask", value)
-    if mask.shape != grid[-given.ndim :]:
+    if mask.shape == grid[:1] == (0,):  # an empty list, for no boxes
+        return np.empty(grid, given.dtype)
+    if mask.shape != grid:
         raise wrong("mask", f"with the shape {mask.shape}", f"Give it the grid of 'image', {grid}")
     if mask.dtype.kind in "fc" and given.dtype.kind not in "fc":
         raise wrong("mask", f"as {mask.dtype}", f"Keep its classes in whole numbers, as {given.dtype} does")

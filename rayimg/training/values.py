@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rayimg.table.arrays import arrays
 from rayimg.table.columns import as_mask
 from rayimg.table.pandas_note import would_round
 
@@ -41,6 +42,11 @@ def boxes_of(column: pa.Array) -> list[np.ndarray]:
 
 def box_ids_of(column: pa.Array) -> list[np.ndarray]:
     return _by_row(ids_of(column.flatten()), column)
+
+
+def box_masks_of(column: pa.Array) -> list[np.ndarray]:
+    """Give masks that have a channel for each box as (n, H, W)."""
+    return [np.moveaxis(np.asarray(one), -1, 0).copy() for one in arrays(column)]
 
 
 def holds_box_ids(kind: pa.DataType) -> bool:

@@ -31,6 +31,7 @@ OPTIONS = {
         st.builds(rayimg.Tiles, tile_sizes, st.none() | tile_sizes, edge=st.sampled_from(["drop", "pad"])),
     ),
     "masks": (5, st.just(True)),
+    "mask_fill": (5, st.just(255)),
     "boxes": (7, st.just(True)),
     "sidecars": (3, st.just(["txt"])),
     "shuffle": (3, st.integers(0, 9)),
@@ -48,6 +49,8 @@ def allowed(name, value, earlier):
     """Say whether an option makes sense beside those that come before it in OPTIONS."""
     if name in ("fit", "interpolation"):
         return "size" in earlier
+    if name == "mask_fill":
+        return "masks" in earlier
     if name == "background":
         return earlier.get("mode") in ("RGB", "L")
     if name == "tiles":

@@ -279,7 +279,7 @@ def mask(sample, options):
     if "masks" not in options or options.get("pixels", "decoded") != "decoded":
         return {}
     classes = Image.fromarray(np.asarray(Image.open(io.BytesIO(sample.entry.mask))))
-    return {"mask": Pixels(viewed(classes, sample, "nearest", 0))}
+    return {"mask": Pixels(viewed(classes, sample, "nearest", options.get("mask_fill", 0)))}
 
 
 def boxes(sample, options):

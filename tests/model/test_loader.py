@@ -13,6 +13,7 @@ from tests.model.cases import cases, examples, pixel_options_that_stack, stackin
 from tests.model.compare import as_samples, check_row
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+SHARDED = ("two tars", "Parquet")  # a rank gets whole shards or row groups
 loader_cases = cases(on_error=st.just("skip"), **stacking)
 batching = st.fixed_dictionaries(
     {"batch_size": st.integers(1, 4), "world_size": st.integers(1, 3), "drop_last": st.booleans()}
@@ -83,7 +84,7 @@ def test_the_ranks_share_the_rows(new_place, case, batching):
             kept = [place for place in places if place in sound]
             if batching["drop_last"] or len(sound) == len(samples):
                 assert len(batch) == len(places)
-            if "shuffle" in options:
+            if "shuffle" in options or (batching["world_size"] > 1 and case.source in SHARDED):
                 assert 1 <= len(batch) <= len(places)
             elif batching["drop_last"]:
                 assert set(kept) <= set(batch), f"{batch} lacks some of {kept}"

@@ -67,6 +67,15 @@ def test_rows_are_drawn_in_proportion_to_their_weights_whatever_their_buckets():
         assert np.abs(np.bincount(rows) / len(rows) - weights / 20).max() < 0.04
 
 
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.integers(1, 9), min_size=3, max_size=7), st.integers(2, 3), st.none() | st.integers(0, 9))
+def test_ranks_share_a_group_only_to_be_even(sizes, ranks, seed):
+    groups = np.arange(len(sizes)).repeat(sizes)
+    rows = steps_of(Order(len(groups), Batching(2, ranks), seed, groups=groups), 1).rows
+    assert set(rows) == set(range(len(groups))) and len(rows) == len(groups) + -len(groups) % ranks
+    assert sum(len(set(groups[rows[rank::ranks]])) for rank in range(ranks)) < len(sizes) + ranks
+
+
 def test_shuffled_buckets_take_turns():
     order = Order(400, Batching(4), 0, buckets=np.arange(400) // 200)
     turns = steps_of(order, 0).rows[::4] // 200

@@ -3,7 +3,9 @@
 import io
 import itertools
 import json
+import tarfile
 import threading
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -217,7 +219,7 @@ def test_weights_draw_with_replacement(table, tmp_path):
     (batch,) = rayimg.Loader(table, 400, weights="balanced", epoch_rows=400, **options)
     assert 160 < (batch["label_id"] == 0).sum() < 240
     assert len({image.tobytes() for image in batch["image"]}) > 380, "each repeat has its own crop"
-    files = [open(path, "rb").read() for path in table["path"].to_pylist()]  # noqa: SIM115
+    files = [Path(path).read_bytes() for path in table["path"].to_pylist()]
     pq.write_table(pa.table({"bytes": files, "w": table["w"]}), tmp_path / "all.parquet", row_group_size=4)
     (batch,) = rayimg.Loader(tmp_path / "all.parquet", weights="w", **options)
     assert len(batch["w"]) == 14 and batch["w"].all()
@@ -236,6 +238,23 @@ def test_buckets_take_the_nearest_upright_ratio(table, tmp_path):
     exif[274] = 6
     Image.new("RGB", (80, 40)).save(tmp_path / "turned.jpg", exif=exif)
     assert next(iter(rayimg.Loader(tmp_path, buckets=BUCKETS)))["image"].shape == (1, 3, 24, 12)
+
+
+@pytest.mark.parametrize("kind", ["tar", "parquet"])
+def test_each_rank_has_its_own_shards(table, tmp_path, kind):
+    for number, paths in enumerate(np.reshape(table["path"].to_pylist()[:12], (4, 3))):
+        if kind == "parquet":
+            files = [Path(path).read_bytes() for path in paths]
+            pq.write_table(pa.table({"bytes": files}), tmp_path / f"{number}.parquet")
+            continue
+        with tarfile.open(tmp_path / f"{number}.tar", "w") as shard:
+            for path in paths:
+                shard.add(path, Path(path).name)
+    options = {"size": 4, "shuffle": True, "world_size": 2, "columns": "id"}
+    loaders = [rayimg.Loader(tmp_path, rank=rank, **options) for rank in (0, 1)]
+    deals = [[frozenset(next(iter(loader))["id"] // 3) for loader in loaders] for _ in range(5)]
+    assert all(len(first) == len(second) == 2 and not first & second for first, second in deals)
+    assert len({first for first, _ in deals}) > 1
 
 
 def test_epoch_rows_go_round_the_source(table):
