@@ -22,3 +22,15 @@ def test_a_nan_reaches_only_the_results_that_weigh_it():
     array = np.ones((9, 9, 1), np.float32)
     array[4, 4] = np.nan
     assert np.isnan(resized(array, (3, 3))).sum() == 1
+
+
+@pytest.mark.parametrize("name", SIMD_NAMES)
+@pytest.mark.parametrize("width", [1, 31, 100])
+def test_a_plain_crop_puts_its_channels_first(name, width):
+    array = np.random.default_rng(0).integers(0, 256, (9, 110, 3), np.uint8)
+    scale, offset, crop = np.float32([0.5, 2, -1]), np.float32([1, 0, 7]), array[2:7, 3 : 3 + width]
+    for normalize, expected in ((None, crop), ((scale, offset), crop * scale + offset)):
+        out = np.empty((3, 5, width), expected.dtype).transpose(1, 2, 0)
+        with limited_to(name):
+            resize_slice(array, out, (2, 3, 5, width), "bicubic", normalize=normalize)
+        np.testing.assert_array_equal(out, expected)

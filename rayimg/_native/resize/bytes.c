@@ -215,9 +215,7 @@ bool resize_bytes(const Job *job, const Taps *down, const Taps *across) {
         blend_across(&strip);
         store(&strip, top, bottom);
     }
-#if defined(__x86_64__)
-    __builtin_ia32_sfence(); /* for the streaming stores of `normalize` */
-#endif
+    finish_stores();
     free(strip.rows);
     free(strip.columns);
     free(strip.packed);

@@ -26,7 +26,17 @@ static void normalize(const uint8_t *in, const float *scale, const float *offset
     normalize_apart(in, scale, offset, out, sizeof(float), length);
 }
 
-static const Loops plain = {blend, transpose, normalize};
+INLINE void split_pixels(const uint8_t *restrict in, uint8_t *restrict red, uint8_t *restrict green,
+                         uint8_t *restrict blue, ptrdiff_t width) {
+    for (ptrdiff_t x = 0; x < width; x++)
+        red[x] = in[3 * x], green[x] = in[3 * x + 1], blue[x] = in[3 * x + 2];
+}
+
+static void split(const uint8_t *in, uint8_t *out, ptrdiff_t width) {
+    split_pixels(in, out, out + width, out + 2 * width, width);
+}
+
+static const Loops plain = {blend, transpose, normalize, split};
 
 /* Interleaving the first eight of sixteen rows with the last eight, four times over, transposes them. */
 #define TRANSPOSE_16(Vector, rows, zip_low, zip_high)              \
@@ -115,6 +125,10 @@ AVX2 static void normalize_avx2(const uint8_t *in, const float *scale, const flo
     normalize_apart(in + i, scale + i, offset + i, out, sizeof(float), length - i);
 }
 
+AVX2 static void split_avx2(const uint8_t *in, uint8_t *out, ptrdiff_t width) {
+    split_pixels(in, out, out + width, out + 2 * width, width);
+}
+
 /* As `add_pair`. One permutation widens and pairs sixteen samples of each row, in the order that packing
  * undoes. */
 AVX512 INLINE void add_wide_pair(__m512i sums[2], __m256i first, __m256i second, int32_t weights) {
@@ -158,8 +172,8 @@ AVX512 static void blend_avx512(const uint8_t *in, ptrdiff_t in_step, const int1
     }
 }
 
-static const Loops fast = {blend_avx2, transpose_avx2, normalize_avx2};
-static const Loops fastest = {blend_avx512, transpose_avx2, normalize_avx2};
+static const Loops fast = {blend_avx2, transpose_avx2, normalize_avx2, split_avx2};
+static const Loops fastest = {blend_avx512, transpose_avx2, normalize_avx2, split_avx2};
 
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -194,10 +208,10 @@ static void transpose_neon(const uint8_t *in, ptrdiff_t in_step, uint8_t *out, p
     }
 }
 
-static const Loops fast = {blend_neon, transpose_neon, normalize}; /* the compiler vectorises the last */
+static const Loops fast = {blend_neon, transpose_neon, normalize, split}; /* the compiler vectorises two */
 
 #else
-static const Loops fast = {blend, transpose, normalize};
+static const Loops fast = {blend, transpose, normalize, split};
 #endif
 
 const Loops *choose_loops(void) {

@@ -55,6 +55,9 @@ static bool carry_out(const Job *asked) {
             copy_rows(&job);
             return true;
         }
+        bool is_planar = out->column_step == (job.scale ? (ptrdiff_t)sizeof(float) : 1);
+        if (!job.flip && job.type == UINT8 && source->channels == 3 && is_packed(source, 1) && is_planar)
+            return split_planes(&job);
     }
     job.alpha &= job.filter != NEAREST && source->channels > 1;
     Taps down = {0}, across = {0};

@@ -42,9 +42,11 @@ typedef struct {
                   ptrdiff_t out_step, ptrdiff_t blocks);
     /* Transposes a square of LANES by LANES bytes. */
     void (*transpose)(const uint8_t *in, ptrdiff_t in_step, uint8_t *out, ptrdiff_t out_step);
-    /* Stores in[i] * scale[i] + offset[i] as float32. On x86-64, other threads see it after a fence. */
+    /* Stores in[i] * scale[i] + offset[i] as float32. Other threads see it after `finish_stores`. */
     void (*normalize)(const uint8_t *in, const float *scale, const float *offset, uint8_t *out,
                       ptrdiff_t length);
+    /* Makes a row of RGB pixels three rows, one after the other. */
+    void (*split)(const uint8_t *in, uint8_t *out, ptrdiff_t width);
 } Loops;
 
 INLINE void normalize_apart(const uint8_t *in, const float *scale, const float *offset, uint8_t *restrict out,
@@ -53,6 +55,12 @@ INLINE void normalize_apart(const uint8_t *in, const float *scale, const float *
         float value = in[i] * scale[i] + offset[i];
         memcpy(out + i * step, &value, sizeof value);
     }
+}
+
+INLINE void finish_stores(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_sfence();
+#endif
 }
 
 const Loops *choose_loops(void);
@@ -64,4 +72,5 @@ Resized resize(const Job *job);
 /* These return false when memory runs out. */
 bool find_taps(Taps *taps, Filter filter, double start, double length, ptrdiff_t limit, ptrdiff_t results);
 bool resize_bytes(const Job *job, const Taps *down, const Taps *across);
+bool split_planes(const Job *job);
 bool resize_deep(const Job *job, const Taps *down, const Taps *across);
