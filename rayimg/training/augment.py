@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, cast
+from hashlib import shake_128
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from rayimg.core.assemble import Rows
 from rayimg.core.policy import ErrorPolicy
@@ -25,11 +27,24 @@ from rayimg.training.views import ViewOutput, crops_of, stacked_views, view_stac
 Augment = Callable[[Item, np.random.Generator], Mapping[str, Any]]
 _PLACE = "rayimg.place"
 _TASKS_A_THREAD = 2
-_OWN_STREAM = 1  # keeps these numbers apart from the order's and the crops', which may have the same seed
 
 
 def with_places(table: SampleTable, places: np.ndarray) -> SampleTable:
     return replace(table, columns=table.columns.append_column(_PLACE, columns.numbers(places)))
+
+
+class _Seeds(ISpawnableSeedSequence):
+    """A hash of a key. NumPy's own SeedSequence would cost a twentieth of decoding a photo."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key, self._children = key, 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.frombuffer(shake_128(self._key).digest(8 * n_words), dtype, n_words)
+
+    def spawn(self, n_children: int) -> list[Self]:
+        first, self._children = self._children, self._children + n_children
+        return [type(self)(b"%s/%d" % (self._key, child)) for child in range(first, self._children)]
 
 
 class Augmenter:
@@ -39,8 +54,8 @@ class Augmenter:
         self.function, self.maker, self._seed, self._epoch = function, maker, seed, epoch
 
     def rng(self, place: int, crop: int) -> np.random.Generator:
-        key = (self._epoch, _OWN_STREAM, place, crop)
-        return np.random.Generator(np.random.PCG64(np.random.SeedSequence(self._seed, spawn_key=key)))
+        seeds = _Seeds(b"%d/%d/%d/%d" % (self._seed, self._epoch, place, crop))
+        return np.random.Generator(np.random.PCG64(cast(np.random.SeedSequence, seeds)))
 
     def parts(self, found: Iterator[Rows], policy: ErrorPolicy, threads: int | None) -> Generator[Part]:
         """Work one batch ahead, so that the threads are busy while the caller trains."""

@@ -47,5 +47,5 @@ def _balanced(samples: SampleTable) -> np.ndarray:
             f'weights="balanced" needs labels, and {samples.source} has none. Put the pictures in class '
             "folders, or give the list a column `label`."
         )
-    classes = np.from_dlpack(labels.dictionary_encode("encode").indices)
+    classes: np.ndarray = np.from_dlpack(labels.dictionary_encode("encode").indices)
     return 1 / np.bincount(classes)[classes]

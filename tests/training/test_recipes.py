@@ -134,7 +134,9 @@ def test_augment_moves_a_whole_sample_in_the_threads(table):
 
 def test_rng_follows_from_the_seed_the_epoch_and_the_place(table):
     def draws(epoch=0, **options):
-        loader = rayimg.Loader(table, size=4, augment=lambda one, rng: one | {"x": rng.random()}, **options)
+        loader = rayimg.Loader(
+            table, size=4, augment=lambda one, rng: one | {"x": rng.spawn(2)[1].random()}, **options
+        )
         loader.set_epoch(epoch)
         return [x for batch in loader for x in batch["x"]]
 
