@@ -1,6 +1,6 @@
 """A partition is a part of a job that one worker reads alone.
 
-Listed samples are cut into some of even cost, and a streamed source into runs of its parts.
+Listed samples are cut into some of even cost.
 """
 
 import os
@@ -20,7 +20,7 @@ from rayimg.core.plan import NO_PLAN, Plan, Planner
 from rayimg.core.products import Encoded
 from rayimg.core.samples import Input, SampleTable
 from rayimg.core.spec import Spec
-from rayimg.errors import BadFile, Error, NotAnImage, redact
+from rayimg.errors import BadFile, NotAnImage, redact
 from rayimg.sources import names
 from rayimg.sources.archives.compressed_tar import MemberLoader, between_archives, unread_members
 from rayimg.sources.entries import Entries
@@ -28,7 +28,7 @@ from rayimg.sources.listing.lister import no_images
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.streaming import MIXED_PARTS, listings, seeded
+from rayimg.sources.streaming import listings, seeded
 from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import IMAGE
 from rayimg.threads import Pool
@@ -68,6 +68,28 @@ class Listed(Partition):
 
     def tables(self, storage: Storage) -> Iterator[SampleTable]:
         yield self._table
+
+
+Tabulate = Callable[[Listing, Storage], SampleTable]
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Samples that are listed while they are read."""
+
+    parts: Parts
+    tabulate: Tabulate  # applies the job's steps to a chunk
+    seed: int | None = None  # if the rows are shuffled
+    skip: int = 0  # chunks of the first part that are read elsewhere
+
+    def shuffled(self, seed: int) -> "Streamed":
+        dealt = self.parts.take(seeded(seed, 0).permutation(len(self.parts)))
+        return replace(self, parts=dealt, seed=seed)
+
+    def tables(self, storage: Storage, rows: int) -> Generator[SampleTable]:
+        """Give the samples, in tables that end where batches of `rows` do."""
+        with closing(listings(self.parts, storage, rows, self.seed, self.skip)) as chunks:
+            yield from filter(len, (self.tabulate(chunk, storage) for chunk in chunks))
 
 
 class Workers(NamedTuple):
@@ -264,81 +286,3 @@ def even_cuts(
     cuts = sorted({0, *ends.tolist(), len(done)})
     # `take` waits for the whole first block, and `iter_batches` for the second too, so those are small.
     return [0, _FIRST_ROWS, 2 * _FIRST_ROWS, *cuts[1:]] if cuts[1] > 4 * _FIRST_ROWS else cuts
-
-
-Tabulate = Callable[[Listing, Storage], SampleTable]
-_LEAST_WORK = 64 << 20  # that repays a task
-_MOST_TASKS = 256  # or eight a slot: each costs the driver a millisecond before the first row
-
-
-@dataclass(frozen=True)
-class Streamed:
-    """Samples that are listed while they are read."""
-
-    parts: Parts
-    tabulate: Tabulate  # applies the job's steps to a chunk
-    seed: int | None = None  # if the rows are shuffled
-
-    def shuffled(self, seed: int) -> "Streamed":
-        dealt = self.parts.take(seeded(seed, 0).permutation(len(self.parts)))
-        return replace(self, parts=dealt, seed=seed)
-
-    def tables(self, storage: Storage, rows: int) -> Generator[SampleTable]:
-        """Give the samples, in tables that end where batches of `rows` do."""
-        with closing(listings(self.parts, storage, rows, self.seed)) as chunks:
-            yield from filter(len, (self.tabulate(chunk, storage) for chunk in chunks))
-
-
-@dataclass(frozen=True)
-class Run:
-    """Some parts that one task reads. The job's steps travel apart, since they may be large."""
-
-    parts: Parts
-    seed: int | None
-    rows: int  # about
-    nbytes: int  # about, of its result
-
-    @property
-    def name(self) -> str:
-        paths = self.parts.files.paths
-        first, last = (redact(paths[at].as_py() or self.parts.empty.source) for at in (0, -1))
-        return first if first == last else f"The {len(paths):,} parts from {first} to {last}"
-
-
-def row_costs(streamed: Streamed, spec: Spec, storage: Storage) -> Costs:
-    """Give the cost of a listed row, with all the samples that it becomes."""
-    listing = streamed.parts.first_rows(storage)
-    table = streamed.tabulate(listing, storage)
-    try:
-        work, nbytes, large_file = estimate(table, spec, storage)
-    except Error:  # these rows hold no picture, though later ones may
-        work, nbytes, large_file = np.zeros(0), np.zeros(0), None
-    if not len(work):
-        stored = streamed.parts.nbytes.sum() / max(1, streamed.parts.rows.sum())
-        return Costs(np.array([10 * stored]), np.array([stored]))
-    listed = min(len(listing), len(table))
-    return Costs(np.array([work.sum() / listed]), np.array([nbytes.sum() / listed]), large_file)
-
-
-def runs(streamed: Streamed, row: Costs, workers: Workers) -> Iterator[Run]:
-    parts, slots = streamed.parts, workers.slots
-    if not len(parts):
-        return
-    done = np.cumsum(np.maximum(parts.rows, 1))
-    work = float(done[-1] * row.work[0])
-    count = min(
-        max(slots, int(work // _LEAST_WORK)),
-        most_tasks(work, slots),
-        max(_MOST_TASKS, 8 * slots, 4 * workers.future_slots),
-    )
-    if streamed.seed is not None:
-        count = min(count, max(slots, len(parts) // MIXED_PARTS))
-    count = min(count - count % slots if count > slots else count, len(parts))
-    middles = done - np.maximum(parts.rows, 1) / 2
-    cuts = sorted(
-        {0, *np.searchsorted(middles, np.arange(1, count) * (done[-1] / count)).tolist(), len(parts)}
-    )
-    for start, stop in pairwise(cuts):
-        rows = int(parts.rows[start:stop].sum())
-        seed = None if streamed.seed is None else streamed.seed + (start << 64)
-        yield Run(parts.take(np.arange(start, stop)), seed, rows, int(rows * row.nbytes[0]))

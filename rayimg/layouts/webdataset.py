@@ -1,16 +1,136 @@
-"""WebDataset: tars in which the files of a sample share a key."""
+"""WebDataset: tars in which the files of a sample share a key. They are indexed, or if large streamed."""
 
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rayimg.errors import Error, redact
+from rayimg.formats.file import HEAD_BYTES
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
+from rayimg.layouts.shard_names import shards_of
+from rayimg.options import Options
+from rayimg.sources import names
+from rayimg.sources.archives.first_samples import FirstSamples, first_samples
+from rayimg.sources.archives.index import Indexer
+from rayimg.sources.archives.keys import Keys
+from rayimg.sources.archives.shards import Shards, with_masks
+from rayimg.sources.entries import Entries, Failure
+from rayimg.sources.listing.listing import Listing
+from rayimg.sources.parts import taken
+from rayimg.table import columns
+
+_STREAMED_BYTES, _STREAMED_REMOTE_BYTES = 32 * 10**9, 10**9
+_USUAL_SHARD_BYTES = 256 << 20
+
+
+def indexed(options: Options, needing: str) -> Options:
+    """Ask for an index, on behalf of something that needs all the rows at once."""
+    if options.indexed is False:
+        raise Error(f"{needing} needs all the rows first, so it cannot go with indexed=False. Drop that.")
+    return options.changed(indexed=True)
 
 
 class WebDataset(Layout):
     name = "webdataset"
-    known_by = "tars whose samples each have a picture and a sidecar under one key"
+    known_by = "tars in which each picture lies beside a sidecar with the same key"
 
     def find(self, candidate: Candidate) -> Dataset | None:
-        if candidate.options.layout != self.name:
+        options, storage = candidate.options, candidate.lister.storage
+        if (shards := shards_of(candidate.source, options, candidate.lister)) is None:
             return None
-        return Dataset(candidate.lister.list(candidate.source), candidate.options)
+        entry = next(iter(shards.slice(0, 1)))
+        first = first_samples(storage, entry.location or entry.path)
+        if first.head and first.size is not None and len(first.head.data) >= min(first.size, HEAD_BYTES):
+            candidate.lister.resolver.indexer.heads[entry.location or entry.path] = first.head
+        is_asked = options.layout == self.name or (options.indexed is False and not first.has_folders)
+        if not (first.is_webdataset or is_asked):
+            if options.indexed is False:
+                raise Error(
+                    f"{redact(entry.path)} has folders and no .cls files, so streaming it would lose its "
+                    'labels. Drop indexed=False, or pass layout="webdataset" to read it without them.'
+                )
+            return None
+        if options.series or options.label_levels:
+            options = indexed(options, "`series`" if options.series else "`label_levels`")
+        if first.has_labels and options.label_levels is None and "cls" not in options.sidecars:
+            options = options.changed(sidecars=(*options.sidecars, "cls"), unasked_sidecars=("cls",))
+        mask = None
+        if isinstance(options.masks, str) and first.has_suffix(suffix := options.masks.removeprefix(".")):
+            mask, options = suffix, options.changed(masks=suffix)
+        sizes = shards.sizes()
+        sizes[np.isnan(sizes)] = first.size or 0
+        if options.indexed is None:
+            is_remote = names.is_url(entry.location) and not candidate.rereads
+            is_large = len(shards) > 1 and sizes.sum() > (
+                _STREAMED_REMOTE_BYTES if is_remote else _STREAMED_BYTES
+            )
+            streams = is_large and bool(mask or not options.masks)  # other masks are found by a listing
+        else:
+            streams = not options.indexed
+        if streams:
+            return Dataset(_streamed(candidate, options, shards, sizes, first, mask), options)
+        return Dataset(_indexed(candidate, options, mask), options)
+
+
+def _streamed(
+    candidate: Candidate,
+    options: Options,
+    shards: Entries,
+    sizes: np.ndarray,
+    first: FirstSamples,
+    mask: str | None,
+) -> Shards:
+    source = candidate.source
+    shown = "The list of sources" if isinstance(source, list | tuple | set) else redact(str(source))
+    if options.classes and "cls" not in options.sidecars:
+        raise Error(
+            f"`classes` was given, but {shown} has no .cls files to label its pictures. Drop `classes`."
+        )
+    nothing = Entries.of([])
+    empty = Listing.unlabelled(nothing, shown, options.root and names.absolute(options.root, None))
+    empty = replace(empty, beside=dict.fromkeys(options.sidecars, nothing))
+    nbytes = np.where(sizes > 0, sizes, _USUAL_SHARD_BYTES).astype(np.int64)
+    return Shards(
+        with_masks(empty, mask, nothing) if mask else empty,
+        shards,
+        nbytes // first.sample_bytes + 1,
+        nbytes,
+        np.arange(len(shards)),
+        {0: first.head} if first.head and shards.has_urls else {},
+        options.sidecars,
+        mask,
+    )
+
+
+def _indexed(candidate: Candidate, options: Options, mask: str | None) -> Listing:
+    lister, suffixes = candidate.lister, (*options.sidecars, *filter(None, [mask]))
+    levels = 0 if "cls" in suffixes else options.label_levels or 0
+    lister._spec = replace(lister._spec, companion_suffixes=suffixes, label_levels=levels)
+    lister.resolver.indexer.suffixes = suffixes
+    listing = lister.list(candidate.source)
+    files = listing.files
+    keys = Keys(columns.joined(pc.coalesce(files.column("member"), columns.strings([""])[0])), suffixes)
+    groups = keys.groups + np.cumsum(np.diff(files.location_numbers(), prepend=0) != 0)
+    is_row = keys.pictures(groups) | ~files.having("member")
+    listing = listing if is_row.all() else taken(listing, np.flatnonzero(is_row))
+    return (
+        with_masks(listing, mask, _masks(listing.files, mask, lister.resolver.indexer)) if mask else listing
+    )
+
+
+def _masks(pictures: Entries, suffix: str, indexer: Indexer) -> Entries:
+    found, places, paths = [Entries.of([Failure("")])], np.zeros(len(pictures), np.int64), pictures.paths
+    for location, rows, members in pictures.by_archive():
+        own = indexer.sidecars_of(location)
+        at = own.find(members, columns.joined(paths.take(columns.numbers(rows))), [suffix])[:, 0] - len(
+            own.texts
+        )
+        places[rows] = np.where(at < 0, 0, sum(map(len, found)) + at)
+        found.append(own.files)
+    return Entries.concat(found).take(places)
 
 
 register(WebDataset())

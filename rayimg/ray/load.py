@@ -15,21 +15,19 @@ from rayimg.core.partitioning import (
     ROW_BYTES,
     Costs,
     Partition,
-    Run,
     Streamed,
     Tabulate,
     Workers,
     estimate,
     header_costs,
     listed_partitions,
-    row_costs,
-    runs,
 )
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
 from rayimg.core.steps import Result, Survey
+from rayimg.core.streamed import Run, partitions, row_costs
 from rayimg.errors import Error, redact
 from rayimg.job import Job, LocalEngine, Source, local_storage, prepare
 from rayimg.options import Options
@@ -110,7 +108,8 @@ def _partitions(
 ) -> Iterable[Partition | Run]:
     """Cut the job, after shuffling it by any `seed`."""
     if job.streamed:
-        return runs(job.streamed if seed is None else job.streamed.shuffled(seed), costs, workers)
+        streamed = job.streamed if seed is None else job.streamed.shuffled(seed)
+        return partitions(streamed, costs, workers, job.storage())
     samples = job.samples
     if seed is not None:
         order = samples.permutation(seed)
@@ -247,7 +246,8 @@ class _Reader:
             return partition.tables(storage), storage
         assert self.tabulate
         storage = self.access.storage(partition.parts.files)
-        return Streamed(partition.parts, self.tabulate, partition.seed).tables(storage, _BATCH_ROWS), storage
+        streamed = Streamed(partition.parts, self.tabulate, partition.seed, partition.skip)
+        return streamed.tables(storage, _BATCH_ROWS), storage
 
     def __call__(self, partition: Partition | Run, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
         policy, (tables, storage) = ReplayPolicy(self.spec.on_error, earlier), self._open(partition)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,8 @@ class Parts(ABC):
     files: Entries  # where each part is stored; its path names the part in messages
     rows: np.ndarray  # of each part, about
     nbytes: np.ndarray  # of each part's pictures as they are stored, about
+
+    knows_classes: ClassVar[bool] = True  # else its labels are met as it is read
 
     def __len__(self) -> int:
         return len(self.files)
@@ -51,31 +53,52 @@ class Parts(ABC):
         finally:
             chunks.close()
 
-    def held_rows(self) -> int:
-        """Say how many rows at the start of the first part are listed and read with no request."""
-        return 0
+    def holding(self, storage: Storage, nbytes: int) -> Self:
+        """Keep the first part's first bytes, if that spares fetching them for a second reading."""
+        return self
 
 
 def taken(listing: Listing, places: np.ndarray) -> Listing:
-    """Copy some rows. Bulky cells are referred to by their places, so they all stay."""
+    """Copy some rows."""
+    carried, bulky = None if listing.carried is None else columns.take(listing.carried, places), {}
+    for name, column in listing.bulky.items():
+        bulky[name] = BulkyColumn(column.field, column.cells.take(_places(carried, name)))
+        carried = _with_places(carried, name, np.arange(len(places)))
     return replace(
         listing,
         columns=columns.take(listing.columns, places),
         files=listing.files.take(places),
-        carried=None if listing.carried is None else columns.take(listing.carried, places),
+        carried=carried,
+        bulky=bulky,
         beside={suffix: files.take(places) for suffix, files in listing.beside.items()},
     )
 
 
 def sliced(listing: Listing, start: int, stop: int) -> Listing:
     """Give some rows without copying them."""
+    carried, bulky = None if listing.carried is None else listing.carried.slice(start, stop - start), {}
+    for name, column in listing.bulky.items():
+        places = _places(carried, name)
+        first, end = (int(places.min()), int(places.max()) + 1) if len(places) else (0, 0)
+        bulky[name] = BulkyColumn(column.field, column.cells.slice(first, end))
+        carried = _with_places(carried, name, places - first)
     return replace(
         listing,
         columns=listing.columns.slice(start, stop - start),
         files=listing.files.slice(start, stop),
-        carried=None if listing.carried is None else listing.carried.slice(start, stop - start),
+        carried=carried,
+        bulky=bulky,
         beside={suffix: files.slice(start, stop) for suffix, files in listing.beside.items()},
     )
+
+
+def _places(carried: pa.Table, name: str) -> np.ndarray:
+    return np.from_dlpack(columns.joined(carried[name])) if len(carried) else np.empty(0, np.int64)
+
+
+def _with_places(carried: pa.Table, name: str, places: np.ndarray) -> pa.Table:
+    at = carried.column_names.index(name)
+    return carried.set_column(at, carried.field(at), columns.numbers(places))
 
 
 def joined(chunks: Sequence[Listing]) -> Listing:
@@ -89,8 +112,7 @@ def joined(chunks: Sequence[Listing]) -> Listing:
         for name, column in first.bulky.items():
             cells = [one.bulky[name].cells for one in chunks]
             starts = columns.offsets([len(some) for some in cells])[:-1].repeat([len(one) for one in chunks])
-            places = columns.numbers(np.from_dlpack(columns.joined(carried[name])) + starts)
-            carried = carried.set_column(carried.column_names.index(name), name, places)
+            carried = _with_places(carried, name, _places(carried, name) + starts)
             bulky[name] = BulkyColumn(column.field, Entries.concat(cells))
     return replace(
         first,
@@ -104,5 +126,5 @@ def joined(chunks: Sequence[Listing]) -> Listing:
 
 def held_bytes(listing: Listing) -> int:
     """Weigh a chunk by its pictures, where their sizes are known, and a little for each row."""
-    inputs = (listing.files, *listing.beside.values())
+    inputs = (listing.files, *listing.beside.values(), *(column.cells for column in listing.bulky.values()))
     return sum(int(files.numbers("size").sum()) for files in inputs) + 256 * len(listing)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rayimg import checks
 from rayimg.errors import Error
+from rayimg.layouts.webdataset import indexed
 from rayimg.options import Options
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.shared import training_options
@@ -43,4 +44,6 @@ def loader_options(
     options = training_options("Loader", keywords, _FROM_DATALOADER)
     if weights and options.shuffle is None:
         raise Error("`weights` draws rows at random, so it needs `shuffle`, such as shuffle=True.")
+    if weights or buckets:
+        options = indexed(options, "`weights`" if weights else "`buckets`")
     return options.changed(transform=options.transform and WithKnownAxes(options.transform))

@@ -21,6 +21,7 @@ from rayimg.core.samples import SampleTable
 from rayimg.errors import Error
 from rayimg.features.registry import Keywords
 from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.layouts.webdataset import indexed
 from rayimg.pixels.crop import RandomCrop
 from rayimg.table.arrays import arrays
 from rayimg.threads import usable_cpus
@@ -40,7 +41,7 @@ class ImageDataset:
 
     @spells_out_options()
     def __init__(self, source: Source, **options: Unpack[Keywords]) -> None:
-        checked = training_options("ImageDataset", options)
+        checked = indexed(training_options("ImageDataset", options), "ImageDataset")
         if checked.masks or checked.boxes:
             raise Error(
                 "ImageDataset gives a picture and its label. For `masks` and `boxes`, use rayimg.Loader."

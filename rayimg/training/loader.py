@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, Unpack
 
@@ -27,6 +28,7 @@ from rayimg.training.parts import PartReader
 from rayimg.training.passes import Pass, batches
 from rayimg.training.ranks import NO_RANK, NO_WORLD_SIZE, rank_and_size, refuse_in_group
 from rayimg.training.shared import check_mask_names, class_names
+from rayimg.training.streamed import StreamedEpochs, streamed_classes
 from rayimg.training.views import checked_views
 from rayimg.training.weights import weights_of
 
@@ -84,16 +86,23 @@ class Loader:
         self._needs_rank = checked.shuffle is not None and rank is NO_RANK and world_size is NO_WORLD_SIZE
         if self._needs_rank:
             refuse_in_group()
-        job = prepare(source, checked.changed(shuffle=None), counted=True)
+        job = prepare(source, checked.changed(shuffle=None), counted=True, rereads=epoch_rows is None)
         refuse_empty_classes(source, job)
         check_mask_names(job)
-        self.classes: list[str] = class_names(job.samples)
-        spec = self._maker.spec(job.spec, job.options)
-        job = replace(job, samples=with_own_crops(images_of(job)) if views else images_of(job), spec=spec)
-        by_row = None if weights is None else weights_of(job.samples, weights)
-        self._job, in_buckets = sort_into_buckets(job, self._buckets) if self._buckets else (job, None)
-        order = Order(len(job.samples), self._batching, self._shuffle, self._epoch_rows, by_row, in_buckets)
-        self._epochs: Epochs = ListedEpochs(self._job, order, self._rank)
+        self._epochs: Epochs
+        if job.streamed:
+            self._epochs = StreamedEpochs(job, self._batching, self._rank, self._shuffle, self._epoch_rows)
+            self._job = replace(job, spec=self._maker.spec(job.spec, job.options))
+        else:
+            self.classes = class_names(job.samples)
+            spec = self._maker.spec(job.spec, job.options)
+            job = replace(job, samples=with_own_crops(images_of(job)) if views else images_of(job), spec=spec)
+            by_row = None if weights is None else weights_of(job.samples, weights)
+            self._job, in_buckets = sort_into_buckets(job, self._buckets) if self._buckets else (job, None)
+            order = Order(
+                len(job.samples), self._batching, self._shuffle, self._epoch_rows, by_row, in_buckets
+            )
+            self._epochs = ListedEpochs(self._job, order, self._rank)
         own_seed = checked.fit.seed if isinstance(checked.fit, RandomCrop) else 0
         if any(isinstance(one.fit, RandomCrop) and one.fit.seed is None for one in views.values()):
             own_seed = None
@@ -101,6 +110,11 @@ class Loader:
         self._place = [0, 0]  # the epoch and the number of its batches that were given
         self._has_begun = False  # whether a pass has started from that place
         self._epoch_was_set = False  # if not, a place at an epoch's end stands for the next one's start
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The name of each label's id."""
+        return streamed_classes(self._job)
 
     def __len__(self) -> int:
         return len(self._epochs)

@@ -152,7 +152,8 @@ def test_shards_by_ranges(s3, http):
 
 def test_the_warning_points_to_cls(tmp_path):
     with pytest.warns(UserWarning, match=r'36 files.*sidecars=\["cls"\]'):
-        assert rayimg.scan(write_shards(tmp_path))["id"].to_pylist() == list(range(1, 48, 4))
+        assert rayimg.scan(write_shards(tmp_path), layout="files")["id"].to_pylist() == list(range(1, 48, 4))
+    assert rayimg.scan(tmp_path)["id"].to_pylist() == list(range(1, 48, 4))
 
 
 def test_a_cut_shard_costs_no_other(tmp_path):
@@ -226,8 +227,7 @@ def test_sidecars_leave_the_ids_of_shards_with_masks_alone(tmp_path, suffixes):
     if "txt" in suffixes:  # it sorts after the mask, and the others before
         rows = rows.append_column("txt", pa.array(names))
     rayimg.save(rows, tmp_path / "packed", "jpeg", pack="tar", pack_rows=2)
-    with pytest.warns(UserWarning, match="Passed over"):
-        plain = rayimg.scan(tmp_path / "packed")
+    plain = rayimg.scan(tmp_path / "packed")
     assert plain["id"].to_pylist() == list(range(1, 6 * (len(suffixes) + 1), len(suffixes) + 1))
     assert rayimg.scan(tmp_path / "packed", sidecars=suffixes)["id"] == plain["id"]
     named = rayimg.scan(plain["path"].to_pylist(), sidecars=suffixes)

@@ -21,7 +21,6 @@ from rayimg.sources.storage.storage import Storage
 from rayimg.threads import Pool
 
 PACKS = (".parquet", ".parq", ".pq", ".tar")
-_PICTURES = re.compile(rf"{names.IMAGE_SUFFIX}\Z")
 _DRAFT = re.compile(r"(?:^|/)[._][^/=]*(?:/|$)")  # as writers name theirs; `_x=1/` is a partition
 _MAGIC = b"PAR1"
 _THREADS = 8
@@ -42,7 +41,7 @@ def read_outputs(name: str, wanted: Sequence[str], storage: Storage) -> list[pa.
         return [table]
     finished = [(relative, file) for relative, file in inside if not _DRAFT.search(relative)]
     files = [file for relative, file in finished if relative.lower().endswith(PACKS)]
-    if not files and any(_PICTURES.search(relative) for relative, _ in finished):
+    if not files and any(names.is_named_as_image(relative) for relative, _ in finished):
         raise Error(
             f"exclude: {redact(location)} holds pictures but no Parquet or tars, so it does not say which "
             'rows are done. Pass a list of paths, or save with pack="parquet" or "tar".'

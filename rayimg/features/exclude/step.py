@@ -1,6 +1,7 @@
 """The step that leaves out the rows that an earlier run has done."""
 
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -32,8 +33,15 @@ class LeaveOut(Step):
 
     counts_rows = drops_rows = True
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, lookup: "_Lookup | None" = None) -> None:
+        self._options, self._lookup = options, lookup
+
+    def for_parts(self, context: Context) -> Step:
+        own = context.listing.carried.schema if context.listing.carried is not None else ()
+        compared = [field.name for field in own if is_comparable(field.type)]
+        compared = [name for name in compared if name not in context.listing.bulky]
+        rows = excluded_rows(self._options, ["id", "label", *compared] if compared else [])
+        return LeaveOut(self._options.changed(exclude=None), _Lookup(rows, context.listing.root))
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         is_tiled = "region" in table.columns.column_names
@@ -44,7 +52,8 @@ class LeaveOut(Step):
         compared = [name for name in compared if name not in context.listing.bulky]
 
         def read(others: Sequence[str]) -> _Done:
-            return _sorted_out(excluded_rows(self._options, others), paths, is_tiled, context.listing.root)
+            rows = self._lookup.near(paths) if self._lookup else excluded_rows(self._options, others)
+            return _sorted_out(rows, paths, is_tiled, context.listing.root)
 
         # Files are read again if their other columns turn out to be needed. A stream could not be.
         is_stored = isinstance(self._options.exclude, str | os.PathLike)
@@ -55,7 +64,8 @@ class LeaveOut(Step):
                 return self.apply(longer, context)
         _check_all_tiles_done(paths, done.uncut)
         is_done, has_repeats = _matches(keys, [done_keys for done_keys, _ in done.results])
-        is_part = context.is_part
+        # A streamed source with no columns of its own has no path twice.
+        is_part = context.is_part and not (self._lookup and not compared[1:])
         if has_repeats or (is_part and is_done.any()):  # a block's repeats may lie in other blocks
             if is_stored:
                 done = read(["id", *compared])
@@ -201,6 +211,41 @@ def _rows(keys: pa.Array, table: pa.Table, places: np.ndarray) -> Iterator[tuple
 class ExcludedRows(NamedTuple):
     tables: list[pa.Table]
     is_list: bool  # of paths, each of which stands for all its rows; a job's result has a row for each
+
+
+class _Lookup:
+    """It finds the excluded rows that may concern a chunk, in a time that does not grow with all of them."""
+
+    def __init__(self, rows: ExcludedRows, root: str | None) -> None:
+        by_schema = defaultdict(list)
+        for table in rows.tables:
+            by_schema[str(table.schema)].append(table)
+        tables = [pa.concat_tables(alike).combine_chunks() for alike in by_schema.values()]
+        self._rows, self._sorted = rows._replace(tables=tables), []
+        for table in tables:
+            given = _text(table["path"])
+            other = _other_spelling(table, given, root)
+            spellings = [given] if other.equals(given) else [given, other]
+            sums = np.concatenate([_checksums(column_without_secrets(one)) for one in spellings])
+            order = sums.argsort(kind="stable")
+            self._sorted.append((sums[order], order % len(table)))
+
+    def near(self, paths: pa.Array) -> ExcludedRows:
+        wanted, tables = np.unique(_checksums(paths)), []
+        for table, (sums, places) in zip(self._rows.tables, self._sorted, strict=True):
+            starts = sums.searchsorted(wanted)
+            counts = sums.searchsorted(wanted, "right") - starts
+            found = np.arange(counts.sum()) + (starts - columns.offsets(counts)[:-1]).repeat(counts)
+            if len(found):
+                tables.append(columns.take(table, np.unique(places[found])))
+        return self._rows._replace(tables=tables)
+
+
+def _checksums(paths: pa.Array) -> np.ndarray:
+    """A file and its scenes have the same one."""
+    files = _files_of(paths).cast(pa.large_binary())
+    blocks = (files[start : start + (1 << 16)].to_pylist() for start in range(0, len(files), 1 << 16))
+    return np.fromiter((zlib.crc32(path or b"") for block in blocks for path in block), np.uint32, len(files))
 
 
 def excluded_rows(options: Options, others: Sequence[str] = ()) -> ExcludedRows:

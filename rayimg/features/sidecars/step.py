@@ -24,7 +24,9 @@ from rayimg.options import Options
 from rayimg.sources.archives import sidecars
 from rayimg.sources.archives.index import Indexer
 from rayimg.sources.entries import Entries
+from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 _NAME = "sidecars"
 _CHUNK_SAMPLES = 128
@@ -82,12 +84,15 @@ def _column(rows: Rows, field: pa.Field) -> pa.Array:
 class PairSidecars(Step):
     def __init__(self, options: Options) -> None:
         self._options, self._suffixes = options, options.sidecars
+        self._shown = [one for one in self._suffixes if one not in getattr(options, "unasked_sidecars", ())]
 
     def extend(self, spec: Spec) -> Spec:
-        added = (Column(pa.field(suffix, pa.string()), _column) for suffix in self._suffixes)
+        added = (Column(pa.field(suffix, pa.string()), _column) for suffix in self._shown)
         return spec.adding(*added, input_type=_Text())
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        if context.listing.beside:
+            return self._paired(table, *_carried(table, context.listing, self._suffixes), context)
         pictures = _picture_files(table)
         plain_names = pc.coalesce(pictures.column("member"), pictures.paths)
         if (is_sidecar := sidecars.are_sidecars(plain_names, self._suffixes)).any():
@@ -97,7 +102,11 @@ class PairSidecars(Step):
             table, pictures = table.take(kept), pictures.take(kept)
             if len(table.columns["label"].unique()) < len(before.columns["label"].unique()):
                 table = table.relabelled(before, self._options.classes)
-        texts, unread = _find(pictures, self._suffixes, context.lister.resolver.indexer)
+        return self._paired(table, *_find(pictures, self._suffixes, context.lister.resolver.indexer), context)
+
+    def _paired(
+        self, table: SampleTable, texts: list[pa.Array], unread: Sidecars, context: Context
+    ) -> SampleTable:
         if "cls" in self._suffixes and table.columns["label_id"].null_count == len(table):
             slot = self._suffixes.index("cls")
             table, texts[slot], files, unread.places[:, slot] = labelled_by_cls(
@@ -106,8 +115,25 @@ class PairSidecars(Step):
             unread = replace(unread, files=files).take(np.arange(len(table)))
         listed = table.columns
         for suffix, text in zip(self._suffixes, texts, strict=True):
-            listed = listed.append_column(suffix, text)
+            listed = listed.append_column(suffix, text) if suffix in self._shown else listed
         return replace(table, columns=listed, inputs={**table.inputs, _NAME: unread})
+
+
+def _carried(
+    table: SampleTable, listing: Listing, suffixes: tuple[str, ...]
+) -> tuple[list[pa.Array], Sidecars]:
+    """Do as `_find` does, for sidecars that came with their pictures."""
+    texts, files, places = [], [], np.full((len(listing), len(suffixes)), -1)
+    for slot, suffix in enumerate(suffixes):
+        texts.append(sidecars.held_texts(own := listing.beside[suffix]))
+        if len(unread := np.flatnonzero(own.having("member") & as_mask(texts[-1].is_null()))):
+            places[unread, slot] = sum(map(len, files)) + np.arange(len(unread))
+            files.append(own.take(unread))
+    found = Sidecars(Entries.concat(files), suffixes, places)
+    if table.columns["id"].equals(listing.columns["id"]):
+        return texts, found
+    rows = columns.joined(pc.index_in(table.columns["id"], listing.columns["id"]))
+    return [text.take(rows) for text in texts], found.take(np.from_dlpack(rows))
 
 
 def _picture_files(table: SampleTable) -> Entries:

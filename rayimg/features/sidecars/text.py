@@ -85,6 +85,8 @@ def labelled_by_cls(
                 else:
                     read[row] = text
         texts = pc.coalesce(columns.strings(read, large=True), texts)
+    if not len(table):
+        return replace(table, classes=tuple(classes or ())), texts, files, places
     distinct = texts.unique()
     codes = pc.index_in(texts, distinct)
     trimmed = pc.utf8_trim_whitespace(distinct)
@@ -92,12 +94,12 @@ def labelled_by_cls(
     spelt = trimmed.to_pylist()
     numbers = [int(text) if whole else -1 for text, whole in zip(spelt, is_number, strict=True)]
     labels = [str(number) if number >= 0 else None for number in numbers]
-    is_wrong = ~is_number & np.array(list(map(bool, spelt)))
+    is_wrong = ~is_number & np.array(list(map(bool, spelt)), bool)
     for row in np.flatnonzero(is_wrong[np.from_dlpack(codes)]).tolist():
         faults[row] = f"it holds {redact(spelt[codes[row].as_py()])[:40]!r}, and a class is a whole number"
     if classes is None:
         ids = {label: int(label) for label in labels if label}
-        count = max(numbers) + 1
+        count = 0 if context.is_part else max(numbers, default=-1) + 1
         classes = list(map(str, range(count))) if count <= _MOST_CLASSES else ()
     else:
         ids = class_ids(filter(None, labels), classes, table.source)

@@ -20,7 +20,8 @@ from rayimg.sources.archives.tar import compression, open_tar
 from rayimg.sources.archives.tar_index import TarIndex, tar_columns
 from rayimg.sources.archives.zip_index import zip_entries
 from rayimg.sources.entries import Entries, entry_at
-from rayimg.sources.storage.storage import Storage
+from rayimg.sources.storage.request import Part
+from rayimg.sources.storage.storage import Storage, StoredFile
 from rayimg.table.columns import as_mask
 
 Result = TypeVar("Result")
@@ -111,6 +112,7 @@ class Indexer:
         self._lacking_sidecars: set[str] = set()  # the archives of `_by_name` whose index left them out
         self._ready: dict[str, Index | None] = {}
         self.map: Map = lambda function, locations: (function(storage, one) for one in locations)
+        self.heads: dict[str, Part] = {}  # the starts of archives that have been fetched already
         self.suffixes: tuple[str, ...] = ()  # of the sidecars that are wanted
         self.sidecars: dict[str, ArchiveSidecars] = {}  # of each archive that has been indexed
 
@@ -191,7 +193,8 @@ class Indexer:
         check_size(size, self._max_bytes, "the archive member")
 
     def _open(self, location: str) -> File:
-        file = self._storage.open(location)
+        head = self.heads.pop(location, None)
+        file = StoredFile(self._storage, location, *head) if head else self._storage.open(location)
         if not _lacks_ranges(file, location, self._storage):
             return file
         if file.size > self._max_bytes:

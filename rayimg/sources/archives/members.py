@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rayimg.sources.archives.index import Indexer
     from rayimg.sources.opening import Opener
 
+UNKNOWN_CRC = -1  # of a streamed tar's member whose header has passed
 ZIP_HEADER_BYTES = 30
 _ZIP_EXTRAS_BYTES = 128  # a guess; a header with more costs a second read
 _STORED, _DEFLATE, _DEFLATE64, _BZIP2, _LZMA = 0, 8, 9, 12, 14  # a ZIP's methods
@@ -111,7 +112,8 @@ class TarEntry(Member):
     def data_start(self, first: bytes) -> int:
         if self.data is not None:
             return 0
-        if zlib.crc32(first[: tar.BLOCK]) != self.crc:  # a version may be only a size, which tars round up
+        # A version may be only a size, which tars round up.
+        if self.crc not in (UNKNOWN_CRC, zlib.crc32(first[: tar.BLOCK])):
             raise changed()
         return tar.BLOCK
 

@@ -129,6 +129,14 @@ def _among_repeats(index: Entries, order: pa.Array, suffixes: Sequence[str]) -> 
     return {entry.path: [place(entry, suffix) for suffix in suffixes] for entry in entries}
 
 
+def held_texts(files: Entries) -> pa.Array:
+    """Give the text of each member that carries its bytes, or null if it must be read with more care."""
+    data = columns.joined(files.column("data"))
+    if (is_odd := files.having("pieces") | (files.numbers("size") > MOST_BYTES)).any():
+        data = data.take(columns.numbers([None if odd else at for at, odd in enumerate(is_odd)]))
+    return _texts(pa.concat_arrays([data]))  # which copies a slice out of its buffer
+
+
 def _stems(paths: pa.Array, old: str) -> pa.Array:
     return pc.replace_substring_regex(paths, old, "")
 
@@ -145,5 +153,5 @@ def _texts(data: pa.Array) -> pa.Array:
             return data.cast(pa.large_string())
     except pa.ArrowInvalid:
         pass
-    decoded = [value.decode(errors="replace") for value in data.to_pylist()]
+    decoded = ["\0" if value is None else value.decode(errors="replace") for value in data.to_pylist()]
     return columns.strings([None if re.search("[\0\ufeff\ufffd]", text) else text for text in decoded], True)

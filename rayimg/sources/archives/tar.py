@@ -6,7 +6,7 @@ The standard library's tarfile spends as long on each header as we spend decodin
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import IO, NamedTuple
 
@@ -137,21 +137,35 @@ class Run:
 
 
 def runs(
-    read: Read, keep: int = 0, keeps: Callable[[int], bool] | None = None, most: int = 8192
+    read: Read,
+    keep: int = 0,
+    keeps: Callable[[int], bool] | None = None,
+    most: int = 8192,
+    spans: Iterable[int] = (),
 ) -> Iterator[Run]:
     """Give the members, up to `most` at a time. Those before any damage are given before it raises.
 
-    A member comes with its data if its size is under `keep`, or if `keeps` accepts its size.
+    A member comes with its data if its size is under `keep`, or if `keeps` accepts its size. Each run ends
+    sooner if such a member reaches past the next of `spans`, in bytes.
     """
-    parser, has_more = _Parser(read, keep, keeps), True
+    parser, has_more, spans = _Parser(read, keep, keeps), True, iter(spans)
     while has_more:
         run = Run()
         try:
-            has_more = parser.fill(run, most)
+            has_more = parser.fill(run, most, next(spans, 1 << 62))
         except Exception:
             yield from run.checked()  # a header that was still unchecked may be the true cause
             raise
         yield from run.checked()
+
+
+def all_names(read: Read) -> Iterator[str]:
+    """Give the name of each member, and then of each folder, which ends in a slash."""
+    parser, has_more = _Parser(read, 0, None), True
+    while has_more:
+        has_more = parser.fill(run := Run(), 8192)
+        yield from map(_text, run.names() if run.headers else ())
+    yield from parser.folders
 
 
 class _Parser:
@@ -159,14 +173,15 @@ class _Parser:
         self._read, self._keep, self._keeps = read, keep, keeps
         self._window, self._start = b"", 0  # what was read last, and its position
         self._position = 0  # of the next block to parse
+        self.folders: list[str] = []
         self._overrides: dict[bytes, bytes] = {}  # for the next member, from the records before it
 
-    def fill(self, run: Run, most: int) -> bool:
+    def fill(self, run: Run, most: int, span: int) -> bool:
         """Add up to `most` members to `run`, and say whether more may follow."""
         headers, offsets, sizes, data = run.headers, run.offsets, run.sizes, run.data
         keep, keeps, overrides = self._keep, self._keeps, self._overrides
         window, start, position = self._window, self._start, self._position
-        passed, last = run.passed, len(window) - BLOCK
+        passed, last, limit = run.passed, len(window) - BLOCK, position + span
         for _ in range(most):  # This loop is what a large shard costs, so it calls as little as it can.
             if (at := position - start) > last:
                 self._position = position
@@ -209,6 +224,9 @@ class _Parser:
                     window, start = self._window, self._start
                     at, last = position - start, len(window) - BLOCK
                 data[-1] = window[at : at + size]
+                if position + size > limit:
+                    position += size + BLOCK - 1 & -BLOCK
+                    break
             position += size + BLOCK - 1 & -BLOCK
         self._position = position
         return True
@@ -264,7 +282,9 @@ class _Parser:
         elif kind in _LINKS:
             target = _text(overrides.get(b"linkpath") or block[157:257].partition(b"\0")[0])
             member = TarMember(name, after_header, 0, 0, target, kind == b"1")
-        elif kind not in b"3456":  # devices and folders have no data, whatever size they give
+        elif kind == b"5":
+            self.folders.append(name.rstrip("/") + "/")
+        elif kind not in b"346":  # devices and folders have no data, whatever size they give
             self._position += size + BLOCK - 1 & -BLOCK
         overrides.clear()
         return member, block

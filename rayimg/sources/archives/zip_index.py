@@ -62,6 +62,14 @@ def zip_entries(file: File, archive: Archive, keeps_data: bool) -> Iterator[List
             yield entry
 
 
+def zip_names(file: File) -> list[str]:
+    """Give the name of each member, and of each folder, which ends in a slash."""
+    import zipfile
+
+    with zipfile.ZipFile(file.open()) as index:
+        return list(map(_name, index.infolist()))
+
+
 def _is_split(stream: IO[bytes], size: int) -> bool:
     """The record that ends a ZIP gives the number of its own part, and ZIP64's the count of parts."""
     stream.seek(max(0, size - 4096))

@@ -18,15 +18,20 @@ def has_braces(name: str) -> bool:
 
 def expand(name: str) -> list[str]:
     """Give the names, with the last group changing fastest."""
-    pattern = _without_query(name)
-    parts = _GROUP.split(pattern)
-    groups = [_choices(part) if number % 2 else ([part], 0) for number, part in enumerate(parts)]
-    if prod(len(choices) for choices, _ in groups) > MOST_NAMES:
+    found = groups(name)
+    if prod(len(choices) for choices, _ in found) > MOST_NAMES:
         raise Error(
             f"{redact(name)} stands for more than {MOST_NAMES:,} names. Use a glob, or a smaller range."
         )
-    spelt = [[str(choice).zfill(width) for choice in choices] for choices, width in groups]
-    return ["".join(chosen) + name[len(pattern) :] for chosen in product(*spelt)]
+    spelt = [[str(choice).zfill(width) for choice in choices] for choices, width in found]
+    return list(map("".join, product(*spelt)))
+
+
+def groups(name: str) -> list[tuple[Sequence[int | str], int]]:
+    """Give the choices for each piece of a name, as `_choices` does."""
+    parts = _GROUP.split(pattern := _without_query(name))
+    parts[-1] += name[len(pattern) :]
+    return [_choices(part) if number % 2 else ([part], 0) for number, part in enumerate(parts)]
 
 
 def _choices(group: str) -> tuple[Sequence[int | str], int]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rayimg.errors import BadFile, Error, Unusable, redact
 
 ANY_VERSION = -1  # matches all, but asks for the version even where learning it costs a request
+UNKNOWN_SIZE = -1  # of a file that is streamed from a server that does not state its length
 _LOW_HALF = (1 << 32) - 1
 _PRIME = 4_294_967_291
 

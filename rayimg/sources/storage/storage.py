@@ -66,18 +66,18 @@ class Storage:
 
     def start(self, requests: Sequence[Request], budget: PrefetchBudget) -> Future[Replies]:
         """Begin to fetch the starts of files on the web. With no room left, a reply is only a file's head."""
-        return self._http.start(requests, budget)
+        return self.http.start(requests, budget)
 
     @property
     def hosts_met(self) -> int:
-        return len(self._http.hosts)
+        return len(self.http.hosts)
 
     def _fetcher(self, location: str) -> Fetch:
         if not names.is_url(location):
             return local.fetch
         if location.startswith("hf://"):
             return self._hub.fetch
-        return self._http.fetch if names.is_http(location) else self._stores
+        return self.http.fetch if names.is_http(location) else self._stores
 
     def _stores(self, requests: Sequence[Request]) -> Replies:
         from rayimg.sources.storage.stores import reading
@@ -91,7 +91,7 @@ class Storage:
         return Unpacked(self.max_bytes)
 
     @cached_property
-    def _http(self) -> Client:
+    def http(self) -> Client:
         from rayimg.sources.storage.http.client import Client
 
         return Client(self.options, self.max_bytes)
@@ -118,7 +118,7 @@ class Storage:
 
     def serves_ranges(self, url: str) -> bool:
         """Say whether a web server can send a part of this file without all that comes before it."""
-        return self._http.serves_ranges(url)
+        return self.http.serves_ranges(url)
 
     def locate(self, location: str) -> local.Location:
         """Give a file or folder that is read whole, by libraries that need a path."""
@@ -127,7 +127,7 @@ class Storage:
         if names.is_http(location):
             from rayimg.sources.storage.http import folders
 
-            return folders.Location(self._http, location)
+            return folders.Location(self.http, location)
         from rayimg.sources.storage.stores import reading
 
         return reading.Location(location, self.options)
@@ -137,7 +137,7 @@ class Storage:
         if names.is_http(url):
             from rayimg.sources.storage.http import folders
 
-            return folders.list_files(self._http, url, depth)
+            return folders.list_files(self.http, url, depth)
         from rayimg.sources.storage.stores import listing
 
         try:

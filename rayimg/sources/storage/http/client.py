@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from email.message import Message
 from http import HTTPStatus
 from http.cookiejar import CookieJar
@@ -17,14 +18,24 @@ from urllib.response import addinfourl
 from rayimg.errors import BadFile, Unusable
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.sources.storage import retries
-from rayimg.sources.storage.http import curl
+from rayimg.sources.storage.http import body, curl
 from rayimg.sources.storage.http.exchange import PROXY_REFUSAL, Claim, Exchange, Result, Task
 from rayimg.sources.storage.http.hosts import Hosts
 from rayimg.sources.storage.http.settings import read_settings, split_url
-from rayimg.sources.storage.request import Absent, Part, PrefetchBudget, Reply, Request, changed, make_version
+from rayimg.sources.storage.request import (
+    UNKNOWN_SIZE,
+    Absent,
+    Part,
+    PrefetchBudget,
+    Reply,
+    Request,
+    changed,
+    make_version,
+)
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("user-agent", "accept", "accept-encoding", "accept-language", "cache-control", "range")
+_ANY_LENGTH = 1 << 52
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -91,8 +102,7 @@ class Client:
                     ranged = False
                     continue
                 assert size is not None
-                mark = reply.field(b"etag").removeprefix("W/") or reply.field(b"last-modified")
-                versions.add(make_version(size, ascii(mark) if mark else None))
+                versions.add(_version(reply, size))
                 parts.append(data)
                 at, ranged = at + len(data), True
                 if len(versions) > 1:
@@ -101,6 +111,27 @@ class Client:
                     return Part(b"".join(parts)[: request.length], size, versions.pop())
         except BadFile as error:
             return type(error)(str(error))  # without the traceback, which would keep the bodies alive
+
+    def pieces(self, url: str, start: int, stop: int) -> Generator[Part]:
+        """Give one reply's bytes as they come, up to `stop` if that is known.
+
+        A break is raised after them.
+        """
+        for ranged in (True, False) if start or stop != UNKNOWN_SIZE else (False,):
+            task = self.get(url, start, _ANY_LENGTH if stop == UNKNOWN_SIZE else stop, ranged, is_long=True)
+            with closing(body.carry(task, self._settings)) as progress:
+                reply = next(progress)
+                if ranged and (reply.status == 416 or (reply.status == 206 and reply.offset is None)):
+                    continue  # the whole reply will tell whether the file is packed, shorter or empty
+                if reply.status not in (200, 206):
+                    raise refusal(reply.status)
+                size = UNKNOWN_SIZE if reply.size is None else reply.size
+                version = _version(reply, max(size, 0))
+                yield Part(reply.taken(), size, version)
+                yield from (Part(reply.taken(), size, version) for _ in progress)
+                if reply.failure:
+                    raise reply.failure
+                return
 
     def get(
         self,
@@ -111,6 +142,7 @@ class Client:
         method: str = "GET",
         to: BinaryIO | None = None,
         claim: Claim | None = None,
+        is_long: bool = False,
     ) -> Task[Exchange]:
         """Give the reply at the end of any redirects, tried again while it fails in a way that may pass."""
         origin, path, authorization = split_url(url)
@@ -121,7 +153,7 @@ class Client:
             headers.setdefault("authorization", authorization)
 
         def make(origin: str, path: str, headers: dict[str, str]) -> Exchange:
-            most = stop if to else max(self.max_bytes, HEAD_BYTES)
+            most = _ANY_LENGTH if is_long else stop if to else max(self.max_bytes, HEAD_BYTES)
             if self._settings.logins and "authorization" not in headers:
                 headers = headers | self._settings.login_for(origin)
             exchange = Exchange(self.hosts[origin], path, headers, start, stop, most)
@@ -189,6 +221,11 @@ class Client:
             reply = make(origin, path, sent | ({"authorization": authorization} if authorization else {}))
             cookies.give(reply)
         raise Unusable(f"the server redirects it more than {self._settings.redirects} times; check the URL")
+
+
+def _version(reply: Exchange, size: int) -> int:
+    mark = reply.field(b"etag").removeprefix("W/") or reply.field(b"last-modified")
+    return make_version(size, ascii(mark) if mark else None)
 
 
 def refusal(status: int) -> BadFile:

@@ -17,6 +17,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
+from functools import partial
 from typing import Generic, NamedTuple
 
 import pycurl
@@ -34,7 +35,7 @@ _MOST_SOCKETS = 2048  # the others are kept open for their hosts' next requests
 _IDLE_SECONDS = 5  # after which the thread ends and its connections close
 _TICK_SECONDS = 0.1  # between looks at the clocks
 # Unlike epoll, poll takes no system call, and so no hand-over of the GIL, to watch a socket.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _NOT_TRANSIENT = (
     pycurl.E_URL_MALFORMAT,
     pycurl.E_SSL_CERTPROBLEM,
@@ -119,12 +120,12 @@ def _most_sockets() -> int:
 
 class _Loop:
     def __init__(self, place: int, loops: dict[int, _Loop]) -> None:
-        self._selector = _Selector()
+        self._selector = Selector()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._selector.register(self._woken, selectors.EVENT_READ)
         self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, partial(watch, self._selector))
         self._inbox: deque[_Job] = deque()
         self._calls: set[_Call] = set()
         self._sleeping: list[tuple[float, int, _Job]] = []  # a heap
@@ -208,16 +209,6 @@ class _Loop:
             for handle, code, message in failed:
                 self._fail(handle, code, message)
 
-    def _watch(self, events: int, descriptor: int, multi: object, data: object) -> None:
-        if events in (pycurl.POLL_REMOVE, pycurl.POLL_NONE):
-            with suppress(KeyError):
-                self._selector.unregister(descriptor)
-        else:
-            try:
-                self._selector.register(descriptor, events)
-            except KeyError:
-                self._selector.modify(descriptor, events)
-
     def _advance(self, job: _Job) -> None:
         try:
             step = next(job.task)
@@ -244,17 +235,8 @@ class _Loop:
     def _start(self, job: _Job, exchange: Exchange) -> None:
         handle, settings = self._spare.pop() if self._spare else (pycurl.Curl(), None)
         if settings is not job.call.settings:
-            _configure(handle, job.call.settings)
-        handle.setopt(pycurl.URL, exchange.url.encode())
-        if (proxy := job.call.settings.http_proxy) and job.call.settings.proxy is None:
-            handle.setopt(pycurl.PROXY, proxy if exchange.url.startswith("http:") else None)
-        handle.setopt(
-            pycurl.HTTPHEADER, [f"{name.title()}: {text}".encode() for name, text in exchange.headers.items()]
-        )
-        handle.setopt(pycurl.NOBODY, exchange.method == "HEAD")
-        handle.setopt(pycurl.HTTP_CONTENT_DECODING, not exchange.status)  # see `_fail`
-        handle.setopt(pycurl.HEADERFUNCTION, exchange.lines.append)
-        handle.setopt(pycurl.WRITEFUNCTION, exchange.write)
+            configure(handle, job.call.settings)
+        aim(handle, exchange, job.call.settings)
         self._active[handle] = job, exchange
         self._multi.add_handle(handle)
 
@@ -271,13 +253,8 @@ class _Loop:
 
     def _fail(self, handle: pycurl.Curl, code: int, message: str) -> None:
         job, exchange = self._release(handle)
-        if code == pycurl.E_BAD_CONTENT_ENCODING and not exchange.received:
-            exchange.read_headers()
-            if exchange.size is not None:  # it names no compression, but something like "UTF-8"
-                return self._turns.add(exchange.host, (job, exchange))  # to be taken as it comes
-        if not (exchange.failure or exchange.is_cut_off):
-            is_refused = handle.getinfo(pycurl.HTTP_CONNECTCODE) == 407
-            exchange.failure = Unusable(PROXY_REFUSAL) if is_refused else _failure(code, redact(message))
+        if note_failure(handle, exchange, code, message):
+            return self._turns.add(exchange.host, (job, exchange))
         self._advance(job)
 
     def _check_clocks(self) -> None:
@@ -285,6 +262,44 @@ class _Loop:
             exchange.check_clock(job.call.settings)
             if exchange.failure:
                 self._finish(handle)
+
+
+def watch(
+    selector: selectors.BaseSelector, events: int, descriptor: int, multi: object, data: object
+) -> None:
+    if events in (pycurl.POLL_REMOVE, pycurl.POLL_NONE):
+        with suppress(KeyError):
+            selector.unregister(descriptor)
+    else:
+        try:
+            selector.register(descriptor, events)
+        except KeyError:
+            selector.modify(descriptor, events)
+
+
+def aim(handle: pycurl.Curl, exchange: Exchange, settings: Settings) -> None:
+    handle.setopt(pycurl.URL, exchange.url.encode())
+    if (proxy := settings.http_proxy) and settings.proxy is None:
+        handle.setopt(pycurl.PROXY, proxy if exchange.url.startswith("http:") else None)
+    handle.setopt(
+        pycurl.HTTPHEADER, [f"{name.title()}: {text}".encode() for name, text in exchange.headers.items()]
+    )
+    handle.setopt(pycurl.NOBODY, exchange.method == "HEAD")
+    handle.setopt(pycurl.HTTP_CONTENT_DECODING, not exchange.status)  # see `note_failure`
+    handle.setopt(pycurl.HEADERFUNCTION, exchange.lines.append)
+    handle.setopt(pycurl.WRITEFUNCTION, exchange.write)
+
+
+def note_failure(handle: pycurl.Curl, exchange: Exchange, code: int, message: str) -> bool:
+    """Set the exchange's `failure`, or say that it is to be sent again."""
+    if code == pycurl.E_BAD_CONTENT_ENCODING and not exchange.received:
+        exchange.read_headers()
+        if exchange.size is not None:  # it names no compression, but something like "UTF-8"
+            return True  # to be taken as it comes
+    if not (exchange.failure or exchange.is_cut_off):
+        is_refused = handle.getinfo(pycurl.HTTP_CONNECTCODE) == 407
+        exchange.failure = Unusable(PROXY_REFUSAL) if is_refused else _failure(code, redact(message))
+    return False
 
 
 def _failure(code: int, message: str) -> Exception:
@@ -299,7 +314,7 @@ def _failure(code: int, message: str) -> Exception:
     return ConnectionError(message)
 
 
-def _configure(handle: pycurl.Curl, settings: Settings) -> None:
+def configure(handle: pycurl.Curl, settings: Settings) -> None:
     handle.reset()
     handle.setopt(pycurl.ACCEPT_ENCODING, "identity")  # which also unpacks what comes compressed regardless
     handle.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)

@@ -125,6 +125,12 @@ class Exchange:
             )
         return 0 if self.is_cut_off or self.failure else None
 
+    def taken(self) -> bytes:
+        """Give the bytes that were kept since the last call."""
+        data = b"".join(self.parts)
+        self.parts.clear()
+        return data
+
     def check_clock(self, settings: Settings) -> None:
         """Set `failure` if the reply has stalled or seems endless. The carrier calls this often."""
         now, progress = time.monotonic(), 1 + len(self.lines) + self.received

@@ -1,0 +1,284 @@
+"""WebDataset shards, streamed and indexed."""
+
+import re
+import tarfile
+import time
+
+import pytest
+
+import rayimg
+from rayimg.layouts import webdataset
+from rayimg.sources import streaming
+from rayimg.sources.archives import shards
+from rayimg.sources.storage import retries
+from tests.shards import grey, greys, ids, samples, tar_of, write_shards
+
+both_ways = pytest.mark.parametrize("indexed", [True, False])
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(shards, "_FIRST_SPAN", 3000)
+    monkeypatch.setattr(shards, "CHUNK_BYTES", 9000)
+    monkeypatch.setattr(retries, "BACKOFF_SECONDS", (0, 0, 0))
+
+
+def rows_of(table):
+    return sorted(map(repr, table.drop_columns("id").to_pylist()))
+
+
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz", "tar.bz2", "tar.xz"])
+def test_streamed_shards_give_the_indexed_rows(tmp_path, suffix):
+    pattern = str(tmp_path / write_shards(tmp_path, rows=9, suffix=suffix))
+    streamed = rayimg.read(pattern, indexed=False, sidecars=["txt", "json"])
+    assert streamed["id"].to_pylist() == ids(3, 9)
+    assert greys(streamed) == list(range(27))
+    assert streamed["label_id"].to_pylist() == [number % 3 for number in range(27)]
+    assert streamed["txt"].to_pylist() == [f"caption {number}" for number in range(27)]
+    assert "cls" not in streamed.column_names
+    assert rows_of(streamed) == rows_of(rayimg.read(tmp_path, sidecars=["txt", "json"]))
+    assert greys(rayimg.read(streamed["path"].to_pylist()[::7])) == [0, 7, 14, 21]
+
+
+@pytest.mark.parametrize(
+    "source", ["", "*", "*.tar", "shard-{000,001,002}.tar", ["shard-000.tar", "shard-{001..002}.tar"]]
+)
+def test_any_way_to_name_the_shards(tmp_path, source):
+    write_shards(tmp_path)
+    (tmp_path / "README.md").write_text("Grey squares")
+    assert rayimg.scan(source or tmp_path, root=tmp_path, indexed=False)["id"].to_pylist() == ids(3, 5)
+
+
+def test_size_and_place_decide_whether_shards_stream(http, monkeypatch):
+    pattern = write_shards(http.folder)
+    size = (http.folder / "shard-000.tar").stat().st_size
+
+    def streams(source):
+        return rayimg.scan(source)["id"][-1].as_py() > 10**9
+
+    monkeypatch.setattr(webdataset, "_STREAMED_REMOTE_BYTES", 3 * size)
+    assert not streams(f"{http.url}/{pattern}")
+    monkeypatch.setattr(webdataset, "_STREAMED_REMOTE_BYTES", 3 * size - 1)
+    assert streams(f"{http.url}/{pattern}") and streams(f"{http.url}/") and not streams(http.folder)
+    assert len(rayimg.Loader(f"{http.url}/{pattern}", 5)) == 3
+    monkeypatch.setattr(webdataset, "_STREAMED_BYTES", 1)
+    assert streams(http.folder) and len(rayimg.ImageDataset(http.folder)) == 15
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_each_shard_is_fetched_once(http, ranges):
+    pattern, http.ranges = write_shards(http.folder, 4, noise=20_000), ranges
+    assert greys(rayimg.read(f"{http.url}/{pattern}", indexed=False, max_image_bytes=30_000)) == list(
+        range(20)
+    )
+    assert len(http.requests) == 4
+    assert http.bytes_sent == sum(path.stat().st_size for path in http.folder.iterdir())
+
+
+def test_nothing_is_asked_of_shards_far_ahead(http):
+    write_shards(http.folder, 20, 300, name="s-00")
+    batch = next(iter(rayimg.stream(f"{http.url}/s-{{00..99}}-{{000..999}}.tar", 4, indexed=False)))
+    assert greys(batch) == [0, 1, 2, 3]
+    assert len(http.requests) < 12
+
+
+def test_a_bucket_streams(s3, tmp_path):
+    pattern = write_shards(tmp_path, noise=300_000)
+    s3.upload(tmp_path)
+    for source in (s3.url, f"{s3.url}/{pattern}"):
+        rows = rayimg.read(source, indexed=False, storage_options=s3.options)
+        assert (rows["id"].to_pylist(), greys(rows)) == (ids(3, 5), list(range(15)))
+    with pytest.raises(rayimg.Error, match=r"shard-003\.tar is missing"):
+        rayimg.read(
+            s3.url + "/shard-{000..003}.tar", indexed=False, storage_options=s3.options, on_error="skip"
+        )
+
+
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_a_connection_that_keeps_breaking_is_resumed(http, suffix):
+    pattern = write_shards(http.folder, noise=200_000, suffix=suffix)
+    for number in range(3):
+        http.faults[f"shard-00{number}.{suffix}"] += ["cut"] * 7 + [503, "stall"]
+    rows = rayimg.read(f"{http.url}/{pattern}", indexed=False, storage_options={"timeout": 0.2})
+    assert greys(rows) == list(range(15))
+
+
+def test_a_reader_may_pause_for_longer_than_the_timeout(http):
+    pattern = write_shards(http.folder, 2, 8, noise=1 << 20)
+    batches = iter(rayimg.stream(f"{http.url}/{pattern}", 1, indexed=False, storage_options={"timeout": 0.2}))
+    next(batches)
+    time.sleep(0.4)
+    assert len(list(batches)) == 15
+
+
+def test_a_server_that_states_no_length(scripted, tmp_path):
+    pattern = write_shards(tmp_path, noise=200_000)
+    url = scripted(
+        lambda it: it.send(
+            200, (tmp_path / it.path[1:]).read_bytes(), Content_Length=None, Connection="close"
+        )
+    )
+    assert greys(rayimg.read(f"{url}/{pattern}", indexed=False, max_image_bytes=300_000)) == list(range(15))
+
+
+@pytest.mark.parametrize("ending", ["dies", "changes"])
+def test_a_shard_that_fails_midway_gives_its_first_samples_and_a_bad_row(scripted, tmp_path, ending):
+    pattern = write_shards(tmp_path, noise=20_000)
+
+    def answer(request):
+        data = (tmp_path / request.path[1:]).read_bytes()
+        if request.path != "/shard-001.tar":
+            return request.send(200, data)
+        if "Range" not in request.headers:
+            return request.send(200, data[:60_000], Content_Length=len(data), ETag="a", Connection="close")
+        request.send(500 if ending == "dies" else 200, data, ETag="b")
+
+    rows = rayimg.read(f"{scripted(answer)}/{pattern}", indexed=False, on_error="record")
+    assert greys(rows) == [*range(7), None, *range(10, 15)]
+    assert ("tries" if ending == "dies" else "changed") in rows["error"][7].as_py()
+
+
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_a_shard_cut_anywhere_gives_whole_samples_and_one_bad_row(tmp_path, suffix):
+    pattern = write_shards(tmp_path, noise=900, suffix=suffix)
+    whole, most = (path := tmp_path / f"shard-001.{suffix}").read_bytes(), 0
+    for length in range(0, 17_900 if suffix == "tar" else len(whole), 256):
+        path.write_bytes(whole[:length])
+        rows = rayimg.read(pattern, root=tmp_path, indexed=False, on_error="record", sidecars="txt")
+        count = len(rows) - 11
+        assert greys(rows) == [*range(5 + count), None, *range(10, 15)]
+        assert rows["txt"].null_count == rows["label"].null_count == 1
+        assert rows["path"][5 + count].as_py() == str(path)
+        assert count >= most
+        most = count
+    assert most >= 4
+
+
+def test_a_missing_shard_is_an_error_when_it_is_reached(http):
+    write_shards(http.folder, rows=40)
+    given = []
+    with pytest.raises(rayimg.Error, match=r"shard-003\.tar is missing"):
+        for batch in rayimg.stream(http.url + "/shard-{000..003}.tar", 4, indexed=False, on_error="skip"):
+            given += greys(batch)
+    assert given == list(range(len(given))) and given
+
+
+def link(name, target, kind):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = kind, target
+    return info
+
+
+ODD = {
+    "a key that comes again": [*samples([1, 2]), ("0001.png", grey(9)), ("0001.txt", b"again")],
+    "a key twice in a row": [*samples([1]), ("0001.png", grey(9)), ("0001.txt", b"again")],
+    "names paired in order": [("a.png", grey(1)), ("a.png", grey(2)), ("a.txt", b"1"), ("a.txt", b"2")],
+    "a huge picture": [
+        ("a.png", grey(1, noise=9000)),
+        ("a.txt", b"1"),
+        ("b.mp4", bytes(9000)),
+        *samples([1]),
+    ],
+    "names that are not UTF-8": [("caf\udce9.png", grey(1)), ("caf\udce9.txt", b"1")],
+    "long names": [("é" * 90 + ".png", grey(1)), ("é" * 90 + ".txt", b"1")],
+    "two views": [("a.left.png", grey(1)), ("a.left.txt", b"l"), ("a.right.png", grey(2)), ("a.txt", b"a")],
+    "dotted keys": [
+        (f"v.{at}.{end}", grey(at) if end == "png" else b"%d" % at)
+        for at in range(50)
+        for end in ("png", "txt")
+    ],
+    "a Mac's litter": [("./._a.png", b"x"), ("./a.png", grey(1)), ("./._a.txt", b"x"), ("./a.txt", b"1")],
+    "bad sidecars": [("a.png", grey(1)), ("a.txt", b"\xff"), ("b.png", grey(2)), ("b.cls", b"cat")],
+    "no suffix": [("a", grey(1)), ("a.txt", b"\xef\xbb\xbf1"), ("b.json", b"{}")],
+    "links": [
+        *samples([1]),
+        link("b.png", "0001.png", tarfile.LNKTYPE),
+        link("b.txt", "0001.txt", tarfile.SYMTYPE),
+    ],
+}
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+@pytest.mark.parametrize("case", ODD)
+def test_odd_members_are_read_as_when_indexed(tmp_path, case, mode):
+    (path := tmp_path / "shard.tar").write_bytes(tar_of([*samples(range(100, 104)), *ODD[case]], mode))
+    options = {"sidecars": "txt", "on_error": "record", "max_image_bytes": 5000}
+    streamed = rayimg.read(path, indexed=False, **options)
+    assert len(streamed) > 4
+    assert rows_of(streamed) == rows_of(rayimg.read(path, indexed=True, **options))
+    again = rayimg.read(streamed["path"].to_pylist(), **options)
+    assert again["file_bytes"].equals(streamed["file_bytes"])
+
+
+@both_ways
+def test_a_second_picture_is_a_mask_and_no_row(tmp_path, indexed):
+    members = [
+        (f"{at}.{end}", grey(at + add)) for at in range(30) for end, add in [("png", 0), ("seg.png", 50)]
+    ]
+    (tmp_path / "a.tar").write_bytes(tar_of(members[:-1]))
+    assert sorted(greys(rayimg.read(tmp_path, indexed=indexed))) == list(range(30))
+    rows = rayimg.read(tmp_path, indexed=indexed, masks="seg.png", on_error="record", shuffle=1)
+    masks = greys({"image": rows["mask"]})
+    assert {(one, mask) for one, mask in zip(greys(rows), masks, strict=True)} == {
+        (None, None),
+        *((at, at + 50) for at in range(29)),
+    }
+    assert "seg.png" not in rows.column_names and "no .seg.png" in rows["error"].drop_null()[0].as_py()
+
+
+@both_ways
+def test_labels_come_from_cls_and_never_from_folders(tmp_path, indexed):
+    (tmp_path / "a.tar").write_bytes(tar_of((f"cat/{name}", data) for name, data in samples(range(3))))
+    assert rayimg.scan(tmp_path, indexed=indexed)["label"].to_pylist() == ["0", "1", "2"]
+    assert rayimg.scan(tmp_path, indexed=indexed, classes=["2", "1", "0"])["label_id"].to_pylist() == [
+        2,
+        1,
+        0,
+    ]
+    (tmp_path / "a.tar").write_bytes(tar_of(one for one in samples(range(3)) if "cls" not in one[0]))
+    assert rayimg.scan(tmp_path, indexed=indexed)["label"].null_count == 3
+    with pytest.raises(rayimg.Error, match="`classes`"):
+        rayimg.scan(tmp_path, indexed=indexed, classes=["a"])
+
+
+def test_a_tar_of_class_folders_is_no_webdataset(tmp_path):
+    (tmp_path / "a.tar").write_bytes(tar_of([("cat/a.png", grey(1)), ("dog/b.png", grey(2))]))
+    assert rayimg.scan(tmp_path)["label"].to_pylist() == ["cat", "dog"]
+    with pytest.raises(rayimg.Error, match="would lose its labels"):
+        rayimg.scan(tmp_path, indexed=False)
+
+
+@both_ways
+def test_our_own_packs_read_back(tmp_path, indexed):
+    members = [
+        (f"{at}.{end}", data)
+        for at in range(4)
+        for end, data in [("png", grey(at)), ("m.png", grey(9 - at)), ("cls", b"%d" % at)]
+    ]
+    (tmp_path / "a.tar").write_bytes(tar_of(members))
+    rayimg.save(rayimg.read(tmp_path / "a.tar", masks="m.png"), tmp_path / "out", pack="tar", pack_rows=2)
+    rows = rayimg.read(tmp_path / "out", indexed=indexed, masks="mask.png")
+    assert (rows["label_id"].to_pylist(), greys({"image": rows["mask"]})) == ([0, 1, 2, 3], [9, 8, 7, 6])
+
+
+def test_exclude_leaves_out_streamed_rows(tmp_path):
+    (shard_folder := tmp_path / "in").mkdir()
+    write_shards(shard_folder)
+    done = rayimg.read(shard_folder, indexed=False).take([0, 1, 2, 3, 4, 8])
+    rayimg.save(done, tmp_path / "out", pack="parquet")
+    for exclude in (done, done["path"].to_pylist(), tmp_path / "out"):
+        rest = rayimg.read(shard_folder, indexed=False, exclude=exclude)
+        assert greys(rest) == [5, 6, 7, *range(9, 15)]
+        assert rest["id"][3].as_py() == 10**9 + 4
+
+
+def test_shuffle_mixes_sixteen_shards_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "_MIXED_BYTES", (1, 1 << 20))
+    write_shards(tmp_path, 24, 10)
+    rows = rayimg.read(tmp_path, indexed=False, shuffle=5, sidecars="txt")
+    order = rows["id"].to_pylist()
+    assert sorted(order) == ids(24, 10)
+    assert len({one // 10**9 for one in order[:32]}) >= 12
+    assert [int(re.sub(r"\D", "", text)) for text in rows["txt"].to_pylist()] == greys(rows)
+    assert order == rayimg.scan(tmp_path, indexed=False, shuffle=5)["id"].to_pylist()
+    assert order != rayimg.scan(tmp_path, indexed=False, shuffle=6)["id"].to_pylist()
