@@ -145,7 +145,8 @@ class Tensor(Product):
         (shape, dtype), count = layout, len(self._normalize[0])
         if dtype.char != "B":
             raise Error(
-                f"`normalize` needs uint8 pixels, not {dtype}. Drop it, and scale them in `transform`."
+                f"`normalize` needs uint8 pixels, not {dtype}. Drop it, and scale them in "
+                "`transform` or `augment`."
             )
         if shape[-1] != count:
             raise Error(

@@ -17,6 +17,11 @@ def values_of(column: pa.Array) -> Values:
 
     Integers that a float would round come as a list, with None for a null.
     """
+    if isinstance(tensor := column.type, pa.FixedShapeTensorType):
+        if not isinstance(flat := values_of(column.storage), np.ndarray):
+            return flat
+        axes = [1 + axis for axis in tensor.permutation or range(len(tensor.shape))]
+        return np.ascontiguousarray(flat.reshape(len(column), *tensor.shape).transpose(0, *axes))
     present, shape = column.drop_null(), [len(column) - column.null_count]
     while pa.types.is_fixed_size_list(present.type):
         shape.append(present.type.list_size)

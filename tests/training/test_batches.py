@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -223,3 +224,16 @@ def test_an_empty_folder_beside_the_classes_is_refused(folder, kind, pattern):
 def test_classes_with_nothing_to_number_are_refused(folder, verb):
     with pytest.raises(rayimg.Error, match="`classes` was given"):
         verb(folder / "class0", classes=["cat"])
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+@pytest.mark.parametrize("litter", [None, "ant/.DS_Store"])
+def test_an_empty_class_folder_in_an_archive_is_refused(folder, tmp_path, kind, litter):
+    write(folder, {".cache/x": b"", "class0/unsorted/.keep": b"", "notes/read.txt": b"a"})
+    assert len(rayimg.Loader(shutil.make_archive(tmp_path / "sound", kind, tmp_path, "train")).classes) == 3
+    write(folder, {litter: b""}) if litter else (folder / "ant").mkdir()
+    archive = shutil.make_archive(tmp_path / "lacking", kind, tmp_path, "train")
+    with pytest.raises(rayimg.Error, match=r"train/ant::.* is empty.*`classes`"):
+        rayimg.Loader(archive)
+    assert len(rayimg.Loader(f"{kind[-3:]}://train/class*/*::{archive}").classes) == 3
+    assert len(rayimg.Loader(archive, classes=["ant", "class0", "class1", "class2"]).classes) == 4

@@ -316,6 +316,13 @@ def test_fixed_size_lists_are_arrays(table):
     first, second = rayimg.Loader(source[1:], 2, size=4, columns="v")
     assert (first["v"].dtype, first["v"].tolist()) == (np.int16, [[1, 2], [3, 4]])
     assert second["v"].shape == (1, 2) and np.isnan(second["v"]).all()
+    matrices = np.arange(24, dtype=np.float32).reshape(4, 2, 3).transpose(0, 2, 1)
+    source = table[:4].append_column("m", pa.FixedShapeTensorArray.from_numpy_ndarray(matrices))
+    assert_array_equal(next(iter(rayimg.Loader(source, size=4, columns="m")))["m"], matrices)
+
+
+def test_one_number_is_both_sides():
+    assert rayimg.Tiles(50, 20) == rayimg.Tiles((50, 50), (20, 20)) and View(8) == View((8, 8))
 
 
 def test_mask_fill_pads_pictures_tiles_and_volumes(table):

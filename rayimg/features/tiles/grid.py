@@ -10,6 +10,7 @@ import numpy as np
 
 from rayimg import checks
 from rayimg.errors import Unusable
+from rayimg.pixels.crop import checked_size
 
 MOST_TILES = 5_000_000  # of one picture
 _MUCH_COARSER = 1.5
@@ -35,7 +36,7 @@ class Tiles:
 
     def __post_init__(self) -> None:
         if self.stride is not None:
-            checks.set_fields(self, stride=checks.height_and_width("Tiles' stride", self.stride))
+            checks.set_fields(self, stride=checked_size("Tiles' stride", self.stride))
         if self.mpp is not None:
             wanted = "a positive number of microns"
             checks.set_fields(
@@ -43,7 +44,7 @@ class Tiles:
             )
         checks.set_fields(
             self,
-            size=checks.height_and_width("Tiles' size", self.size),
+            size=checked_size("Tiles' size", self.size),
             tissue=checks.number("Tiles' tissue", self.tissue, "a share from 0 to 1", lambda p: 0 <= p <= 1),
             edge=checks.one_of("drop", "pad")("Tiles' edge", self.edge),
         )
