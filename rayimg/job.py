@@ -146,14 +146,15 @@ def prepare(
     """
     engine = engine or LocalEngine(options)
     lister = Lister(_list_spec(options), engine.map)
-    found, options, own_steps = find_dataset(Candidate(source, options, lister, rereads))
+    dataset = find_dataset(Candidate(source, options, lister, rereads, trains=counted))
+    found, options = dataset.samples, dataset.options
     listing = found.empty if isinstance(found, Parts) else found
     has_columns = listing.carried is not None
     for feature in options.features if has_columns else ():
         options = feature.implied_by(listing, options)
     features = options.features if has_columns else _asked_for(options)
-    steps = [*own_steps, *_steps(features, options, listing, counted)]
-    spec = replace(Spec.of(options), scenes="refuse" if counted else "split")
+    steps = _steps(dataset.steps, features, options.changed(**dataset.served), listing, counted)
+    spec = replace(Spec.of(options), scenes="refuse" if counted else "split", layout=dataset.layout)
     for step in steps:
         spec = step.extend(spec)
     is_part = isinstance(found, Parts) or (isinstance(source, SourceTable) and source.is_part)
@@ -208,7 +209,9 @@ def _list_spec(options: Options) -> ListSpec:
     return spec
 
 
-def _steps(features: Sequence[Feature], options: Options, listing: Listing, counted: bool) -> list[Step]:
+def _steps(
+    first: Sequence[Step], features: Sequence[Feature], options: Options, listing: Listing, counted: bool
+) -> list[Step]:
     """Put the core's steps among the features'.
 
     They need all the rows, so they precede any that drop some.
@@ -220,7 +223,7 @@ def _steps(features: Sequence[Feature], options: Options, listing: Listing, coun
         steps.append(Crop(options.fit))
     if counted or any(step.counts_rows for step in steps):
         steps.insert(0, SplitScenes())
-    return sorted(steps, key=lambda step: step.drops_rows)
+    return [*first, *sorted(steps, key=lambda step: step.drops_rows)]
 
 
 @dataclass
@@ -228,8 +231,8 @@ class _RequireLabels(Step):
     classes: tuple[str, ...]
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
-        if not context.is_part:
-            require_labels(table.columns, table.carried, self.classes, table.source)
+        if not (context.is_part or context.spec.has_inner_labels):
+            require_labels(table.columns, self.classes, table.source)
         return table
 
 

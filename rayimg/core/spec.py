@@ -22,7 +22,7 @@ from rayimg.options import Options
 from rayimg.table.columns import CLASSES_KEY
 from rayimg.table.image import IMAGE
 from rayimg.table.pandas_note import exact_in_pandas
-from rayimg.table.schema import FRAME_KEY, GRID_KEY, is_measured
+from rayimg.table.schema import FRAME_KEY, GRID_KEY, LAYOUT_KEY, is_measured
 
 Scenes = Literal["split", "refuse"]  # what becomes of a file of several pictures when it is met
 _MOST_NOTED = 2000  # classes, since every block on Ray carries the schema
@@ -39,9 +39,11 @@ class Spec:
     verify: bool = False
     threads: int | None = None
     classes: tuple[str, ...] = ()
+    has_inner_labels: bool = False  # the classes are those of things in the pictures, which need no label
     scenes: Scenes = "split"
     frame: Mapping[str, Any] = field(default_factory=dict)  # what leads from a file's pixels to the result's
     unit: str = "files"  # what the progress bar counts
+    layout: str = ""  # the name of the source's, if it has one
 
     @classmethod
     def of(cls, options: Options) -> Spec:
@@ -91,8 +93,9 @@ class Spec:
             if key := FRAME_KEY if is_measured(one) else one.name == "image" and self.frame and GRID_KEY:
                 fields[at] = one.with_metadata({key: json.dumps(self.frame), **(one.metadata or {})})
         # `save` takes the classes from here, since some may have no rows, or none yet.
-        note = {CLASSES_KEY: json.dumps(self.classes)} if 0 < len(self.classes) <= _MOST_NOTED else None
-        return exact_in_pandas(pa.schema(fields, note))
+        note = {CLASSES_KEY: json.dumps(self.classes)} if 0 < len(self.classes) <= _MOST_NOTED else {}
+        note |= {LAYOUT_KEY: self.layout} if self.layout else {}
+        return exact_in_pandas(pa.schema(fields, note or None))
 
     @property
     def transform(self) -> Product | None:

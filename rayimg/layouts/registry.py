@@ -1,20 +1,40 @@
 """How a layout joins a job: it recognises a source, and gives its samples."""
 
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
+from types import MappingProxyType
 from typing import Annotated, NamedTuple, TypedDict
 
 from rayimg import checks
 from rayimg.core.steps import Step
 from rayimg.errors import Error, redact
 from rayimg.options import Options, choice, names, switch
+from rayimg.sources import names as paths
+from rayimg.sources.listing import braces
 from rayimg.sources.listing.lister import Lister
 from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.places import Archive, Place
 from rayimg.sources.parts import Parts
 
-NAMES = ("webdataset",)  # in the order in which they are tried; each is a module here
+SPLIT = r"(?i:(train|val|valid|validation|dev|test)[-_]?((?:19|20)\d\d)?)"
+# Each is a module here. They are tried in this order, and loaded only for a source that shows their sign:
+# how the name of a file ends, or the name of a folder.
+_SIGNS = {
+    "huggingface": ((".parquet", "dataset_dict.json", "state.json"), ""),
+    "webdataset": None,
+    "yolo": ((".yaml", ".yml"), ""),
+    "voc": ((), "JPEGImages"),
+    "coco": ((".json",), f"annotations|{SPLIT}"),
+    "imagefolder": (("metadata.csv", "metadata.jsonl"), SPLIT),
+}
+NAMES = tuple(_SIGNS)
+_LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml")
+_FEW_FOLDERS = 16
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -42,6 +62,88 @@ class Candidate:
     options: Options
     lister: Lister
     rereads: bool = False  # the caller reads it many times, and so gains from an index
+    trains: bool = False  # the caller must not mix splits unasked
+
+    @cached_property
+    def location(self) -> str | None:
+        """Give the source's absolute name, if it is one name and no pattern."""
+        source, root = self.source, self.options.root
+        source = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+        if not isinstance(source, str | os.PathLike) or not (name := os.fsdecode(source)):
+            return None
+        member, outer = paths.split_member(name) or (None, name)
+        location = paths.absolute(outer, root and paths.absolute(root, None))
+        if root and not os.path.exists(location) and os.path.isfile(outer):
+            location = paths.absolute(outer, None)  # `root` is then for the names that this file lists
+        unsure = (member or "") + ("" if os.path.exists(location) else paths.plain_name(location))
+        if paths.GLOB.search(unsure) or braces.has_braces(unsure):
+            return None
+        return location if member is None else f"{name[:3]}://{member}::{location}"
+
+    @cached_property
+    def list_name(self) -> str | None:
+        """Give the name of a source that is one file which lists or describes pictures."""
+        if self.location is None or os.path.isdir(self.location):
+            return None
+        name = (paths.split_member(self.location) or [paths.plain_name(self.location)])[0].rpartition("/")[2]
+        return name if self.options.path_is_list or name.lower().endswith(_LIST_SUFFIXES) else None
+
+    @cached_property
+    def place(self) -> Place | None:
+        """Give the source, if it is a folder on a disk or a server."""
+        location = self.location
+        if location is None or self.list_name or self.options.path_is_list or not self.options.recurse:
+            return None
+        if paths.is_http(location):
+            is_folder = location.endswith("/") and "?" not in location
+        elif paths.is_url(location):
+            is_folder = not (paths.is_named_as_image(location) or paths.is_archive(location))
+        else:
+            is_folder = os.path.isdir(location)
+        return self.lister.place(location) if is_folder and not paths.split_member(location) else None
+
+    @cached_property
+    def top(self) -> Place | None:
+        """Give the dataset's top folder. This indexes an archive, and enters a lone folder in it."""
+        if self.location is None or self.list_name or self.options.path_is_list or not self.options.recurse:
+            return None
+        outer = (paths.split_member(self.location) or ("", self.location))[1]
+        if self.place or not paths.is_archive(paths.plain_name(outer)):
+            return self.place
+        top = self.lister.place(self.location)
+        if not isinstance(top.tree, Archive) or top.tree.damage:  # which a plain listing reports
+            return None
+        while len(folders := top.folders()) == 1 and not top.files() and not re.fullmatch(SPLIT, folders[0]):
+            top /= folders[0]
+        return top
+
+    def shows(self, layout: str) -> bool:
+        """Say whether the source has the sign of a layout."""
+        if (sign := _SIGNS[layout]) is None or (layout == "coco" and self.options.path_is_list):
+            return True
+        if layout == "huggingface":  # it precedes WebDataset, whose tars must not be indexed yet
+            return any(_has_end(folder.files(), sign[0]) for folder in self.near_top())
+        if self.top is None:
+            return _has_end([(self.list_name or "").lower()], sign[0])
+        return _has_end(self.top.files(), sign[0]) or any(
+            map(re.compile(sign[1]).fullmatch, self.top.folders())
+        )
+
+    def near_top(self) -> list[Place]:
+        """Give the folders where tables may lie. The walk reuses what is seen of them, but has to hold it."""
+        if self.place is None:
+            return []
+        folders = self.place.folders()
+        if len(folders) > _FEW_FOLDERS and "README.md" not in self.place.files():
+            folders = [name for name in folders if name == "data"]
+        inside = [self.place / name for name in folders]
+        splits = [one / name for one in inside for name in one.folders()[:8] if re.fullmatch(SPLIT, name)]
+        return [self.place, *inside, *splits]
+
+
+def _has_end(files: Sequence[str], ends: Sequence[str]) -> bool:
+    text = "/".join(files) + "/" if ends else ""
+    return any(end + "/" in text for end in ends)
 
 
 class Dataset(NamedTuple):
@@ -50,6 +152,8 @@ class Dataset(NamedTuple):
     samples: Listing | Parts
     options: Options  # the caller's, with those that the layout implies
     steps: Sequence[Step] = ()  # they precede the features'
+    served: Mapping[str, object] = MappingProxyType({})  # the options that they serve, as features see them
+    layout: str = ""
 
 
 class Layout(ABC):
@@ -71,14 +175,23 @@ def register(layout: Layout) -> None:
 def find_dataset(candidate: Candidate) -> Dataset:
     options = candidate.options
     for name in NAMES if options.layout == "auto" else {options.layout} - {"files"}:
+        if options.layout == "auto" and not candidate.shows(name):
+            continue
         import_module(f"rayimg.layouts.{name}")
         if dataset := _LAYOUTS[name].find(candidate):
-            return dataset
+            return dataset._replace(layout=name)
         if options.layout == name:
             raise Error(
                 f'{redact(str(candidate.source)[:200])} does not have layout="{name}", which is known by '
                 f"{_LAYOUTS[name].known_by}. Check the path, or drop `layout`."
             )
+    source = candidate.source
+    if candidate.list_name and not options.path_is_list:
+        source, options = candidate.location, options.changed(path_is_list=True)
+        candidate.lister.respecify(path_is_list=True)
+    listing = candidate.lister.list(source)
     if options.split:
-        raise Error("`split` was given, but the source has no splits. Drop it, or name the split's folder.")
-    return Dataset(candidate.lister.list(candidate.source), options)
+        from rayimg.layouts.splits import by_own_column
+
+        listing = by_own_column(listing, candidate)
+    return Dataset(listing, options)

@@ -112,7 +112,9 @@ def folder_name(name: str) -> str:
 
 
 def is_hidden(relative: str) -> bool:
-    return "/." in "/" + relative or "/__MACOSX/" in f"/{relative}/"
+    """Say whether a path leads through what a system keeps for itself, such as Synology's thumbnails."""
+    enclosed = f"/{relative}/"
+    return "/." in enclosed or "/__MACOSX/" in enclosed or "/@eaDir/" in enclosed
 
 
 def is_named_as_other(name: str) -> bool:

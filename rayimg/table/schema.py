@@ -21,6 +21,8 @@ _MEASURED = (
     "nodata",
 )
 
+LAYOUT_KEY = b"rayimg.layout"  # in a schema's metadata: the layout that the source was found to have
+
 # Keys in a field's metadata.
 KIND_KEY = b"rayimg"  # says what a column that is measured in the result's pixels holds
 FRAME_KEY = b"rayimg.frame"  # of such a column: the options that led to those pixels from the file's, as JSON

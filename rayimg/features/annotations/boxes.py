@@ -1,5 +1,6 @@
 """The step that moves a column of boxes with its pictures."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +20,7 @@ from rayimg.features.annotations.frames import REREAD, Frame, View, earlier_regi
 from rayimg.features.annotations.mask_pairing import column_input
 from rayimg.features.annotations.masks import Annotation
 from rayimg.sources.entries import Entries
+from rayimg.sources.listing.labels import class_ids, composed
 from rayimg.table import columns
 from rayimg.table.grids import keeps_grid
 from rayimg.table.schema import BOXES, is_result
@@ -26,7 +28,14 @@ from rayimg.table.schema import BOXES, is_result
 _LISTED = pa.large_list(pa.large_list(pa.float64()))
 
 
-class _Boxes(Annotation):
+def check_flat(sample: Sample) -> None:
+    if sample.plan.regrid:
+        raise Unusable(
+            "its boxes cannot follow `orient` or `resample`, which work in 3-D; drop one or the other"
+        )
+
+
+class _Boxes(Annotation[Picture | None]):
     """The boxes are in a listed column.
 
     The input has only the earlier pixels beside them, if there are any.
@@ -37,10 +46,7 @@ class _Boxes(Annotation):
 
     def join(self, sample: Sample, earlier: Picture | None, planner: Planner) -> None:
         self.check_scene(sample)
-        if sample.plan.regrid:
-            raise Unusable(
-                "its boxes cannot follow `orient` or `resample`, which work in 3-D; drop one or the other"
-            )
+        check_flat(sample)
         sides = sample.image.file_header.shape[-3:-1]
         if earlier and not earlier.fault and not keeps_grid(earlier.header.shape, self._frame.canvas(sides)):
             raise Unusable(
@@ -75,6 +81,12 @@ class MoveBoxes(Step):
                 f"boxes={name!r}: {redact(table.name_of(row))} has the box "
                 f"{boxes.flatten()[box].as_py()}. Give {wanted}; for (x, y, width, height), add the corner."
             )
+        edges = np.from_dlpack(boxes.flatten().flatten())
+        if not is_result(own.column_names) and len(edges) and edges.max() <= 1 and (edges % 1).any():
+            raise Error(
+                f"boxes={name!r}: no box reaches past the first pixel, so they seem to be fractions, as "
+                "YOLO's are. Give them in pixels, or name the dataset's YAML file as the source."
+            )
         # A library may have dropped or mixed up the marks, which the shape of an earlier image then shows.
         is_stale = is_result(own.column_names) and not context.listing.has_own_pixels
         found = column_input(table, "image", context) if is_stale else None
@@ -82,6 +94,33 @@ class MoveBoxes(Step):
         table = replace(table, inputs={**table.inputs, self._kind.name: earlier})
         carried = own.drop_columns(name) if own.num_columns > 1 else None
         return replace(table, columns=table.columns.append_column(name, boxes), carried=carried)
+
+
+class NumberBoxLabels(Step):
+    """`classes` gives ids to a table's own `box_labels`."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+
+    def extend(self, spec: Spec) -> Spec:
+        return replace(spec, has_inner_labels=True)
+
+    def apply(self, table: SampleTable, context: Context) -> SampleTable:
+        own = table.carried
+        assert own is not None
+        try:
+            labels = columns.joined(own["box_labels"].cast(pa.list_(pa.string())))
+        except pa.ArrowException:
+            return table
+        distinct = labels.values.unique().drop_null()
+        ids = class_ids(
+            composed(labels.flatten().unique().drop_null().to_pylist()), self._classes, table.source
+        )
+        numbers = columns.numbers([ids.get(name) for name in composed(distinct.to_pylist())])
+        column = pa.ListArray.from_arrays(labels.offsets, numbers.take(pc.index_in(labels.values, distinct)))
+        own = own.drop_columns([name for name in own.column_names if name == "box_label_ids"])
+        column = pc.if_else(labels.is_valid(), column, None)
+        return replace(table, carried=own.append_column("box_label_ids", column), classes=tuple(ids))
 
 
 def _first_bad_box(boxes: pa.Array) -> int | None:
@@ -98,19 +137,25 @@ def _moved(frame: Frame, rows: Rows, field: pa.Field) -> pa.Array:
     counts = boxes.value_lengths().fill_null(0).to_numpy()
     corners = boxes.flatten().flatten().to_numpy().reshape(-1, 2, 2)  # two (x, y) a box
     is_planned = np.array([sample.plan is not NO_PLAN for sample in samples])
-    view = _each_box([view_of(sample) for sample in samples], counts)
     if frame != Frame():
+        view = _each_box([view_of(sample) for sample in samples], counts)
         corners = _in_picture(corners, frame, view, rows, counts, is_planned, field.name)
-    origin, scale, size, margin, flips = view
-    moved = ((corners - origin) * scale).clip(0, size)
-    moved = np.where(flips, size - moved[:, ::-1], moved) + margin
     valid = is_planned & boxes.is_valid().to_numpy(zero_copy_only=False)
+    return box_column(in_result(corners, samples, counts), counts, valid)
+
+
+def in_result(corners: np.ndarray, samples: list[Sample], counts: np.ndarray) -> np.ndarray:
+    """Take boxes of two (x, y) from their pictures' pixels to the results'. Each sample has `counts`."""
+    origin, scale, size, margin, flips = _each_box([view_of(sample) for sample in samples], counts)
+    moved = ((corners - origin) * scale).clip(0, size)
+    return np.where(flips, size - moved[:, ::-1], moved) + margin
+
+
+def box_column(moved: np.ndarray, counts: np.ndarray, valid: np.ndarray) -> pa.Array:
     values = columns.numbers(moved[valid.repeat(counts)].ravel(), np.float32)
     starts = pa.py_buffer(columns.offsets(counts * valid, np.int32))
     children = [pa.FixedSizeListArray.from_arrays(values, 4)]
-    return pa.Array.from_buffers(
-        field.type, len(counts), [columns.validity(valid), starts], children=children
-    )
+    return pa.Array.from_buffers(BOXES, len(counts), [columns.validity(valid), starts], children=children)
 
 
 def _each_box(views: list[View], counts: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Annotated, TypedDict
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rayimg import checks
 from rayimg.core.options import Refusal, needing_pixels
@@ -39,7 +41,7 @@ class AnnotationKeywords(TypedDict, total=False):
     masks: Annotated[
         str | os.PathLike[str] | Callable[[str], str | os.PathLike[str] | None] | bool | None,
         Option(
-            "a column, folder or function that gives each picture's mask; True for DICOM SEG and RTSTRUCT",
+            "a column, folder or function that gives each picture's mask; True for the source's own",
             _masks,
             {"metavar": "WHERE", "nargs": "?", "const": True},
         ),
@@ -70,7 +72,7 @@ class AnnotationKeywords(TypedDict, total=False):
 
 class Annotations(Feature):
     keywords = AnnotationKeywords
-    early_columns = ("mask_paths", "mask_names")
+    early_columns = ("mask_paths", "mask_names", "boxes", "box_labels")
 
     def refusals(self, options: Options) -> Iterator[Refusal]:
         yield (
@@ -100,7 +102,7 @@ class Annotations(Feature):
     def steps(self, options: Options, listing: Listing) -> Iterator[Step]:
         if not (options.masks or options.boxes or options.mask_fill or _may_be_annotated(listing)):
             return
-        from rayimg.features.annotations.boxes import MoveBoxes
+        from rayimg.features.annotations.boxes import MoveBoxes, NumberBoxLabels
         from rayimg.features.annotations.frames import Frame, MarkAsLost, earlier_annotations, loses_frame
         from rayimg.features.annotations.mask_pairing import FollowMask, NoteForeignMask, PairMasks
 
@@ -110,7 +112,8 @@ class Annotations(Feature):
         if options.masks is True:
             if not options.series:
                 raise Error(
-                    "masks=True takes each volume's mask from a DICOM SEG or RTSTRUCT. Add series=True."
+                    "masks=True takes masks from a VOC or COCO dataset, or each volume's from a DICOM SEG or "
+                    "RTSTRUCT. For those, add series=True."
                 )
             from rayimg.features.annotations.segments.step import PairSegmentations
 
@@ -124,6 +127,8 @@ class Annotations(Feature):
                 yield FollowMask(name, frame, options)
         for name, frame in (({options.boxes: Frame()} if options.boxes else {}) | boxes).items():
             yield MoveBoxes(name, frame)
+        if options.classes and _has_only_box_labels(listing):
+            yield NumberBoxLabels(options.classes)
         if loses_frame(listing):
             yield MarkAsLost()
 
@@ -133,4 +138,15 @@ def _may_be_annotated(listing: Listing) -> bool:
         *(listing.carried.schema if listing.carried is not None else ()),
         *(one.field for one in listing.bulky.values()),
     ]
-    return any(field.name in ("mask", "boxes") or is_measured(field) for field in own)
+    return any(field.name in ("mask", "boxes", "box_labels") or is_measured(field) for field in own)
+
+
+def _has_only_box_labels(listing: Listing) -> bool:
+    own = listing.carried
+    if own is None or "box_labels" not in own.column_names or listing.columns["label"].null_count < len(own):
+        return False
+    return (
+        not pa.types.is_nested(own["box_labels"].type)
+        or not len(own)
+        or len(pc.list_flatten(own["box_labels"])) > 0
+    )

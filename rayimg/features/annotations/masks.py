@@ -14,7 +14,7 @@ from rayimg.core.assemble import made
 from rayimg.core.pictures import Picture
 from rayimg.core.plan import NO_PLAN, Plan, Planner, PlanSpec
 from rayimg.core.products import BufferProduct, Pixels
-from rayimg.core.samples import InputType, Sample, SampleTable
+from rayimg.core.samples import InputType, Sample, SampleTable, Value
 from rayimg.core.scenes import split_samples
 from rayimg.core.spec import Spec
 from rayimg.errors import BadFile, Error, Unusable, check_size, redact
@@ -28,7 +28,7 @@ from rayimg.table.image import IMAGE, packed_column
 Move = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # takes a mask to its picture's grid
 
 
-class Annotation(InputType[Picture | None]):
+class Annotation(InputType[Value]):
     """It belongs to one picture, so it cannot be given to each scene of a file."""
 
     def for_pass(self, table: SampleTable) -> Self:
@@ -46,7 +46,7 @@ class Annotation(InputType[Picture | None]):
     _split: Collection[int] = ()
 
 
-class Mask(Annotation):
+class Mask(Annotation[Picture | None]):
     """A sample keeps its mask as a sample of its own, or None if it has none."""
 
     covers_image = True

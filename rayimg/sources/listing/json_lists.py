@@ -1,20 +1,15 @@
-"""This module parses lists in JSON: JSON Lines, an array of such records or of paths, and COCO."""
+"""This module parses lists in JSON: JSON Lines, or an array of such records or of paths."""
 
 import json
-import math
-import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error, redact
 from rayimg.sources.tables.in_memory import integer_type
-from rayimg.table import columns
 
 _START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
 _SPACE = re.compile(r"\s*")
@@ -33,8 +28,6 @@ def read_json(text: str, shown: str) -> pa.Table:
     except (ValueError, RecursionError) as error:
         raise Error(f"{shown}: it is not valid JSON: {error}. Mend that, or write it again.") from None
     is_alone = not text[end:].strip()
-    if is_alone and isinstance(first, dict) and isinstance(first.get("images"), list):
-        return _coco(first, shown)
     if is_alone and isinstance(first, list):
         if all(isinstance(path, str) for path in first):
             first = [{"path": path} for path in first]
@@ -127,40 +120,3 @@ def _as_type(kind: pa.DataType, value: Any) -> Any:
     if pa.types.is_list(kind):
         return [_as_type(kind.value_type, item) for item in value]
     return int(value) if pa.types.is_integer(kind) else str(value) if kind == pa.string() else value
-
-
-def _coco(coco: dict[str, Any], shown: str) -> pa.Table:
-    """Make a row for each image, with its boxes as corners."""
-    record: Any = None
-    try:
-        categories, boxes, paths = {}, defaultdict(list), {}
-        for record in coco.get("categories") or ():
-            categories[str(record["id"])] = str(record["name"])
-        for record in coco["images"]:
-            if str(record["id"]) in paths:
-                raise ValueError("another image has its id")
-            paths[str(record["id"])] = os.fspath(record["file_name"])
-        for record in coco.get("annotations") or ():
-            if record.get("bbox") and not int(record.get("iscrowd") or 0):
-                left, top, width, height = map(float, record["bbox"])
-                if not math.isfinite(left + top + width + height) or min(width, height) < 0:
-                    raise ValueError(
-                        "a bbox is [x, y, width, height] in finite numbers, with no negative side"
-                    )
-                if (label := categories.get(str(record["category_id"]))) is None:
-                    raise ValueError("its category_id is not in `categories`")
-                boxes[str(record["image_id"])].append(((left, top, left + width, top + height), label))
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise Error(
-            f"{shown}: this COCO record cannot be used: {redact(str(record))[:200]}: {cause}."
-        ) from None
-    found = [boxes[image] for image in paths]
-    starts = columns.numbers(columns.offsets(list(map(len, found))), np.int32)
-    corners = columns.numbers([edge for own in found for box, _ in own for edge in box], np.float64)
-    arrays = [
-        columns.strings(list(paths.values())),
-        pa.ListArray.from_arrays(starts, pa.FixedSizeListArray.from_arrays(corners, 4)),
-        pa.ListArray.from_arrays(starts, columns.strings([label for own in found for _, label in own])),
-    ]
-    return pa.Table.from_arrays(arrays, ["path", "boxes", "box_labels"])

@@ -81,17 +81,10 @@ def composed(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(normalize("NFC", label) for label in labels)
 
 
-def require_labels(
-    listed: pa.Table, carried: pa.Table | None, classes: Sequence[str] | None, source: str
-) -> None:
+def require_labels(listed: pa.Table, classes: Sequence[str] | None, source: str) -> None:
     """Refuse `classes` where they would number nothing, as in a flat folder of validation pictures."""
     if not classes or not len(listed) or any(listed[name].null_count < len(listed) for name in _LABELS):
         return
-    for table in (listed, carried):
-        if table is not None and "box_labels" in table.column_names:
-            boxes = table["box_labels"]
-            if not pa.types.is_nested(boxes.type) or len(pc.list_flatten(boxes)):
-                return
     raise Error(
         f"`classes` was given, but no picture of {source} has a label. Put the pictures in a folder for "
         "each class, list them in a table with a `label` column, or drop `classes`."

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +25,9 @@ from rayimg.sources.listing.builder import ListingBuilder
 from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
 from rayimg.sources.listing.path_lists import plain_files
+from rayimg.sources.listing.places import Place, place_of
 from rayimg.sources.listing.resolve import Found, Resolver, make_indexer, missing
+from rayimg.sources.listing.stems import Stems, ambiguity, by_stem
 from rayimg.sources.listing.table_files import WholeTables, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.listing.walk import Walker, without_companions
@@ -57,12 +61,44 @@ class Lister:
 
     def __init__(self, spec: ListSpec, map: Map | None = None) -> None:
         self._spec, self._map = spec, map
+        self._list_files: dict[str, bytes] = {}
         self.storage = Storage(spec.storage_options, max_bytes=spec.max_bytes)
         self._walker = Walker(self.storage, self._make_indexer, spec.recurse, spec.archives)
 
     @cached_property
     def resolver(self) -> Resolver:
         return Resolver(self.storage, self._walker, self._spec.recurse)
+
+    @cached_property
+    def _stems(self) -> Stems:
+        return Stems(self.storage)
+
+    @property
+    def spec(self) -> ListSpec:
+        return self._spec
+
+    def respecify(self, **changes: Any) -> None:
+        """Change what later listings are asked for. What has been seen of the source is kept."""
+        self._spec = replace(self._spec, **changes)
+        if "companion_suffixes" in changes:
+            self._walker.indexer.suffixes = self._spec.companion_suffixes
+
+    def place(self, location: str) -> Place:
+        return place_of(location, self.storage, self._walker)
+
+    def list_file(self, source: str | os.PathLike[str]) -> tuple[str, bytes]:
+        """Find a list file and read it. A pipe can be read only once, so the bytes are kept for `list`."""
+        location = names.absolute(os.fsdecode(source), None)
+        if self._spec.root and not os.path.exists(location):
+            location = names.absolute(os.fsdecode(source), names.absolute(self._spec.root, None))
+        if location not in self._list_files:
+            is_member = names.split_member(location)
+            data = self.place(location).read() if is_member else manifests.fetch(location, self.storage)
+            self._list_files[location] = data
+        return location, self._list_files[location]
+
+    def forget_list_files(self) -> None:
+        self._list_files.clear()
 
     def _make_indexer(self) -> Indexer:
         indexer = make_indexer(self.storage, self._spec.max_bytes, self._spec.archives)
@@ -73,7 +109,9 @@ class Lister:
         root = names.absolute(self._spec.root, None) if self._spec.root else None
         if not self._spec.path_is_list and (folder := _local_folder(source, root)):
             listing = self._from_folder(folder, os.fsdecode(cast(str, source)), root)
-        elif (table := tables.as_table(source, self._spec.wanted_column)) is not None:
+        elif (
+            table := tables.as_table(source, (self._spec.wanted_column, *self._spec.early_columns))
+        ) is not None:
             listing = self._from_table(table, root)
         elif self._spec.path_is_list:
             listing = self._from_list_file(source, root)
@@ -93,12 +131,27 @@ class Lister:
 
         One that names no single file has a fault, or fails when opened.
         """
+        if root and (folder := self._in_archive(root)):
+            return self._members(folder, names.cast(pa.string()).to_pylist())
         builder = ListingBuilder("", root, 0, None)
         for row, _, found in self._resolve(names.cast(pa.string()), builder, ask_server=False):
             if found.kind in ("folder", "glob"):
                 found = missing(found.location, "it is a folder, archive or pattern; name a single file")
             builder.add(row, found, alone=False)
         return self._built(builder)[0].files
+
+    def _in_archive(self, root: str) -> Place | None:
+        is_packed = names.split_member(root) or (
+            names.is_archive(names.plain_name(root)) and not os.path.isdir(root)
+        )
+        return self.place(root) if is_packed else None
+
+    def _members(self, folder: Place, given: Sequence[str | None]) -> Entries:
+        spelt = [posixpath.normpath((name or "").replace("\\", "/")) for name in given]
+        if not all(map(names.is_named_as_image, spelt)):
+            stems = by_stem(folder.below())
+            spelt = [own[0] if len(own := stems.get(name, ())) == 1 else name for name in spelt]
+        return folder.entries([(folder / name).path if name[0] == "." else name for name in spelt]).as_named()
 
     def _from_folder(self, folder: str, given: str, root: str | None) -> Listing:
         """List one local folder. If it begins with a picture, it is no folder of table files."""
@@ -150,12 +203,14 @@ class Lister:
     def _from_list_file(self, source: object, root: str | None) -> Listing:
         if not isinstance(source, str | os.PathLike):
             raise Error(f"With path_is_list=True the source is one list file, not a {type(source).__name__}.")
-        location = names.absolute(os.fsdecode(source), None)
-        if root and not os.path.exists(location):
-            location = names.absolute(os.fsdecode(source), root)
-        is_stream = location == "/dev/stdin" or location.startswith(("/dev/fd/", "/proc/self/fd/"))
-        root = root or (os.getcwd() if is_stream else names.parent(location))
-        content = manifests.read_list(location, self.storage, self._spec.column, root)
+        location, data = self.list_file(source)
+        self.forget_list_files()
+        if names.split_member(location) and not root:
+            raise Error(
+                f"{redact(location)}: a list in an archive needs `root`. Give it, or name the archive."
+            )
+        root = root or manifests.folder_of(location)
+        content = manifests.parse_list(data, location, self.storage, self._spec.column, root)
         if isinstance(content, pa.Table):
             content = tables.with_saved_marks(content, content.schema)
             return self._from_table(tables.SourceTable(content, shown=redact(location)), root)
@@ -188,6 +243,19 @@ class Lister:
         replies = self.storage.fetch([Request(location, 0, HEAD_BYTES) for location in locations])
         return any(registry.is_image(reply.data) for reply in replies if not isinstance(reply, Exception))
 
+    def _listed(self, name: str, root: str | None, ask_server: bool) -> Found:
+        """Resolve a name that may lack its picture's suffix."""
+        if names.is_url(name) or names.is_archive(name):  # a scraped list must not cost a look at each server
+            return self.resolver.resolve(name, root, ask_server)
+        location = names.absolute(name, root)
+        match [] if os.path.lexists(location) else self._stems.matches(location):
+            case []:
+                return self.resolver.resolve(name, root, ask_server)
+            case [only]:
+                return self.resolver.resolve(names.join(names.parent(location), only), None, False)
+            case several:
+                return missing(location, ambiguity(several))
+
     def _resolve(
         self,
         given: Sequence[str] | pa.ChunkedArray,
@@ -202,7 +270,11 @@ class Lister:
             if not name:
                 empty = missing(f"{builder.source or 'The table'}, row {row + 1}", _EMPTY)
                 return row, "", empty._replace(location="")
-            found = self.resolver.resolve(name, root, ask_server)
+            found = (
+                self.resolver.resolve(name, root, ask_server)
+                if must_exist or names.is_named_as_image(name)
+                else self._listed(name, root, ask_server)
+            )
             if found.kind in ("folder", "glob") and not self._spec.keeps_companions:
                 found = found._replace(groups=without_companions(found.groups))
             return row, name, found

@@ -30,6 +30,8 @@ class ListSpec:
     cuts_regions: bool = False
     keeps_companions: bool = False  # whether STEM.mask.png is listed beside its picture
     early_columns: tuple[str, ...] = ()  # of a table file: read while listing, however large
+    # By the location of a table file, the text columns that all its rows gain, such as their split.
+    file_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 class BulkyColumn(NamedTuple):

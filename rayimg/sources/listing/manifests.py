@@ -20,8 +20,21 @@ _TRIED_LINES = 5
 _LINE = re.compile(rf"{QUOTED.pattern}(?![^\r\n])|[^\r\n]+")  # a quoted name may hold a line break
 
 
-def read_list(
-    location: str, storage: Storage, column: str | None = None, root: str | None = None
+def fetch(location: str, storage: Storage) -> bytes:
+    try:
+        return Path(location).read_bytes() if _is_pipe(location) else storage.open(location).read()
+    except (Error, OSError, ValueError) as error:
+        raise Error(f"{redact(location)}: the list cannot be read: {as_bad_file(error)}.") from None
+
+
+def folder_of(location: str) -> str:
+    """Say where a list's relative names start."""
+    is_stream = location == "/dev/stdin" or location.startswith(("/dev/fd/", "/proc/self/fd/"))
+    return os.getcwd() if is_stream else names.parent(location)
+
+
+def parse_list(
+    data: bytes, location: str, storage: Storage, column: str | None = None, root: str | None = None
 ) -> pa.Table | list[str]:
     """Give the table, or else the lines, of a list file.
 
@@ -29,7 +42,6 @@ def read_list(
     """
     shown = redact(location)
     try:
-        data = Path(location).read_bytes() if _is_pipe(location) else storage.open(location).read()
         if data.startswith(b"PAR1"):
             import pyarrow.parquet
 
@@ -37,7 +49,7 @@ def read_list(
         text = data.decode("utf-8-sig")
     except UnicodeError:
         text = "\0"
-    except (Error, OSError, ValueError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise Error(f"{shown}: the list cannot be read: {as_bad_file(error)}.") from None
     if "\0" in text:
         raise Error(f'{shown}: the list is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").')

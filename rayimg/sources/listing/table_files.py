@@ -180,7 +180,9 @@ def _summary(file: TableFile, location: str, spec: ListSpec, all_columns: bool) 
     if spec.cuts_regions and tables.holds_pictures(spelt.schema, column):
         spelt = tables.without_used_regions(spelt)
     paired = dict(zip(schema.names, spelt.column_names, strict=True)).get(spec.paired_column)
-    folders = {key: value for key, value in _partitions(location).items() if key not in spelt.column_names}
+    stated = {key: columns.strings([text])[0] for key, text in spec.file_columns.get(location, {}).items()}
+    folders = _partitions(location) | stated
+    folders = {key: value for key, value in folders.items() if key not in spelt.column_names}
     whole = pa.schema([*schema, *((key, value.type) for key, value in folders.items())], schema.metadata)
     classes = labels.class_names(whole)
     needed = (column, paired, spec.wanted_column, "label", "label_id", *classes)

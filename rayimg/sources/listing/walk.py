@@ -9,22 +9,31 @@ import os
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from rayimg.errors import as_bad_file, log
+from rayimg.errors import Error, as_bad_file, log, redact
 from rayimg.sources import names
-from rayimg.sources.archives.index import PACKED_COMPANION, Indexer, are_packed_companions
-from rayimg.sources.entries import Entries, Entry, FileEntry, entry_at
+from rayimg.sources.archives.index import PACKED_COMPANION, Index, Indexer, are_packed_companions
+from rayimg.sources.entries import Entries, Entry, Failure, FileEntry, entry_at
 from rayimg.sources.storage.storage import Storage
 
 _MAY_BE_ARCHIVE = re.compile(r"\.(?:zip|tar|t[gbx]z)")
+_KEPT_LISTINGS = 16
+_ZARR_MARKS, _DELTA_LOG = (".zarray", ".zgroup", "zarr.json"), "_delta_log"
+_ZARR = "it is a Zarr store, whose files are chunks and not pictures; convert it to OME-TIFF or NIfTI"
+_DELTA = (
+    "it is a Delta table, whose files still hold deleted rows; "
+    "pass the table that deltalake's DeltaTable.to_pyarrow_table gives"
+)
+_Scan = tuple[list[str], list[tuple[str, "os.DirEntry[str]"]]]
 
 
 class Group(NamedTuple):
@@ -85,6 +94,25 @@ class Walker:
             archives,
         )
         self.repeated_links: list[str] = []
+        # What a look for a dataset's layout has seen, so that the walk asks for nothing twice.
+        self._scans: dict[str, _Scan] = {}
+        self._indexes: dict[str, Index] = {}
+        self._listings: dict[tuple[str, int | None], list[tuple[str, Entry]] | Error] = {}
+
+    def peek(self, folder: str) -> _Scan:
+        if folder not in self._scans:
+            self._scans[folder] = _scan(folder)
+        return self._scans[folder]
+
+    def peek_archive(self, location: str) -> Index:
+        if location not in self._indexes:
+            self._indexes[location] = self.indexer.index(location)
+        return self._indexes[location]
+
+    def without_archives(self) -> Walker:
+        walker = copy(self)
+        walker._recurse, walker._archives = True, False
+        return walker
 
     @cached_property
     def indexer(self) -> Indexer:
@@ -105,7 +133,10 @@ class Walker:
     def _contents(self, here: _Folder, links: _Links) -> Iterator[Group | _Folder]:
         path, folders = here.path, here.names
         try:
-            files, subfolders = _scan(path)
+            files, subfolders = self._scans.pop(path, None) or _scan(path)
+        except _Store as store:
+            yield Group(folders, [entry_at(path).failed(store.refusal(path, is_source=not folders))])
+            return
         except OSError as error:
             yield Group(
                 folders, [entry_at(path).failed(f"the folder cannot be listed: {as_bad_file(error)}")]
@@ -135,7 +166,7 @@ class Walker:
             yield Group(folders, [prefix + file for file in files[done:]])
 
     def archive(self, location: str, folders: tuple[str, ...] = ()) -> Iterator[Group]:
-        index = self.indexer.index(location)
+        index = self._indexes.pop(location, None) or self.indexer.index(location)
         if not (index.is_flat and isinstance(index.entries, Entries)):
             entries = (one for one in index.entries if not _is_packed_companion(one.member))
             return self.tree(((entry.member, entry) for entry in entries), folders)
@@ -145,8 +176,17 @@ class Walker:
 
     def remote(self, url: str, depth: int | None = None) -> list[tuple[str, Entry]]:
         """List every file below a URL, with its name from there, in order."""
-        files = self._storage.list(url, depth)
-        return [(name, FileEntry(names.public(link), link, size)) for name, link, size in files]
+        if (found := self._listings.get((url, depth))) is None:
+            try:
+                files = self._storage.list(url, depth)
+                found = [(name, FileEntry(names.public(link), link, size)) for name, link, size in files]
+            except Error as error:
+                found = error
+            if len(self._listings) < _KEPT_LISTINGS:
+                self._listings[url, depth] = found
+        if isinstance(found, Error):
+            raise found
+        return found
 
     def stored(self, files: Sequence[tuple[str, Entry]], chosen: bool = False) -> Iterator[Group]:
         """Do as `tree` does, but index the archives among the files side by side."""
@@ -159,7 +199,7 @@ class Walker:
         self, files: Iterable[tuple[str, Entry]], folders: tuple[str, ...] = (), chosen: bool = False
     ) -> Iterator[Group]:
         """Group a sorted, flat list of files. `chosen` ones were picked by a glob, at whatever depth."""
-        for folder, group in groupby(files, lambda file: file[0].rpartition("/")[0]):
+        for folder, group in groupby(_without_stores(list(files)), lambda file: file[0].rpartition("/")[0]):
             if folder and (names.is_hidden(folder) or not (self._recurse or chosen)):
                 continue
             members, parts = list(group), filter(None, folder.split("/"))
@@ -184,7 +224,38 @@ def _is_packed_companion(member: str) -> bool:
     return ".mask." in member and re.match(PACKED_COMPANION, member) is not None
 
 
-def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
+class _Store(ValueError):
+    """The folder is a store whose files only look like pictures or tables. It has the name that shows it."""
+
+    def refusal(self, path: str, is_source: bool) -> str:
+        cause = _DELTA if self.args[0] == _DELTA_LOG else _ZARR
+        if is_source:
+            raise Error(f"{redact(path)}: {cause}.") from None
+        return cause
+
+
+def _without_stores(files: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
+    """Put one bad entry in place of each store's files."""
+    text = "\n".join([name for name, _ in files])
+    if not any(mark in text for mark in (*_ZARR_MARKS, _DELTA_LOG)):
+        return files
+    marks = "|".join(map(re.escape, _ZARR_MARKS))
+    found = re.findall(rf"(?m)^(.*/|)((?:{marks})$|{_DELTA_LOG}(?=/))", text)
+    stores = {folder: mark for folder, mark in found if not names.is_hidden(folder)}
+    kept, inside = [], None
+    for name, entry in files:
+        if inside is None or not name.startswith(inside):
+            above = accumulate((part + "/" for part in name.split("/")[:-1]), initial="")
+            if (inside := next((folder for folder in above if folder in stores), None)) is None:
+                kept.append((name, entry))
+            else:
+                path = "".join(entry.path.rsplit(name[len(inside) :], 1))
+                cause = _Store(stores[inside]).refusal(path, is_source=not inside)
+                kept.append((inside[:-1], Failure(path, fault=cause)))
+    return kept
+
+
+def _scan(path: str) -> _Scan:
     """Give the names of the files, in order, and the folders."""
     files, folders = [], []
     with os.scandir(path) as entries:
@@ -200,11 +271,18 @@ def _scan(path: str) -> tuple[list[str], list[tuple[str, os.DirEntry[str]]]]:
             except OSError:  # a link that leads round in a circle, or where we may not look
                 files.append(entry.name)
     files.sort()
+    for mark in _ZARR_MARKS:
+        if files and files[bisect(files, mark) - 1] == mark:
+            raise _Store(mark)
+    if _DELTA_LOG in dict(folders):
+        raise _Store(_DELTA_LOG)
     del files[bisect(files, ".") : bisect(files, "/")]  # the hidden ones
     return files, folders
 
 
 MARK = ".mask"
+_GDAL_COMPANION = re.compile(r"(?i)\.(?:ovr|msk)\Z")  # a raster's overviews and its mask, which are TIFFs
+_MAY_BE_COMPANION = re.compile(r"\.(?:mask\.|ovr|msk|OVR|MSK)")
 _COMPANION = re.compile(r"(.*)\.mask\.(?:png|tif|nii\.gz)", re.DOTALL)
 
 
@@ -228,7 +306,11 @@ def without_companions(groups: Iterable[Group]) -> Iterator[Group]:
         picture = re.compile(rf"(.*?){names.image_suffix()}", re.DOTALL)
         stems = {match[1] for part in listed for match in map(picture.fullmatch, part) if match}
         for (folders, entries), part in zip(parts, listed, strict=True):
-            kept = [place for place, name in enumerate(part) if pictures_stem(name) not in stems]
+            kept = [
+                place
+                for place, name in enumerate(part)
+                if pictures_stem(name) not in stems and not _GDAL_COMPANION.search(name)
+            ]
             if isinstance(entries, Entries):
                 yield Group(folders, entries.take(np.array(kept, np.int64)))
             else:
@@ -237,8 +319,9 @@ def without_companions(groups: Iterable[Group]) -> Iterator[Group]:
 
 def _may_hold_companions(entries: Sequence[str | Entry] | Entries) -> bool:
     if isinstance(entries, Entries):
-        return bool(pc.any(pc.match_substring(entries.paths, f"{MARK}.")).as_py())
-    return f"{MARK}." in "/".join([entry if isinstance(entry, str) else entry.path for entry in entries])
+        return bool(pc.any(pc.match_substring_regex(entries.paths, _MAY_BE_COMPANION.pattern)).as_py())
+    paths = "/".join([entry if isinstance(entry, str) else entry.path for entry in entries])
+    return _MAY_BE_COMPANION.search(paths) is not None
 
 
 def _name(entry: str | Entry) -> str:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import ray.data
 
 _USUAL_NAMES = ("path", "image", "img", "bytes", "file_name", "url")
+_FORMAT_NAMES = ("jpg", "png", "webp")  # as img2dataset names its column
 _OUR_TYPES = {"path": pa.string(), "label": pa.string(), "id": pa.int64(), "label_id": pa.int64()}
 
 
@@ -38,8 +40,8 @@ def is_ray_dataset(source: object) -> TypeGuard[ray.data.Dataset]:
     return hasattr(source, "map_batches") and hasattr(source, "to_pandas")
 
 
-def as_table(source: Any, nested: str | None = None) -> SourceTable | None:
-    """Give `source` as an Arrow table, if it is any library's table. `nested` names a column of lists."""
+def as_table(source: Any, nested: Collection[str | None] = ()) -> SourceTable | None:
+    """Give `source` as an Arrow table, if it is any library's table. `nested` names columns of lists."""
     if isinstance(source, SourceTable):
         return source
     if isinstance(source, pa.Table):
@@ -77,14 +79,14 @@ def _from_huggingface(source: Any) -> SourceTable | None:
     return SourceTable(table.replace_schema_metadata(source.features.arrow_schema.metadata), order=order)
 
 
-def _from_pandas(frame: Any, nested: str | None) -> pa.Table:
+def _from_pandas(frame: Any, nested: Collection[str | None]) -> pa.Table:
     plain, own = frame.copy(deep=False), {}
     for place, (name, cells) in enumerate(frame.items()):
         if cells.dtype == object and (
             name == "path" or any(isinstance(one, os.PathLike) for one in cells[:64])
         ):
             plain.isetitem(place, cells.map(str, na_action="ignore"))
-        elif cells.dtype == object and name in (nested, "boxes"):
+        elif cells.dtype == object and name in nested:
             plain.isetitem(place, cells.map(_as_lists))
         elif cells.dtype == object and any(
             isinstance(one, np.ndarray) and one.ndim > 1 for one in cells[:64]
@@ -183,9 +185,14 @@ def picture_column(table: pa.Table, wanted: str | None, prefer_embedded: bool = 
     """Give the column that holds the pictures, or None if there is none."""
     kinds = dict(zip(table.column_names, table.schema.types, strict=True))
     in_any_case = [name for usual in _USUAL_NAMES for name in kinds if name.lower() == usual]  # LAION has URL
+    held = [
+        name
+        for name in (*_marked_as_images(table.schema), *_FORMAT_NAMES)
+        if holds_pictures(table.schema, name)
+    ]
     usable = [
         name
-        for name in ([wanted] if wanted else [*_USUAL_NAMES, *in_any_case])
+        for name in ([wanted] if wanted else [*_USUAL_NAMES[:4], *held, *_USUAL_NAMES[4:], *in_any_case])
         if name in kinds and (is_text(kinds[name]) or is_embedded(kinds[name]))
     ]
     if prefer_embedded:
@@ -193,6 +200,15 @@ def picture_column(table: pa.Table, wanted: str | None, prefer_embedded: bool = 
     # A result that was read from bytes has a `path` column with nothing in it.
     usable.sort(key=lambda name: name == "path" and 0 < len(table) == table[name].null_count)
     return next(iter(usable), "path" if "path" in kinds and wanted in (None, "path") else None)
+
+
+def _marked_as_images(schema: pa.Schema) -> list[str]:
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # no metadata, or none of Hugging Face's
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return [
+            name for name, one in features.items() if isinstance(one, dict) and one.get("_type") == "Image"
+        ]
+    return []
 
 
 def holds_pictures(schema: pa.Schema, name: str | None) -> bool:

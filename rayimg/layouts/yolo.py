@@ -1,0 +1,192 @@
+"""YOLO: a YAML file names the classes and the splits, and each picture has a text file of boxes."""
+
+import math
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from rayimg.errors import Error, Unusable, redact
+from rayimg.features.annotations.objects import AddObjects, LabelFiles, Objects
+from rayimg.layouts import splits
+from rayimg.layouts.detection import dataset_of, listing_of, spread
+from rayimg.layouts.registry import Candidate, Dataset, Layout, register
+from rayimg.sources import names
+from rayimg.sources.archives.sidecars import as_text
+from rayimg.sources.listing.places import Place
+
+_SUFFIXES, _USUAL = (".yaml", ".yml"), ("data", "dataset")
+_NAMES_KEY = re.compile(rb"""(?m)(?:^|[{,]|\xef\xbb\xbf)\s*["']?names["']?\s*:""")
+_EMPTY = ("", "~", "null", "Null", "NULL", "None")
+_LOWEST, _HIGHEST = -0.01, 1.01  # what Ultralytics takes for a fraction
+
+
+class Yolo(Layout):
+    name = "yolo"
+    known_by = "a YAML file with `names`, and `train` or `val`"
+
+    def find(self, candidate: Candidate) -> Dataset | None:
+        if (found := _description(candidate)) is None:
+            return None
+        file, content = found
+        classes = _classes(content["names"], file)
+        listed = {
+            key: own
+            for key, value in content.items()
+            if key != "download"
+            and (splits.kind_of(key) or (isinstance(value, str) and value.endswith(".txt")))
+            if (own := _texts(value))
+        }
+        bases = [file.parent / one for path in _texts(content.get("path")) for one in _spellings(path)]
+        bases.append(file.parent)
+        paths = {
+            split: [path for name in listed[split] for path in _pictures(split, name, bases)]
+            for split in splits.chosen(listed, candidate)
+        }
+        disk = file / "/"
+        listing = listing_of(
+            {split: disk.entries(own).as_named() for split, own in paths.items()},
+            candidate,
+            file.parent.location,
+        )
+        labels = disk.entries(
+            list(_label_paths([path for own in paths.values() for path in own], file.parent))
+        )
+        files = LabelFiles(labels, _Parser(len(classes), bool(_texts(content.get("kpt_shape")))))
+        return dataset_of(
+            listing, candidate, [AddObjects(files, classes, candidate.options.classes, str(file))]
+        )
+
+
+def _description(candidate: Candidate) -> tuple[Place, dict[str, Any]] | None:
+    if candidate.location and (candidate.list_name or "").lower().endswith(_SUFFIXES):
+        file = candidate.lister.place(candidate.location)
+        if (content := _content(file, is_named=True)) is None:
+            raise Error(
+                f"{file} describes no YOLO dataset, which needs `names`, and `train` or `val`. Add them."
+            )
+        return file, content
+    if (top := candidate.top) is None:
+        return None
+    present = [name for name in top.files() if name.endswith(_SUFFIXES)]
+    usual = [name for name in present if name.rpartition(".")[0] in _USUAL]
+    # A plain folder may have a YAML file for each picture, and on a server each costs a request.
+    tried = list(dict.fromkeys([*usual, *present]))[: 2 if names.is_url(top.location) else 16]
+    found = {name: content for name in tried if (content := _content(top / name)) is not None}
+    if len(found) > 1 and len(found.keys() & usual) != 1:
+        raise Error(f"{top} has several YOLO datasets: {', '.join(found)}. Name one of them as the source.")
+    return next(((top / name, content) for name, content in found.items()), None)
+
+
+def _content(file: Place, is_named: bool = False) -> dict[str, Any] | None:
+    data = file.read()
+    if not (is_named or _NAMES_KEY.search(data)):
+        return None
+    try:
+        # The base loader builds only text, lists and maps, so a class called `no` or `007` keeps its name.
+        content = yaml.load(data, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(redact(str(error)).replace('in "<byte string>", ', "at ").split())
+        raise Error(f'{file}: it is not valid YAML: {cause}. Mend it, or pass layout="files".') from None
+    is_yolo = isinstance(content, dict) and "names" in content
+    return content if is_yolo and {"train", "val"} & set(map(splits.kind_of, content)) else None
+
+
+def _texts(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [one.replace("\\", "/") for one in items if isinstance(one, str) and one not in _EMPTY]
+
+
+def _classes(given: object, file: Place) -> list[str]:
+    """An id that a map leaves out is its own name."""
+    numbered = {str(at): one for at, one in enumerate(given)} if isinstance(given, list) else given
+    if not isinstance(numbered, dict) or not all(
+        re.fullmatch("[0-9]{1,6}", key) and isinstance(name, str) for key, name in numbered.items()
+    ):
+        raise Error(f"{file}: `names` must be a list of the classes, or a map from 0, 1, … to them. Mend it.")
+    by_id = {int(key): name for key, name in numbered.items()}
+    return [by_id.get(number, str(number)) for number in range(max(by_id, default=-1) + 1)]
+
+
+def _spellings(name: str) -> list[str]:
+    """Roboflow writes ../train/images for a folder beside the YAML file."""
+    return list(dict.fromkeys([name, re.sub(r"^(?:\.\./)+", "", name)]))
+
+
+def _pictures(split: str, name: str, bases: list[Place]) -> list[str]:
+    places = list(dict.fromkeys(base / one for base in bases for one in _spellings(name)))
+    for place in places:
+        if name.lower().endswith(".txt"):
+            if place.is_file():
+                return _listed(split, place, bases)
+        elif names.is_named_as_image(name) and place.is_file():
+            return [place.path]
+        elif found := list(filter(names.is_named_as_image, place.below())):
+            prefix = posixpath.join(place.path, "")
+            return [prefix + one for one in found]
+    raise splits.no_pictures(split, f"there are none at {' or '.join(map(str, places))}")
+
+
+def _listed(split: str, file: Place, bases: list[Place]) -> list[str]:
+    """Darknet's lists, which CVAT writes too, start each name with the dataset's own folder."""
+    lines = file.lines()
+    for spelt in (lines, [line.removeprefix("./").partition("/")[2] for line in lines]):
+        for base in dict.fromkeys([file.parent, *bases]):
+            if not lines or any((base / line).is_file() for line in spread(spelt)):
+                return [(base / line).path for line in spelt]
+    raise splits.no_pictures(split, f"those that {file} lists, such as {redact(lines[0])}, are missing")
+
+
+def _label_paths(paths: list[str], top: Place) -> Iterator[str]:
+    """The last folder `images` becomes `labels`. With none, the label files lie beside the pictures."""
+    folders: dict[str, str] = {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if folder not in folders:
+            above, found, below = (folder + "/").rpartition("/images/")
+            twin = f"{above}/labels/{below}"
+            is_above_top = (top.path + "/").startswith(above + found)  # and so perhaps no part of the dataset
+            folders[folder] = twin if found and (not is_above_top or (top / twin).files()) else folder + "/"
+        yield folders[folder] + name.rpartition(".")[0] + ".txt"
+
+
+@dataclass(frozen=True)
+class _Parser:
+    classes: int
+    has_keypoints: bool
+
+    def __call__(self, data: bytes) -> Objects:
+        corners: list[float] = []
+        ids = []
+        for number, line in enumerate(as_text(data).splitlines(), 1):
+            if fields := line.split():
+                try:
+                    label, *values = map(float, fields)
+                    corners += self._box(values)
+                    if not (label.is_integer() and 0 <= label < self.classes):
+                        raise ValueError(f"its class is not one of the {self.classes} in `names`")
+                except ValueError as error:
+                    raise Unusable(
+                        f"line {number} is {redact(line.strip())[:60]!r}: {error}; mend it"
+                    ) from None
+                ids.append(int(label))
+        return Objects(corners, ids, are_fractions=True)
+
+    def _box(self, values: list[float]) -> tuple[float, ...]:
+        if len(values) == 4 or (self.has_keypoints and len(values) > 4):
+            x, y, width, height = values[:4]
+        elif len(values) >= 6 and len(values) % 2 == 0 and math.isfinite(sum(values)):
+            xs, ys = values[::2], values[1::2]
+            width, height = max(xs) - min(xs), max(ys) - min(ys)
+            x, y = min(xs) + width / 2, min(ys) + height / 2
+        else:
+            raise ValueError("a class is followed by x, y, width and height, or by the points of a polygon")
+        if not (_LOWEST <= x <= _HIGHEST >= y >= _LOWEST and 0 <= width <= _HIGHEST >= height >= 0):
+            raise ValueError("its numbers are not fractions of the picture, from 0 to 1")
+        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+register(Yolo())

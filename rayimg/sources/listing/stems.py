@@ -1,0 +1,46 @@
+"""A listed name with no suffix and no file, as in VOC's and Kaggle's lists, is the picture with that stem."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from rayimg.errors import Error
+from rayimg.formats import registry
+from rayimg.sources import names
+from rayimg.sources.storage.storage import Storage
+
+
+def by_stem(files: Iterable[str]) -> dict[str, list[str]]:
+    """Group the names of pictures by what precedes their suffixes."""
+    found, suffix = defaultdict(list), registry.image_suffix()
+    for name in files:
+        if match := suffix.search(name):
+            found[name[: match.start()]].append(name)
+    return dict(found)
+
+
+def ambiguity(matches: list[str]) -> str:
+    return f"{' and '.join(matches[:4])} have this stem; keep one, or list it with its suffix"
+
+
+class Stems:
+    """It looks into each folder once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._folders: dict[str, dict[str, list[str]]] = {}
+
+    def matches(self, location: str) -> list[str]:
+        """Give the names of the pictures that `location` may mean. A file of that very name means itself."""
+        folder, _, stem = location.rpartition("/")
+        if folder not in self._folders:
+            files: list[str] = []
+            with suppress(Error, OSError, ValueError):
+                if not names.is_url(folder):
+                    files = sorted(os.listdir(folder or "/"))
+                elif self._storage.lacks([location])[0]:  # a bucket of files with no suffix is not listed
+                    files = [name for name, _, _ in self._storage.list(folder + "/", 1)]
+            taken = set(files)
+            self._folders[folder] = {stem: own for stem, own in by_stem(files).items() if stem not in taken}
+        return self._folders[folder].get(stem, [])
