@@ -134,5 +134,5 @@ def is_channels_first(shape: tuple[int, ...], given: tuple[int, ...], if_alike: 
         (shape[-2] * grid[-1] == shape[-1] * grid[-2], shape[-3] * grid[-1] == shape[-2] * grid[-2]),
         (shape[-2] == shape[-1], shape[-3] == shape[-2]),
     ]
-    tie = if_alike if shape[0] == shape[-1] == channels else None
+    tie = if_alike if shape[0] == shape[-1] == channels or len(set(shape)) == 1 else None
     return next((first for first, last in signs if first != last), tie)

@@ -1,16 +1,19 @@
 """Refusing an empty folder beside class folders. It would get no id, and so shift those of later classes."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from lzma import LZMAError
 from pathlib import Path
 from unicodedata import normalize
+from zipfile import BadZipFile
 
 import numpy as np
 
 from rayimg.core.samples import SampleTable
-from rayimg.errors import Error, check_machine, redact
+from rayimg.errors import BadFile, Error, check_machine, redact
 from rayimg.formats.file import File
 from rayimg.job import Job
 from rayimg.sources import names
@@ -19,6 +22,7 @@ from rayimg.sources.archives.zip_index import zip_names
 from rayimg.sources.entries import entry_at
 from rayimg.table import columns
 
+_DAMAGE = (BadFile, OSError, EOFError, BadZipFile, LZMAError, zlib.error)
 _MANY_NAMES = 1000
 _LITTER = ("thumbs.db", "desktop.ini")
 
@@ -86,7 +90,7 @@ def _empty_in_archives(
     for (kind, archive), own in parents.items():
         try:
             empty = _empty_folders(_names_in(job.storage().open(locations.get(archive, archive)), kind))
-        except Exception as error:  # damage gives a bad row, so it is reported there
+        except _DAMAGE as error:  # it gives a bad row, so it is reported there
             check_machine(error)
             continue
         for folder in map(Path, sorted(empty)):

@@ -72,7 +72,7 @@ def test_loader_state_1_of_a_folder(stored):
     options = {"shuffle": 3, "size": (4, 4), "fit": rayimg.RandomCrop(), "columns": ["id", "region"]}
     loader, recorded = rayimg.Loader(f"{stored}/folder", 2, **options), STATES["folder"]
     loader.load_state_dict(recorded["state"])
-    rest = [(batch["id"].tolist(), batch["region"]) for batch in loader]
+    rest = [(batch["id"].tolist(), batch["region"].tolist()) for batch in loader]
     assert rest == list(zip(recorded["ids"], recorded["regions"], strict=True))
 
 

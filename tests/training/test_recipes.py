@@ -348,3 +348,23 @@ def test_mask_fill_pads_pictures_tiles_and_volumes(table):
     for fill in (256, -1):
         with pytest.raises(rayimg.Error, match=f"mask_fill={fill} does not fit the uint8"):
             rayimg.read(wide, size=8, fit="pad", masks="seg", mask_fill=fill, on_error="skip")
+
+
+def test_masks_with_a_channel_for_each_box(tmp_path):
+    Image.new("RGB", (16, 8)).save(tmp_path / "a.png")
+    outlines = [{"bbox": [x, 0, 4, 8], "segmentation": [[x, 0, x + 4, 0, x + 4, 8, x, 8]]} for x in (0, 8)]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 16, "height": 8}],
+        "categories": [{"id": 7, "name": "cat"}],
+        "annotations": [one | {"id": n, "image_id": 1, "category_id": 7} for n, one in enumerate(outlines)],
+    }
+    (source := tmp_path / "coco.json").write_text(json.dumps(coco))
+
+    def last(sample, rng):
+        return sample | {key: sample[key][1:] for key in ("boxes", "box_label_ids", "mask")}
+
+    (both,), (one,) = rayimg.Loader(source, masks=True), rayimg.Loader(source, masks=True, augment=last)
+    assert both["mask"][0].sum(1).tolist() == [[8] * 4 + [0] * 12, [0] * 8 + [8] * 4 + [0] * 4]
+    assert_array_equal(one["mask"][0], both["mask"][0][1:])
+    with pytest.raises(rayimg.Error, match="'mask'"):
+        list(rayimg.Loader(source, masks=True, augment=lambda one, rng: one | {"mask": one["mask"][1:]}))
