@@ -6,29 +6,31 @@ import inspect
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
 from rayimg.core import options as core
 from rayimg.core.carried import carry, image_input
 from rayimg.core.cropping import Crop
+from rayimg.core.deferred import FEW_PICTURES, MOST_AT_ONCE, Deferred
 from rayimg.core.partitioning import Streamed
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.core.scenes import SplitScenes
 from rayimg.core.spec import Spec
-from rayimg.core.steps import Context, Engine, Feature, Result, Step, Survey
+from rayimg.core.steps import Context, Engine, Feature, Result, Step, Survey, TooManySamples
 from rayimg.errors import Error, warn
 from rayimg.features.registry import EARLY_COLUMNS, FEATURES
 from rayimg.formats.registry import ADDED
 from rayimg.layouts.registry import Candidate, LayoutKeywords, find_dataset
 from rayimg.options import Option, Options, declared
 from rayimg.progress import progress_bar
+from rayimg.sources.entries import Entries
 from rayimg.sources.listing.labels import require_labels
 from rayimg.sources.listing.lister import Lister, ListSpec, no_images
 from rayimg.sources.listing.listing import Listing
@@ -50,6 +52,8 @@ _ELSEWHERE = {
     "batch_size": "Only stream takes it.",
     **dict.fromkeys(("actors", "read_on"), "Only load takes it."),
 }
+# The rows from which Parquet streams, by whether it is shuffled. Listed rows mix better.
+_STREAMED_ROWS = {False: 1 << 16, True: 1 << 20}
 _KNOWN: dict[tuple[Feature, ...], dict[str, Option]] = {}
 
 
@@ -107,6 +111,7 @@ class Job:
     spec: Spec
     options: Options
     streamed: Streamed | None = None  # then `samples` has no rows, and gives only the columns and classes
+    deferred: Deferred | None = None  # then `samples` are the pictures, which are yet to be cut
 
     def storage(self) -> Storage:
         return local_storage(self.options)
@@ -122,10 +127,11 @@ class Job:
 
     def run(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
         policy, storage = ErrorPolicy(self.spec.on_error), self.storage()
-        tables = (
-            self.streamed.tables(storage, batch_rows) if self.streamed else (one for one in [self.samples])
-        )
-        total = None if self.streamed else len(self.samples)
+        tables, total = (one for one in [self.samples]), cast(int | None, len(self.samples))
+        if self.streamed:
+            tables, total = self.streamed.tables(storage, batch_rows), None
+        elif self.deferred:
+            tables, total = self.deferred.tables(storage), None
         with progress_bar(self.options.progress, total, self.spec.unit) as advance, closing(tables):
             yield from record_batches(tables, self.spec, storage, policy, batch_rows, advance)
         if 0 < policy.other_files == len(self.samples) and self.options.exclude is None:
@@ -145,7 +151,8 @@ def prepare(
     With `counted`, no sample gives two rows. A caller that `rereads` the source gains from listing it.
     """
     engine = engine or LocalEngine(options)
-    lister = Lister(_list_spec(options), engine.map)
+    is_listed, is_mixed = rereads or options.indexed is True, counted or options.shuffle is not None
+    lister = Lister(_list_spec(options, None if is_listed else _STREAMED_ROWS[is_mixed]), engine.map)
     dataset = find_dataset(Candidate(source, options, lister, rereads, trains=counted))
     found, options = dataset.samples, dataset.options
     listing = found.empty if isinstance(found, Parts) else found
@@ -163,13 +170,40 @@ def prepare(
         steps = [step.for_parts(context) for step in steps]
         named = source if isinstance(source, str | os.PathLike) else listing.source
         streamed = Streamed(found, _ChunkSteps(named, options.changed(progress=False), spec, steps))
-    return Job(*_applied(steps, context), options, streamed).shuffled(options.shuffle)
+    is_up_front = is_listed or is_part or options.shuffle is not None
+    deferred = None if is_up_front else _deferred(steps, context, options)
+    return deferred or Job(*_applied(steps, context), options, streamed).shuffled(options.shuffle)
+
+
+def _deferred(steps: Sequence[Step], context: Context, options: Options) -> Job | None:
+    """Make a job whose pictures are cut by whoever reads them, if a step allows it and they are many."""
+    table = _listed(context.listing) if any(step.multiplies for step in steps) else None
+    first = next((at for at, step in enumerate(steps) if table and step.may_wait(table)), None)
+    if table is None or first is None:
+        return None
+    paths = table.columns["path"]
+    if any(step.drops_rows for step in steps) and len(paths.unique()) < len(paths):
+        return None
+    if len(table) <= FEW_PICTURES:
+        with suppress(TooManySamples):
+            return Job(*_applied(steps, replace(context, most_samples=MOST_AT_ONCE)), options)
+    early, late = steps[:first], steps[first:]
+    if not context.spec.input_types:  # else what is paired with a file must know of its scenes
+        late = [*(one for one in early if isinstance(one, SplitScenes)), *late]
+        early = [one for one in early if not isinstance(one, SplitScenes)]
+    table, spec = _applied(early, context)
+    late = [step.for_parts(context) for step in late]
+    expand = _LateSteps(options.changed(progress=False, exclude=None), spec, late, context.listing.root)
+    return Job(table, spec, options, deferred=Deferred(table, expand))
+
+
+def _listed(listing: Listing) -> SampleTable:
+    inputs = {"image": image_input(listing)}
+    return SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
 
 
 def _applied(steps: Sequence[Step], context: Context) -> tuple[SampleTable, Spec]:
-    listing = context.listing
-    inputs = {"image": image_input(listing)}
-    table = SampleTable(listing.columns, inputs, listing.carried, listing.source, listing.classes)
+    listing, table = context.listing, _listed(context.listing)
     for step in steps:
         table = step.apply(table, context)
     spec = replace(context.spec, classes=table.classes)
@@ -191,8 +225,32 @@ class _ChunkSteps:
         return _applied(self.steps, Context(self.source, self.spec, lister, listing, engine, True))[0]
 
 
-def _list_spec(options: Options) -> ListSpec:
+@dataclass(frozen=True)
+class _LateSteps:
+    """Makes samples of a few pictures, wherever they are read."""
+
+    options: Options
+    spec: Spec
+    steps: Sequence[Step]
+    root: str | None
+
+    def __call__(self, table: SampleTable, storage: Storage, most: int | None) -> SampleTable:
+        engine, listing = (
+            LocalEngine(self.options, storage),
+            Listing.unlabelled(Entries.of([]), table.source, self.root),
+        )
+        lister = Lister(_list_spec(self.options), engine.map)
+        context = Context(
+            table.source, self.spec, lister, listing, engine, most_samples=most, is_deferred=True
+        )
+        for step in self.steps:
+            table = step.apply(table, context)
+        return table
+
+
+def _list_spec(options: Options, streams_from: int | None = None) -> ListSpec:
     spec = ListSpec(
+        streams_from=streams_from,
         root=options.root,
         recurse=options.recurse,
         archives=options.archives,

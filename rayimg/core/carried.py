@@ -18,12 +18,12 @@ from rayimg.credentials import column_without_passwords
 from rayimg.errors import BadFile, reworded
 from rayimg.formats.file import PixelFile
 from rayimg.sources.entries import Entries
-from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.listing import Listing, Traits
 from rayimg.sources.tables.cells import Cells, without_views
 from rayimg.sources.tables.rows import RowLoader
 from rayimg.table import columns
 from rayimg.table.grids import GRID_COLUMNS, channels_last, is_plain
-from rayimg.table.pandas_note import marked_if_large
+from rayimg.table.pandas_note import any_would_round, marked_as_large
 from rayimg.table.schema import is_result, own_name
 
 
@@ -36,7 +36,11 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
     for field, column in zip(own.schema, own.columns, strict=True):
         bulky = listing.bulky.get(field.name)
         field = bulky.field.with_name(field.name) if bulky else field
-        if (name := own_name(field, column.null_count == len(column), ours, own.column_names)) is None:
+        if listing.traits is None:
+            traits = Traits(column.null_count == len(column), any_would_round(column))
+        else:
+            traits = listing.traits.get(field.name, Traits())
+        if (name := own_name(field, traits.is_empty, ours, own.column_names)) is None:
             continue
         if bulky:
             cell = _Cell(name)
@@ -45,9 +49,8 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
             spec = spec.adding(assemble.Column(field, cell.column), input_type=cell)
         else:
             small[name] = column_without_passwords(column)
-            spec = spec.adding(
-                assemble.Column(marked_if_large(field.with_name(name), column), assemble.listed)
-            )
+            field = marked_as_large(field) if traits.would_round else field
+            spec = spec.adding(assemble.Column(field.with_name(name), assemble.listed))
     carried = pa.Table.from_arrays(list(small.values()), list(small)) if small else None
     return replace(table, inputs=inputs, carried=carried), spec
 

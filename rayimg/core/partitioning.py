@@ -28,7 +28,7 @@ from rayimg.sources.listing.lister import no_images
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Storage
-from rayimg.sources.streaming import listings, seeded
+from rayimg.sources.streaming import MIXED_PARTS, listings, seeded
 from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table.image import IMAGE
 from rayimg.threads import Pool
@@ -83,7 +83,8 @@ class Streamed:
     skip: int = 0  # chunks of the first part that are read elsewhere
 
     def shuffled(self, seed: int) -> "Streamed":
-        dealt = self.parts.take(seeded(seed, 0).permutation(len(self.parts)))
+        parts = self.parts.divided(MIXED_PARTS).for_mixing()
+        dealt = parts.take(seeded(seed, 0).permutation(len(parts)))
         return replace(self, parts=dealt, seed=seed)
 
     def tables(self, storage: Storage, rows: int) -> Generator[SampleTable]:
@@ -135,7 +136,7 @@ def estimate(table: SampleTable, spec: Spec, storage: Storage) -> Costs:
     if not len(table):
         return header_costs(0)
     image = table.inputs["image"]
-    sizes = _by_sample(image, _file_sizes(image.files), len(table))
+    sizes = _by_sample(image, file_sizes(image.files), len(table))
     if image.files.are_grouped.any():  # a probe would have to read a row group
         return _guess(np.nan_to_num(sizes), spec)
     with Pool(spec.threads) as pool:
@@ -186,7 +187,7 @@ def _plan(picture: Picture, planner: Planner) -> Plan:
     return NO_PLAN
 
 
-def _file_sizes(files: Entries) -> np.ndarray:
+def file_sizes(files: Entries) -> np.ndarray:
     """NaN where only a server could say. In a long listing a local file stands for its neighbours too."""
     sizes = files.sizes()
     unknown = np.flatnonzero(np.isnan(sizes) & ~files.having("data"))

@@ -77,6 +77,10 @@ class ErrorPolicy:
             return [place for place, sample in enumerate(samples) if not sample.fault]
         return range(len(samples))
 
+    def take_notes(self, table: SampleTable) -> None:
+        for path, reason in table.notes:
+            self._note("noted", redact(path), reason)
+
     @property
     def other_files(self) -> int:
         return self._counts["other"]

@@ -76,6 +76,7 @@ def read_rows(
 
     def batches(pool: Pool) -> Generator[tuple[SampleTable, Batch]]:
         for table in tables:
+            policy.take_notes(table)
             with closing(_samples(table, spec, storage, policy, pool)) as chunks:
                 for group in _groups(chunks, spec.products, most_rows, most_bytes):
                     yield table, Batch(group, spec.products, pool)

@@ -22,6 +22,7 @@ from rayimg.sources.listing.labels import class_ids
 from rayimg.sources.tables.rows import RowPlaces
 from rayimg.table import columns
 
+UNREACHED = "rayimg.unreached"  # a listed column of a table in which a file could not be opened just then
 Value = TypeVar("Value")
 _NO_OTHERS: Mapping[str, Any] = MappingProxyType({})
 
@@ -84,6 +85,7 @@ class SampleTable:
     carried: pa.Table | None = None  # a source table's own columns
     source: str = ""  # for messages
     classes: tuple[str, ...] = ()  # the labels, in the order of their ids
+    notes: tuple[tuple[str, str], ...] = ()  # each path that gave no sample, and why, for the job's warning
 
     @classmethod
     def of_files(cls, image: Input) -> SampleTable:

@@ -13,6 +13,7 @@ from rayimg.core.headers import HeaderReader
 from rayimg.core.options import Refusal
 from rayimg.core.samples import SampleTable
 from rayimg.core.spec import Spec
+from rayimg.errors import Error
 from rayimg.formats.codec import CodecSpec
 from rayimg.options import Options
 from rayimg.sources.listing.lister import Lister
@@ -52,6 +53,7 @@ class Step:
     """A step may add columns and inputs, and may group, split, pair or drop samples before they are read."""
 
     counts_rows = False  # it needs a sample for each row, so files of several pictures are split beforehand
+    multiplies = False  # it makes many samples of each, and raises `TooManySamples` past `most_samples`
     drops_rows = False  # it comes last, since the others may need to see all the rows
 
     def extend(self, spec: Spec) -> Spec:
@@ -64,8 +66,16 @@ class Step:
         """
         return self
 
+    def may_wait(self, table: SampleTable) -> bool:
+        """Say whether a step that `multiplies` gives the same when it sees only a few of these at a time."""
+        return False
+
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         return table
+
+
+class TooManySamples(Error):
+    """A step would give more samples than can be held at once."""
 
 
 @dataclass(frozen=True)
@@ -105,9 +115,9 @@ class Context:
     lister: Lister
     listing: Listing
     engine: Engine
-    is_part: bool = (
-        False  # the samples are only some of the job's: a streamed chunk, or a Ray Dataset's block
-    )
+    is_part: bool = False  # the samples are a streamed chunk, or a Ray Dataset's block
+    most_samples: int | None = None  # that a step may give, if the caller can do with fewer pictures
+    is_deferred: bool = False  # the step is applied while the job runs, so it reports by the table's notes
 
     def survey(
         self, table: SampleTable, function: Callable[[Any], Result], decodes: bool = False

@@ -12,12 +12,14 @@ import numpy as np
 from rayimg.core.partitioning import Costs, Listed, Streamed, Workers, estimate, most_tasks
 from rayimg.core.spec import Spec
 from rayimg.errors import Error, redact
-from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, joined
+from rayimg.sources.entries import Entries
+from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS
 
 _LEAST_WORK = 64 << 20  # that repays a task
 _HEAD_BYTES, _WORTH_A_HEAD = 18 << 20, 1 << 30
+_JUDGED_ROWS, _NAMED_FILES = 1024, 4
 _MOST_TASKS = 256  # or eight a slot: each costs the driver a millisecond before the first row
 
 
@@ -38,9 +40,11 @@ class Run:
         return first if first == last else f"The {len(paths):,} parts from {first} to {last}"
 
 
-def row_costs(streamed: Streamed, spec: Spec, storage: Storage) -> Costs:
-    """Give the cost of a listed row, with all the samples that it becomes."""
+def row_costs(streamed: Streamed, spec: Spec, storage: Storage) -> tuple[Costs, Entries]:
+    """Give the cost of a listed row, with all the samples that it becomes, and some files that rows name."""
     listing = streamed.parts.first_rows(storage)
+    listing = sliced(listing, 0, min(len(listing), _JUDGED_ROWS))
+    named = listing.files.take(np.flatnonzero(listing.files.are_files)[:_NAMED_FILES])
     table = streamed.tabulate(listing, storage)
     try:
         work, nbytes, large_file = estimate(table, spec, storage)
@@ -48,14 +52,15 @@ def row_costs(streamed: Streamed, spec: Spec, storage: Storage) -> Costs:
         work, nbytes, large_file = np.zeros(0), np.zeros(0), None
     if not len(work):
         stored = streamed.parts.nbytes.sum() / max(1, streamed.parts.rows.sum())
-        return Costs(np.array([10 * stored]), np.array([stored]))
+        return Costs(np.array([10 * stored]), np.array([stored])), named
     listed = min(len(listing), len(table))
-    return Costs(np.array([work.sum() / listed]), np.array([nbytes.sum() / listed]), large_file)
+    return Costs(np.array([work.sum() / listed]), np.array([nbytes.sum() / listed]), large_file), named
 
 
 def partitions(streamed: Streamed, row: Costs, workers: Workers, storage: Storage) -> Iterator[Listed | Run]:
     """Ray gives a task's first rows only once they fill a block, so the first few get tasks of their own."""
-    parts = streamed.parts
+    parts = streamed.parts.divided(max(4 * workers.slots, workers.future_slots))
+    streamed = replace(streamed, parts=parts)
     if streamed.seed is None and parts.nbytes.sum() > _WORTH_A_HEAD and parts.nbytes[0] > 2 * _HEAD_BYTES:
         parts, chunks = parts.holding(storage, _HEAD_BYTES + CHUNK_BYTES), []
         with closing(parts.listings(0, storage)) as found:

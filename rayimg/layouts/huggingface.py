@@ -51,11 +51,11 @@ class HuggingFace(Layout):
         locations = [file.location for file, split in files.items() if lists_all or split in picked]
         stated = {file.location: {"split": split} for file, split in files.items() if split}
         candidate.lister.respecify(file_columns=stated)
-        listing = candidate.lister.list(locations)
         if options.split and lists_all:
             assert schema is not None
-            listing = splits.only(listing, picked, renumber="id" not in schema.names)
-        return Dataset(listing, options)
+            listing = candidate.lister.list(locations)
+            return Dataset(splits.only(listing, picked, renumber="id" not in schema.names), options)
+        return Dataset(candidate.lister.find(locations), options)
 
 
 def _saved(top: Place) -> _Files:

@@ -189,9 +189,8 @@ def find_dataset(candidate: Candidate) -> Dataset:
     if candidate.list_name and not options.path_is_list:
         source, options = candidate.location, options.changed(path_is_list=True)
         candidate.lister.respecify(path_is_list=True)
-    listing = candidate.lister.list(source)
     if options.split:
         from rayimg.layouts.splits import by_own_column
 
-        listing = by_own_column(listing, candidate)
-    return Dataset(listing, options)
+        return Dataset(by_own_column(candidate.lister.list(source), candidate), options)
+    return Dataset(candidate.lister.find(source), options)

@@ -38,6 +38,7 @@ __all__ = [
     "post",
     "put",
     "results",
+    "unpacked",
 ]
 
 _RESULTS = pa.schema({"result": pa.large_binary()})
@@ -121,7 +122,7 @@ def map_blocks(images: Dataset, function: Callable[[pa.Table], Iterable[Any]]) -
     def pack(block: pa.Table) -> Iterator[pa.Table]:
         yield from map(packed, function(block))
 
-    return _unpacked(images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True))
+    return _brought(images.map_batches(pack, batch_size=None, batch_format="pyarrow", zero_copy_batch=True))
 
 
 def each_block(
@@ -177,17 +178,20 @@ def map_items(
 
 def results(tasks: Sequence[Task], name: str, workers: WorkerPlan, progress: bool | None) -> Iterator[Any]:
     """Bring here, in order, what tasks have `packed`."""
-    return _unpacked(dataset(tasks, _RESULTS, name, workers=workers, progress=progress))
+    return _brought(dataset(tasks, _RESULTS, name, workers=workers, progress=progress))
 
 
 def packed(result: object) -> pa.Table:
     return pa.table([[ray.cloudpickle.dumps(result)]], schema=_RESULTS)
 
 
-def _unpacked(results: Dataset) -> Iterator[Any]:
-    for block in blocks(results):
-        for result in block["result"]:
-            yield ray.cloudpickle.loads(result.as_buffer())  # made by `packed`, never read from a file
+def _brought(results: Dataset) -> Iterator[Any]:
+    return (result for block in blocks(results) for result in unpacked(block))
+
+
+def unpacked(block: pa.Table) -> Iterator[Any]:
+    for result in block["result"] if len(block) else ():
+        yield ray.cloudpickle.loads(result.as_buffer())  # made by `packed`, never read from a file
 
 
 class _Tasks(Datasource):

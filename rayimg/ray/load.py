@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rayimg.core.deferred import Expand, Stretch
 from rayimg.core.partitioning import (
     ROW_BYTES,
     Costs,
@@ -50,14 +51,20 @@ _BATCH_ROWS = 4096
 _BLOCK_MARGIN = 1.25  # Ray joins blocks that are under its target, and cuts those past 1.5 times it
 
 
+_Part = Partition | Run | Stretch
+
+
 def load_on_ray(
     source: Source, options: Options, actors: int | None, read_on: ReadOn | None
 ) -> engine.Dataset:
     warm_up(__name__)
     job = prepare(source, options, _RayEngine(options, read_on))
-    source_parts = job.streamed and job.streamed.parts
+    source_parts, named = job.streamed and job.streamed.parts, Entries.of([])
     if job.streamed:
-        costs, files = row_costs(job.streamed, job.spec, job.storage()), job.streamed.parts.files
+        costs, named = row_costs(job.streamed, job.spec, job.storage())
+        files = job.streamed.parts.files
+    elif job.deferred:
+        costs, files = job.deferred.costs(job.spec, job.storage()), job.samples.files()
     else:
         costs, files = estimate(job.samples, job.spec, job.storage()), job.samples.files()
     work = costs.work.sum() * (source_parts.rows.sum() if source_parts else 1)
@@ -78,7 +85,10 @@ def load_on_ray(
         if is_rerun:
             parts = _put(_partitions(job, costs, _sized(workers), secrets.randbits(63)))
         tabulate = job.streamed.tabulate if job.streamed else None
-        reader = _Reader(spec.only(schema.names), access, _sized(workers).block_bytes, tabulate)
+        expand = job.deferred.expand if job.deferred else None
+        reader = _Reader(
+            spec.only(schema.names), access, _sized(workers).block_bytes, tabulate, named, expand
+        )
         has_pixels = any(column.needs for column in reader.spec.columns)
         return [
             engine.Task(
@@ -103,13 +113,13 @@ def load_on_ray(
     )
 
 
-def _partitions(
-    job: Job, costs: Costs, workers: Workers, seed: int | None = None
-) -> Iterable[Partition | Run]:
+def _partitions(job: Job, costs: Costs, workers: Workers, seed: int | None = None) -> Iterable[_Part]:
     """Cut the job, after shuffling it by any `seed`."""
     if job.streamed:
         streamed = job.streamed if seed is None else job.streamed.shuffled(seed)
         return partitions(streamed, costs, workers, job.storage())
+    if job.deferred:
+        return job.deferred.partitions(costs, workers)
     samples = job.samples
     if seed is not None:
         order = samples.permutation(seed)
@@ -197,7 +207,7 @@ def _sized(workers: WorkerPlan) -> Workers:
     return Workers(workers.slots, workers.future_slots, int(engine.block_bytes() * _BLOCK_MARGIN))
 
 
-def _put(partitions: Iterable[Partition | Run]) -> list[tuple[engine.ObjectRef, str, int, int]]:
+def _put(partitions: Iterable[_Part]) -> list[tuple[engine.ObjectRef, str, int, int]]:
     """Move each partition to the object store, and keep only its name and size here."""
     return [(engine.put(one), one.name, one.rows, one.nbytes) for one in partitions]
 
@@ -238,24 +248,30 @@ class _Reader:
     access: Access
     block_bytes: int
     tabulate: Tabulate | None = None  # of a streamed job
+    named: Entries = field(default_factory=lambda: Entries.of([]))  # some of the files that its parts name
+    expand: Expand | None = None  # of a deferred job
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def _open(self, partition: Partition | Run) -> tuple[Iterator[SampleTable], Storage]:
+    def _open(self, partition: _Part) -> tuple[Iterator[SampleTable], Storage]:
         if isinstance(partition, Partition):
             storage = self.access.storage(partition.files())
             return partition.tables(storage), storage
+        if isinstance(partition, Stretch):
+            assert self.expand
+            storage = self.access.storage(partition.files())
+            return partition.tables(self.expand, storage), storage
         assert self.tabulate
-        storage = self.access.storage(partition.parts.files)
+        storage = self.access.storage(Entries.concat([partition.parts.files, self.named]))
         streamed = Streamed(partition.parts, self.tabulate, partition.seed, partition.skip)
         return streamed.tables(storage, _BATCH_ROWS), storage
 
-    def __call__(self, partition: Partition | Run, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
+    def __call__(self, partition: _Part, number: int, earlier: Outcomes) -> Iterator[pa.Table]:
         policy, (tables, storage) = ReplayPolicy(self.spec.on_error, earlier), self._open(partition)
         batches = self._batches(policy.as_before(tables), storage, policy)
         yield from steady_blocks(batches, pixel_bytes, self.block_bytes)
         engine.post(f"{self.job}/{number:09}", policy.notices())
 
-    def one_by_one(self, partition: Partition | Run, number: int) -> Iterator[str]:
+    def one_by_one(self, partition: _Part, number: int) -> Iterator[str]:
         tables, storage = self._open(partition)
         for single in _singly(tables, storage):
             yield redact(single.name_of(0))

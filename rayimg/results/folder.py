@@ -31,6 +31,7 @@ class Folder:
         self.location, self._options = names.absolute(os.fsdecode(location), None), dict(options or {})
         self.is_local = not names.is_url(self.location)
         self._shown, self._marker = without_secrets(self.location), drafts.marker_name()
+        self.has_drafts = False  # whether workers may have left some
 
     def path(self, name: str) -> str:
         return names.join(self._shown, name)
@@ -45,6 +46,7 @@ class Folder:
             elif not self._locate("")[0].async_impl:
                 self.write(self._marker, b"rayimg is writing here")
                 stack.callback(self._unmark)
+            stack.callback(self._clear_drafts)
             yield
 
     def exchanging(self) -> AbstractContextManager[tuple[list[bytes], BinaryIO]]:
@@ -91,6 +93,26 @@ class Folder:
             fs.invalidate_cache()
             return sorted(name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, detail=False))
         return []
+
+    def draft_name(self) -> str:
+        """Make a hidden name. A file that still has it at the end of the run is deleted."""
+        return drafts.draft_name(self._marker)
+
+    def rename(self, old: str, new: str) -> None:
+        with self._reporting(new):
+            if self.is_local:
+                os.replace(os.path.join(self.location, old), os.path.join(self.location, new))
+            else:
+                fs, path = self._locate(old)
+                fs.cp_file(path, self._locate(new)[1])
+                fs.rm_file(path)
+
+    def _clear_drafts(self) -> None:
+        for name in self.files() if self.has_drafts else ():
+            if name.startswith(self._marker.removesuffix(".tmp") + "-"):
+                fs, path = self._locate(name)
+                with self._reporting(""), suppress(FileNotFoundError):
+                    fs.rm_file(path)
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:

@@ -183,15 +183,15 @@ def map_batches(
 
         # With `ADDED`, the workers can decode encoded rows of the user's own formats.
         def each(block: pa.Table, formats: object = ADDED) -> Iterator[Result]:
-            return map(function, _pieces(block, columns, 1))
+            return map(function, pieces(block, columns, 1))
 
         yield from map_blocks(images, each)
         return
     with Pool(threads) as pool:
-        yield from pool.map(function, _pieces(images, columns, pool.threads))
+        yield from pool.map(function, pieces(images, columns, pool.threads))
 
 
-def _pieces(images: Any, columns: Sequence[str] | None, least: int) -> Iterator[pa.RecordBatch]:
+def pieces(images: Any, columns: Sequence[str] | None, least: int) -> Iterator[pa.RecordBatch]:
     for batch in record_batches(images, columns):
         try:
             weight = batch.nbytes

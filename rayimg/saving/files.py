@@ -1,7 +1,6 @@
 """Write a file for each row.
 
-Workers write those that are named after their pixels. Names from columns may clash, so this process
-grants each of those first.
+Workers write them wherever they see the folder. Names from columns may clash, so this process checks each.
 """
 
 from __future__ import annotations
@@ -21,6 +20,7 @@ from rayimg.formats.file import File
 from rayimg.formats.header import Geometry
 from rayimg.results.cells import public, texts, values
 from rayimg.results.folder import Folder
+from rayimg.results.rows import is_dataset
 from rayimg.saving.encoders import ENCODERS, mask_encoder
 from rayimg.saving.encoding import COLUMNS, BatchEncoder, Encoding, Notes, RowPixels, Run, blaming
 from rayimg.saving.naming import Template, saved_name
@@ -133,11 +133,13 @@ class _Row(NamedTuple):
     source: str | None
     label: str | None
     files: list[tuple[str, bytes]]  # the picture's name and bytes, then any mask's
+    written: bool | None = None  # if a worker has seen to them; their bytes are then empty
 
 
 def save_named(run: Run, name: Template, mask_name: Template | None) -> pa.Table:
     wanted = [*COLUMNS, *name.columns, *(mask_name.columns if mask_name else [])]
-    encoded = run.map(_Namer(run.encoding, name, mask_name), list(dict.fromkeys(wanted)))
+    namer = _Namer(run.encoding, name, mask_name, run.folder if is_dataset(run.images) else None)
+    encoded = run.map(namer, list(dict.fromkeys(wanted)))
     with Pool(run.threads) as pool:
         batches = list(pool.map(partial(_write, run.folder), _granted(encoded, run.folder)))
     return as_table(batches, mask_name is not None)
@@ -150,6 +152,7 @@ class _Namer:
     encoding: Encoding
     name: Template
     mask_name: Template | None
+    folder: Folder | None  # if it runs on the cluster
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[list[_Row], Notes]:
         if self.mask_name and not has_masks(batch) and batch["mask"].null_count < len(batch):
@@ -169,7 +172,21 @@ class _Namer:
                     stem = self.mask_name.fill(row) if self.mask_name else stem + MARK
                     files.append((stem + mask.suffix, mask.data))
             named.append(_Row(rows.paths[index], labels[index], files))
+        if self.folder and self.folder.is_visible():
+            named = [_written_if_free(self.folder, row) for row in next(_granted([named], self.folder))]
         return named, rows.notes
+
+
+def _written_if_free(folder: Folder, row: _Row) -> _Row:
+    """Leave a row whose name is taken to the driver, which knows whether another row has taken it."""
+    try:
+        return row._replace(written=_write_row(folder, row), files=[(name, b"") for name, _ in row.files])
+    except _Taken:
+        return row
+
+
+class _Taken(Error):
+    """A file of that name holds another picture."""
 
 
 def _granted(batches: Iterable[list[_Row]], folder: Folder) -> Iterator[list[_Row]]:
@@ -188,13 +205,18 @@ def _granted(batches: Iterable[list[_Row]], folder: Folder) -> Iterator[list[_Ro
 
 
 def _write(folder: Folder, rows: list[_Row]) -> pa.RecordBatch:
-    files = []
-    for row in rows:
-        missing = [(name, data) for name, data in row.files if not _is_there(folder, name, data, row.source)]
-        for name, data in missing:
-            folder.write(name, data)
-        files.append(Saved([name for name, _ in row.files], bool(missing)))
-    return listed(folder, rows, files)
+    return listed(
+        folder, rows, [Saved([name for name, _ in row.files], _write_row(folder, row)) for row in rows]
+    )
+
+
+def _write_row(folder: Folder, row: _Row) -> bool:
+    if row.written is not None:
+        return row.written
+    missing = [(name, data) for name, data in row.files if not _is_there(folder, name, data, row.source)]
+    for name, data in missing:
+        folder.write(name, data)
+    return bool(missing)
 
 
 def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> bool:
@@ -203,9 +225,10 @@ def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> boo
     found = folder.read(name)
     if found == data or _show_the_same(name, found, data):
         return True
-    raise Error(
+    raise _Taken(
         f"{redact(folder.path(name))} already exists, with other pixels or geometry than "
-        f"{redact(source or 'its row')}. Delete it, or save under another name or folder."
+        f"{redact(source or 'its row')}. Delete it, or save under another name or folder. If two rows have "
+        "the same name, add a column that tells them apart, such as {id}."
     )
 
 

@@ -204,6 +204,14 @@ class Entries:
         key = secrets.randbits(63)
         return cls(cls.alike(HeldCell, paths, size=sizes, version=key, offset=rows)._table, {key: column})
 
+    def holding(self, column: Cells) -> Entries:
+        """Give these entries of cells, now that their values are in memory, row for row."""
+        kept = {name: self._table[name] for name in ("location", "size", "column", "root") if self._has(name)}
+        key, rows = secrets.randbits(63), np.arange(len(self))
+        return Entries(
+            self.alike(HeldCell, self.paths, version=key, offset=rows, **kept)._table, {key: column}
+        )
+
     @classmethod
     def concat(cls, parts: Iterable[Entries]) -> Entries:
         if not (parts := [part for part in parts if len(part)]):

@@ -45,6 +45,14 @@ class Parts(ABC):
         This runs on a thread, a chunk ahead of the reader.
         """
 
+    def divided(self, count: int) -> Self:
+        """Cut them into at least `count` parts, if they can be cut."""
+        return self
+
+    def for_mixing(self) -> Self:
+        """Give parts whose chunks may be cut up and read in any order."""
+        return self
+
     def first_rows(self, storage: Storage) -> Listing:
         """List some rows from which to judge the cost of all."""
         chunks = self.listings(0, storage)

@@ -216,6 +216,11 @@ def regrouped(chunks: Iterator[Listing], rows: int) -> Iterator[Listing]:
     count = weight = done = 0
     failures: list[Error] = []
     for chunk in until_error(chunks, failures):
+        if chunk.files.has_cells or any(one.cells.has_cells for one in chunk.bulky.values()):
+            # A row left over would have its group read again, or keep the cells of all before it.
+            yield from [joined(held), chunk] if held else [chunk]
+            held, count, weight, done = [], 0, 0, done + count + len(chunk)
+            continue
         held.append(chunk)
         count, weight = count + len(chunk), weight + held_bytes(chunk)
         whole = (done + count) // rows * rows - done

@@ -17,18 +17,18 @@ def would_round(column: pa.Array | pa.ChunkedArray) -> bool:
     return max(map(abs, pc.min_max(column).as_py().values())) > 1 << 53
 
 
-def marked_if_large(field: pa.Field, column: pa.Array | pa.ChunkedArray) -> pa.Field:
-    """Mark the field of a carried column for `exact_in_pandas`, if pandas would round it."""
-    return field.with_metadata({**(field.metadata or {}), _MARK: b"1"}) if _any_would_round(column) else field
+def marked_as_large(field: pa.Field) -> pa.Field:
+    """Mark the field of a carried column that pandas would round, for `exact_in_pandas`."""
+    return field.with_metadata({**(field.metadata or {}), _MARK: b"1"})
 
 
-def _any_would_round(column: pa.Array | pa.ChunkedArray) -> bool:
+def any_would_round(column: pa.Array | pa.ChunkedArray) -> bool:
     if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
         column.type
     ):
-        return _any_would_round(pc.list_flatten(column))
+        return any_would_round(pc.list_flatten(column))
     if pa.types.is_struct(column.type):
-        return any(map(_any_would_round, column.flatten()))
+        return any(map(any_would_round, column.flatten()))
     return would_round(column)
 
 

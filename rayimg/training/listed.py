@@ -84,8 +84,8 @@ class ListedEpochs(Epochs):
 
     def upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """Format 1 kept the signatures of URLs in its fingerprint, and had none of the parts."""
-        is_old = state["dataset"] != self._fingerprint and state["dataset"] == self._digest(
-            lambda paths: paths
+        is_old = state["dataset"] != self._fingerprint and state["dataset"] == fingerprint(
+            self._samples, lambda paths: paths
         )
         dataset = self._fingerprint if is_old else state["dataset"]
         return {"parts": self._parts_fingerprint, **state, "dataset": dataset}
@@ -103,18 +103,7 @@ class ListedEpochs(Epochs):
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self._digest(column_without_secrets)
-
-    def _digest(self, clean: Callable[[Any], Any]) -> str:
-        digest, listed = hashlib.sha256(), self._samples.columns
-        for start in range(0, len(listed), 1 << 16):
-            part = listed.slice(start, 1 << 16)
-            digest.update(
-                repr([clean(part[name]).to_pylist() for name in ("id", "path", "label_id")]).encode()
-            )
-        if listed["path"].null_count:  # bytes in memory have nothing else to tell them by
-            digest.update(self._samples.inputs["image"].files.numbers("size").tobytes())
-        return digest.hexdigest()[:32]
+        return fingerprint(self._samples)
 
     @cached_property
     def _parts_fingerprint(self) -> str:
@@ -139,6 +128,16 @@ def _groups(samples: SampleTable) -> np.ndarray | None:
     return RowPlaces(files).groups if files.are_grouped.all() else None
 
 
+def fingerprint(samples: SampleTable, clean: Callable[[Any], Any] = column_without_secrets) -> str:
+    digest, listed = hashlib.sha256(), samples.columns
+    for start in range(0, len(listed), 1 << 16):
+        part = listed.slice(start, 1 << 16)
+        digest.update(repr([clean(part[name]).to_pylist() for name in ("id", "path", "label_id")]).encode())
+    if listed["path"].null_count:  # bytes in memory have nothing else to tell them by
+        digest.update(samples.inputs["image"].files.numbers("size").tobytes())
+    return digest.hexdigest()[:32]
+
+
 def images_of(job: Job) -> SampleTable:
     """The samples that give rows. A file that is named as a picture does, so only the others are opened."""
     samples = job.samples
@@ -161,6 +160,6 @@ def images_of(job: Job) -> SampleTable:
     is_row = np.ones(len(samples), bool)
     is_row[doubtful] = False
     is_row[doubtful[places_with_rows(checked)]] = True
-    if not is_row.any():
+    if not is_row.any() and not job.deferred:  # then other pictures follow
         raise no_images(samples.source)
     return samples.take(np.flatnonzero(is_row))

@@ -21,6 +21,7 @@ from rayimg.training.augment import Augment, Augmenter
 from rayimg.training.batches import Batch, BatchMaker, Normalization
 from rayimg.training.buckets import checked_buckets, sort_into_buckets
 from rayimg.training.class_folders import refuse_empty_classes
+from rayimg.training.deferred import DeferredEpochs
 from rayimg.training.epochs import Epochs, Setting
 from rayimg.training.listed import ListedEpochs, images_of
 from rayimg.training.order import Batching, Order
@@ -93,6 +94,12 @@ class Loader:
         if job.streamed:
             self._epochs = StreamedEpochs(job, self._batching, self._rank, self._shuffle, self._epoch_rows)
             self._job = replace(job, spec=self._maker.spec(job.spec, job.options))
+        elif job.deferred and self._epoch_rows:
+            self.classes = class_names(job.samples)
+            self._job = replace(job, spec=self._maker.spec(job.spec, job.options))
+            self._epochs = DeferredEpochs(
+                self._job, self._batching, self._rank, self._shuffle, self._epoch_rows
+            )
         else:
             self.classes = class_names(job.samples)
             spec = self._maker.spec(job.spec, job.options)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rayimg.errors import Error
+
 # Gives a shuffled order of some rows, or of all for None. A source may keep near what it stores together.
 Mix = Callable[[np.ndarray | None, np.random.RandomState], np.ndarray]
 
@@ -143,3 +145,11 @@ def _picks(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Give the item that holds each share, from 0 to 1, of the total weight. One of weight 0 holds none."""
     ends = np.cumsum(weights / weights.max())  # large ones could add up to infinity
     return np.minimum(ends.searchsorted(shares * ends[-1], "right"), np.flatnonzero(weights)[-1])
+
+
+def refuse_too_few(batching: Batching, epoch_rows: int) -> None:
+    if not batching.count(epoch_rows):
+        raise Error(
+            f"epoch_rows is {epoch_rows:,}, too few for one batch of {batching.batch_size} on each of "
+            f"{batching.ranks} ranks. Lower batch_size, or drop drop_last=True."
+        )

@@ -23,9 +23,9 @@ from rayimg.job import Job
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import sliced
-from rayimg.sources.streaming import LEAST_ROWS, Mixer, Opener, Recipe, Round, seeded
+from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS, Mixer, Opener, Recipe, Round, seeded
 from rayimg.training.epochs import Epochs, Run, Setting, Spares
-from rayimg.training.order import Batching
+from rayimg.training.order import Batching, refuse_too_few
 from rayimg.training.shared import class_names, places_with_rows
 from rayimg.training.streamed_tables import joined
 
@@ -74,7 +74,8 @@ class StreamedEpochs(Epochs):
         self, job: Job, batching: Batching, rank: int, seed: int | None, epoch_rows: int | None
     ) -> None:
         assert job.streamed
-        self._job, self._parts, self._tabulate = job, job.streamed.parts, job.streamed.tabulate
+        self._job, self._tabulate = job, job.streamed.tabulate
+        self._parts = job.streamed.parts.divided(batching.ranks * MIXED_PARTS).for_mixing()
         self._batching, self._rank, self._seed, self._epoch_rows = batching, rank, seed, epoch_rows
         self._marks: dict[tuple[int, int], Mark] = {}  # by epoch and the batches given
         self._ends: set[tuple[int, int]] = set()
@@ -83,11 +84,8 @@ class StreamedEpochs(Epochs):
                 f"{job.samples.source} is streamed, so the {batching.ranks} ranks of `world_size` would end "
                 f"at different times. {_WAYS_OUT}"
             )
-        if epoch_rows and not len(self):
-            raise Error(
-                f"epoch_rows is {epoch_rows:,}, too few for one batch of {batching.batch_size} on each of "
-                f"{batching.ranks} ranks. Lower batch_size, or drop drop_last=True."
-            )
+        if epoch_rows:
+            refuse_too_few(batching, epoch_rows)
 
     def __len__(self) -> int:
         if not self._epoch_rows:

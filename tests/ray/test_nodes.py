@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections import Counter
 from pathlib import Path
+from threading import Thread
 from types import SimpleNamespace
 
 import numpy as np
@@ -157,6 +158,27 @@ def test_a_slow_consumer_holds_the_readers_back(cluster, tmp_path):
     while seen != (seen := log.stat().st_size):
         time.sleep(3)
     assert seen < 400  # 1.2 GB, the size of the stores and a little, of 9 GB
+
+
+def test_workers_that_cannot_see_the_folder_leave_packs_to_the_driver(cluster, hidden):
+    saved = rayimg.save(rayimg.load(cluster.shared / "class0"), hidden / ".packs", pack="tar", pack_rows=60)
+    assert saved["rows"].to_pylist() == [60, 40]
+
+
+def test_a_node_dies_in_mid_save(cluster, tmp_path):
+    cluster.nodes.add("doomed")
+    paths, out = [cluster.shared / name for name in FILES] * 4, tmp_path / "packs"
+
+    def kill():
+        while not list(out.glob("shard-*")):
+            time.sleep(0.05)
+        cluster.nodes.remove("doomed")
+
+    (killer := Thread(target=kill, daemon=True)).start()
+    images = rayimg.load(paths, transform=lambda image: time.sleep(0.02) or image, threads=1)
+    rayimg.save(images, out, pack="parquet", pack_rows=50)
+    killer.join()
+    assert rayimg.scan(out)["id"].to_pylist() == list(range(len(paths)))
 
 
 def test_nodes_leave_and_join_in_mid_load(cluster):

@@ -314,7 +314,7 @@ def test_a_dataset_gives_the_same_rows(local_ray, pets, tmp_path, hugging_face):
         return batch | {"vector": np.ones((len(batch["id"]), 3), np.float32)}
 
     saved = rayimg.save(rayimg.load(pets).map_batches(embed), tmp_path / "ray", pack="parquet", pack_rows=3)
-    assert saved["rows"].to_pylist() == [3, 1]
+    assert saved["rows"].to_pylist() in ([3, 1], [2, 2])  # as the tasks fall
     rayimg.save(rayimg.read(pets), tmp_path / "here", pack="parquet")
     here = pq.read_table(tmp_path / "here")
     assert pq.read_table(tmp_path / "ray").select(here.column_names).to_pylist() == here.to_pylist()

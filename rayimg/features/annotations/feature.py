@@ -88,6 +88,7 @@ class Annotations(Feature):
             classes=spec.classes if options.masks in (None, True) else None,
             paired_column=options.masks if isinstance(options.masks, str) else None,
             wanted_column=options.boxes,
+            streams_from=spec.streams_from if isinstance(options.masks, str | None) else None,
         )
 
     def implied_by(self, listing: Listing, options: Options) -> Options:

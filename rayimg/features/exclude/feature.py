@@ -1,11 +1,12 @@
 """`exclude` leaves out the rows that an earlier run has done."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, TypedDict
 
 from rayimg.core.steps import Feature, Step
 from rayimg.options import Options, value
-from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.listing import Listing, ListSpec
 
 
 class ExcludeKeywords(TypedDict, total=False):
@@ -20,6 +21,10 @@ class ExcludeKeywords(TypedDict, total=False):
 
 class Exclude(Feature):
     keywords = ExcludeKeywords
+
+    def listing(self, spec: ListSpec, options: Options) -> ListSpec:
+        """A table may name one path twice, and only all its rows tell which of them is done."""
+        return spec if options.exclude is None else replace(spec, streams_from=None)
 
     def steps(self, options: Options, listing: Listing) -> Iterator[Step]:
         if options.exclude is not None:

@@ -62,7 +62,7 @@ class Tiling(Feature):
         yield from needing_pixels(options, "tiles")
 
     def listing(self, spec: ListSpec, options: Options) -> ListSpec:
-        return replace(spec, cuts_regions=options.tiles is not None)
+        return replace(spec, cuts_regions=True, streams_from=None) if options.tiles else spec
 
     def implied_by(self, listing: Listing, options: Options) -> Options:
         if listing.carried is None or "region" not in listing.carried.column_names:

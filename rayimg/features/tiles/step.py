@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from rayimg.core import assemble
 from rayimg.core.assemble import Column
-from rayimg.core.samples import Files, Input, SampleTable
+from rayimg.core.samples import UNREACHED, Files, Input, SampleTable
 from rayimg.core.spec import Spec
-from rayimg.core.steps import Context, Step
-from rayimg.errors import BadFile, Error, Unusable, redact, reworded, warn
+from rayimg.core.steps import Context, Step, TooManySamples
+from rayimg.errors import BadFile, Unusable, redact, reworded, warn
 from rayimg.features.tiles import listed
 from rayimg.features.tiles.cutting import CutSpec
 from rayimg.features.tiles.dicom_slides import SlideFiles, Slides, files_beside
@@ -19,17 +19,19 @@ from rayimg.features.tiles.grid import Grid, Tiles, lay_grid
 from rayimg.features.tiles.inputs import KNOWN, Repeated, Windows
 from rayimg.features.tiles.order import BAND_BYTES
 from rayimg.features.tiles.survey import Facts, survey
+from rayimg.formats.registry import promises_image
 from rayimg.options import Options
 from rayimg.sources.entries import Entries
+from rayimg.sources.names import is_named_as_other
 from rayimg.table import columns
 from rayimg.table.columns import region_column
 
-MOST_ROWS = 20_000_000  # of one call, since each is listed before any is read
+MOST_ROWS = 20_000_000  # of a call that lists them all before it reads any
 Surveys = dict[str, list[Facts]]  # for the image, and for each input that is cut with it
 
 
 class CutTiles(Step):
-    counts_rows = True
+    counts_rows = multiplies = True
 
     def __init__(self, tiles: Tiles, options: Options) -> None:
         self._tiles, self._options = tiles, options
@@ -41,6 +43,14 @@ class CutTiles(Step):
         spec = replace(spec, frame={**spec.frame, "tile": tiles.size}, unit="tiles")
         return spec.adding(*(Column(field, assemble.listed) for field in fields))
 
+    def may_wait(self, table: SampleTable) -> bool:
+        """The files of a DICOM slide may lie anywhere in the listing, so they are all surveyed first."""
+        ends = pc.replace_substring_regex(
+            table.columns["path"], r"(?s)^.*?((?:\.\w+){0,2})(?:\?[^#]*)?$", r"\1"
+        )
+        known = (end and (promises_image(end) or is_named_as_other(end)) for end in ends.unique().to_pylist())
+        return listed.regions(table) is None and all(known)
+
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         regions = listed.regions(table)
         if regions is not None:
@@ -49,7 +59,20 @@ class CutTiles(Step):
         surveys = self._surveys(table, context, judged)
         if any(parts := [one.part for one in surveys["image"]]):
             table, surveys = self._join(table, surveys, SlideFiles(parts).leaders(), context, judged, False)
-        regions, shares, counts = self._choose(self._grids(surveys), surveys["image"], table)
+        is_unreached = any(isinstance(one.fault, Unusable) for found in surveys.values() for one in found)
+        grids = self._grids(surveys)
+        regions, shares, counts = self._choose(grids, surveys["image"], table, context.most_samples)
+        small = [table.name_of(index) for index, grid in enumerate(grids) if grid and not grid.tiles]
+        if context.is_deferred:
+            reason = 'it is smaller than a tile, so it gave no rows; Tiles(edge="pad") keeps it'
+            table = replace(table, notes=tuple((path, reason) for path in small))
+            if is_unreached:
+                table = replace(table, columns=table.columns.append_column(UNREACHED, pa.nulls(len(table))))
+        elif small:
+            warn(
+                f"No rows came from {len(small):,} of the pictures, such as {redact(small[0])}, which is "
+                'smaller than a tile. Tiles(edge="pad") keeps them.'
+            )
         owners = np.repeat(np.arange(len(table)), counts)
         inputs = self._inputs(table, surveys, owners, regions)
         carried = None if table.carried is None else columns.take(table.carried, owners)
@@ -57,7 +80,7 @@ class CutTiles(Step):
         return self._with_columns(table, regions, shares)
 
     def _choose(
-        self, grids: list[Grid | None], found: list[Facts], table: SampleTable
+        self, grids: list[Grid | None], found: list[Facts], table: SampleTable, most: int | None
     ) -> tuple[np.ndarray, np.ndarray, list[int]]:
         """The regions that are kept, their shares of tissue, and how many each picture has."""
         regions, shares, counts = [np.empty((0, 4))], [np.empty(0)], []
@@ -75,17 +98,11 @@ class CutTiles(Step):
                 shares.append(own[kept])
             counts.append(len(regions[-1]))
             rows, text = rows + counts[-1], text + counts[-1] * (length or 0)
-            if rows > MOST_ROWS or text >= 1 << 31:
-                raise Error(
+            if rows > (most or MOST_ROWS) or text >= 1 << 31:
+                raise TooManySamples(
                     f"{table.source} gives more tiles than one call lists: {MOST_ROWS:,}, or 2 GiB of their "
                     "paths. Pass fewer pictures at a time, or raise the tiles' size, stride, mpp or tissue."
                 )
-        if small := [index for index, grid in enumerate(grids) if grid and not grid.tiles]:
-            warn(
-                f"No rows came from {len(small):,} of the pictures, such as "
-                f"{redact(table.name_of(small[0]))}, which is smaller than a tile. "
-                'Tiles(edge="pad") keeps them.'
-            )
         return np.concatenate(regions), np.concatenate(shares), counts
 
     def _reload(self, table: SampleTable, regions: np.ndarray, context: Context) -> SampleTable:

@@ -1,6 +1,7 @@
 """Volumes: stacking DICOM slices, their geometry, and turning and resampling them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, TypedDict
 
 from rayimg import checks
@@ -8,7 +9,7 @@ from rayimg.core.options import Refusal, needing_pixels
 from rayimg.core.steps import Feature, Step
 from rayimg.errors import Error
 from rayimg.options import Options, numbers_in, switch, value
-from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.listing import Listing, ListSpec
 
 COLUMNS = ("spacing", "origin", "direction", "series_uid", "paths", "positions")
 
@@ -56,6 +57,9 @@ class Volumes(Feature):
         if options.series and options.pixels == "encoded":
             raise Error('pixels="encoded" holds one file a row, and a series has many. Drop one of the two.')
         return options.changed(geometry=True) if options.series or options.orient else options
+
+    def listing(self, spec: ListSpec, options: Options) -> ListSpec:
+        return replace(spec, streams_from=None) if options.series else spec
 
     def implied_by(self, listing: Listing, options: Options) -> Options:
         if not _has_our_columns(listing):

@@ -15,7 +15,6 @@ from rayimg.errors import Error, check_machine, describe, redact
 from rayimg.results import rows as results
 from rayimg.results.cells import texts, values
 from rayimg.results.folder import Folder
-from rayimg.saving.encoding import Run
 from rayimg.table import columns
 
 _COLUMNS = ["label", "label_id"]
@@ -71,18 +70,23 @@ class Classes:
                 self._id(name, id)
 
     @classmethod
-    def of(cls, run: Run, schema: pa.Schema, written: Callable[[], Iterable[list[str]]]) -> Classes:
+    def of(
+        cls, folder: Folder, images: Any, schema: pa.Schema, written: Callable[[], Iterable[list[str]]]
+    ) -> Classes:
         """Number the classes of new rows to agree with the `written` shards, and with runs under way."""
         if not set(_COLUMNS) <= set(schema.names) or schema.field("label_id").type != pa.int64():
             return cls([], [])
-        known = _known_classes(run.images, schema)
+        known = _known_classes(images, schema)
         earlier: list[str] = []
-        with run.folder.exchanging() as (announced, announcement):
+        with folder.exchanging() as (announced, announcement):
             for names in (*written(), *map(json.loads, announced)):
                 earlier = cls(earlier, names).names
             classes = cls(earlier, known)
             announcement.write(json.dumps(classes.names).encode() + b"\n")
         return classes
+
+    def count(self) -> int:
+        return len(self._ids)
 
     def renumbered(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self.names or not set(_COLUMNS) <= set(batch.schema.names):

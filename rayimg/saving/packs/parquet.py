@@ -3,14 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from rayimg.errors import redact, warn
-from rayimg.saving.encoding import Run
+from rayimg.errors import warn
+from rayimg.results.folder import Folder
 from rayimg.saving.packs.classes import Classes, opened_shard, shards_in, written_classes
+from rayimg.saving.packs.kind import Shards
 from rayimg.saving.packs.rows import PICTURE
 from rayimg.saving.tables import check_names, conformed, leaf, other_columns
 
@@ -20,29 +21,29 @@ _GROUP_ROWS, _GROUP_BYTES = 128, 8 << 20
 _MOST_HELD_BYTES = 128 << 20
 
 
-class ParquetShards:
-    def __init__(self, run: Run, earlier: list[str]) -> None:
-        self._run, self._earlier, self._place = run, earlier, redact(run.folder.path(""))
-        self._schema = _schema_of(run, earlier[-1]) if earlier else None
-        self._class_names: list[str] = []  # as the shards declare them
+class ParquetShards(Shards):
+    _schema: pa.Schema
+    _declared: list[str]  # the classes of the earlier shards
 
-    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Give the rows the columns and class ids of the earlier shards, or refuse them."""
-        if not (held := _until_typed(batches) if self._schema is None else list(islice(batches, 1))):
-            return
-        features = _features(self._schema) if self._schema else {}
-        if self._earlier and features.get("image", {}).get("_type") not in (None, _picture_type(held[0])):
-            raise other_columns(self._place, "one has NIfTI files and the other pictures")
-        if self._schema:
-            check_names(held[0].schema.names, self._schema.names, self._place)
-        declared = _declared_classes(self._schema) if self._schema else []
-        classes = Classes.of(self._run, held[0].schema, self._written_classes)
-        if declared or not self._earlier:
-            self._class_names = classes.names
-        schema = self._schema or _first_schema(held, self._run.images)
-        for batch in chain(_drained(held), batches):
-            yield _readable(conformed(classes.renumbered(batch), schema, self._place), self._place)
-        if added := [name for name in classes.seen if name not in declared] if declared else []:
+    def first_batches(self, batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
+        return super().first_batches(batches) if self.earlier else _until_typed(batches)
+
+    def settle(self, first: list[pa.RecordBatch], images: Any) -> None:
+        self._schema, self._declared = _first_schema(first, images), []
+        if self.earlier:
+            self._schema = _schema_of(self.folder, self.earlier[-1])
+            if _features(self._schema).get("image", {}).get("_type") not in (None, _picture_type(first[0])):
+                raise other_columns(self.place, "one has NIfTI files and the other pictures")
+            check_names(first[0].schema.names, self._schema.names, self.place)
+            self._declared = _declared_classes(self._schema)
+        self.classes = Classes.of(self.folder, images, first[0].schema, self._written_classes)
+
+    def fit(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return _readable(conformed(self.classes.renumbered(batch), self._schema, self.place), self.place)
+
+    def report(self) -> None:
+        declared = set(self._declared) if self.classes.seen else ()
+        if declared and (added := [name for name in self.classes.seen if name not in declared]):
             warn(
                 f"The first shard has no class {added[0]!r}, so Hugging Face cannot name its id. `label` "
                 "stays true. Read with the same `classes` in every run."
@@ -63,21 +64,21 @@ class ParquetShards:
     def _written_classes(self) -> Iterator[list[str]]:
         """Yield each run's classes. Its last shard declares them all, or else its rows tell."""
         by_run = defaultdict(list)
-        for shard in shards_in(self._run.folder, "parquet"):
+        for shard in shards_in(self.folder, "parquet"):
             by_run[shard.rpartition("-")[2]].append(shard)
         for shards in by_run.values():
-            schema = _schema_of(self._run, shards[-1])
+            schema = _schema_of(self.folder, shards[-1])
             if "label" in schema.names:
-                yield _declared_classes(schema) or written_classes(self._run.folder, shards)
+                yield _declared_classes(schema) or written_classes(self.folder, shards)
 
     def _info(self, batch: pa.RecordBatch) -> dict[str, Any]:
         """Declare the pictures and classes. `datasets` works out the other features from their types."""
         features: dict[str, Any] = {"image": {"_type": _picture_type(batch)}}
         if "mask" in batch.schema.names and batch["mask"].type == PICTURE:
-            features["mask"] = {"_type": "Nifti" if self._run.encoding.format == "nifti" else "Image"}
+            features["mask"] = {"_type": "Nifti" if self.format == "nifti" else "Image"}
         features |= {name: {"_type": "Image"} for name in _other_pictures(batch) if name not in features}
-        if self._class_names:
-            features["label_id"] = {"_type": "ClassLabel", "names": self._class_names}
+        if self.classes.names and (self._declared or not self.earlier):
+            features["label_id"] = {"_type": "ClassLabel", "names": self.classes.names}
         return {"features": features}
 
 
@@ -105,11 +106,6 @@ def _until_typed(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
         if not untyped or weight > _MOST_HELD_BYTES:
             break
     return held
-
-
-def _drained(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    while held:
-        yield held.pop(0)
 
 
 def _first_schema(held: list[pa.RecordBatch], images: Any) -> pa.Schema:
@@ -142,10 +138,10 @@ def _other_pictures(batch: pa.RecordBatch) -> Iterator[str]:
             yield name
 
 
-def _schema_of(run: Run, name: str) -> pa.Schema:
+def _schema_of(folder: Folder, name: str) -> pa.Schema:
     import pyarrow.parquet as pq
 
-    with opened_shard(run.folder, name) as stream:
+    with opened_shard(folder, name) as stream:
         return pq.read_schema(stream)
 
 

@@ -1,17 +1,19 @@
-"""Cut the rows into shards, each of which appears whole or not at all."""
+"""Write the rows as numbered shards, each of which appears whole or not at all."""
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain, count
+from itertools import count, groupby
+from typing import Any
 
 import pyarrow as pa
 
 from rayimg.results import rows as results
 from rayimg.saving.encoding import Run
 from rayimg.saving.packs.classes import shards_in
+from rayimg.saving.packs.kind import Cutter, Shards
 from rayimg.saving.packs.parquet import ParquetShards
 from rayimg.saving.packs.rows import Packer
 from rayimg.saving.packs.tar import TarShards
@@ -23,51 +25,48 @@ class _SourceFailed(BaseException):
 
 
 def save_packs(run: Run, kind: str, most_rows: int) -> pa.Table:
-    earlier = shards_in(run.folder, kind)
-    shards = ParquetShards(run, list(earlier)) if kind == "parquet" else TarShards(run, list(earlier))
+    folder, earlier = run.folder, shards_in(run.folder, kind)
+    make = ParquetShards if kind == "parquet" else TarShards
+    shards = make(folder, list(earlier), run.encoding.format, most_rows)
     token = secrets.token_hex(4)  # two runs at once may count to the same number
-    paths, rows = [], []
-    with closing(_fitted(run, shards)) as batches:
-        cutter = _Cutter(batches)
-        try:
-            for number in count(max(earlier.values(), default=-1) + 1):
-                shard = cutter.shard(most_rows)
-                if (first := next(shard, None)) is None:
-                    break
-                stem = f"shard-{number:05}-{token}"
-                with run.folder.create(f"{stem}.{kind}") as stream:
-                    shards.write(stream, stem, chain([first], shard))
-                paths.append(run.folder.path(f"{stem}.{kind}"))
-                rows.append(cutter.rows)
-        except _SourceFailed as failure:
-            (error,) = failure.args
-            raise error from error.__cause__
-    return pa.Table.from_arrays([columns.strings(paths), columns.numbers(rows)], ["path", "rows"])
-
-
-def _fitted(run: Run, shards: ParquetShards | TarShards) -> Generator[pa.RecordBatch]:
-    # Naming a frame's columns makes one that does not fit Arrow an error, where it would be left out.
-    wanted = None if results.is_dataset(run.images) else results.column_names(run.images)
+    stems = (f"shard-{number:05}-{token}" for number in count(max(earlier.values(), default=-1) + 1))
+    rows: dict[str, int] = {}
     try:
-        yield from shards.fitted(filter(len, run.map(Packer(run.encoding), wanted)))
+        with closing(_fitted(run, shards)) as found:
+            for are_rows, some in groupby(found, lambda one: isinstance(one, pa.RecordBatch)):
+                cutter = Cutter(some)
+                while are_rows and (shard := cutter.shard(most_rows)):
+                    with folder.create(name := f"{(stem := next(stems))}.{kind}") as stream:
+                        shards.write(stream, stem, shard)
+                    rows[name] = cutter.rows
+                for draft in () if are_rows else some:
+                    folder.rename(draft.name, name := f"{next(stems)}.{kind}")
+                    rows[name] = draft.rows
+                    shards.classes.seen |= dict.fromkeys(draft.labels)
+    except _SourceFailed as failure:
+        (error,) = failure.args
+        raise error from error.__cause__
+    shards.report()
+    paths = columns.strings(list(map(folder.path, rows)))
+    return pa.Table.from_arrays([paths, columns.numbers(list(rows.values()))], ["path", "rows"])
+
+
+def _fitted(run: Run, shards: Shards) -> Generator[Any]:
+    """Give the rows that this process is to write, and the drafts of those that workers have written."""
+    try:
+        found: Iterator[Any] | None = None
+        if results.is_dataset(run.images):
+            from rayimg.saving.packs.cluster import on_workers
+
+            found = on_workers(run, shards)
+        if found is None:
+            # Naming a frame's columns makes one that does not fit Arrow an error, where it would be left out.
+            wanted = None if results.is_dataset(run.images) else results.column_names(run.images)
+            found = filter(len, run.map(Packer(run.encoding), wanted))
+            if held := shards.first_batches(found):
+                shards.settle(held, run.images)
+            while held:
+                yield shards.fit(held.pop(0))
+        yield from (shards.fit(one) if isinstance(one, pa.RecordBatch) else one for one in found)
     except Exception as error:
         raise _SourceFailed(error) from None
-
-
-class _Cutter:
-    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._batches = batches
-        self._left: pa.RecordBatch | None = None
-        self.rows = 0  # of the latest shard
-
-    def shard(self, most_rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield the next shard's rows. It ends as soon as it is full, without waiting for more."""
-        self.rows = 0
-        while self.rows < most_rows:
-            batch = self._left = self._left or next(self._batches, None)
-            if batch is None:
-                return
-            part = batch.slice(0, most_rows - self.rows)
-            self._left = batch.slice(len(part))
-            self.rows += len(part)
-            yield part

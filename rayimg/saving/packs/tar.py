@@ -8,11 +8,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from rayimg.errors import redact
 from rayimg.results.cells import finite
+from rayimg.results.folder import Folder
 from rayimg.results.meaning import MEANING_COLUMNS
-from rayimg.saving.encoding import Run
 from rayimg.saving.packs.classes import Classes, opened_shard, shards_in, written_classes
+from rayimg.saving.packs.kind import Shards
 from rayimg.saving.packs.rows import PICTURE
 from rayimg.saving.tables import check_names, other_columns
 
@@ -49,43 +49,44 @@ class _Sample(NamedTuple):
         return cls(next(iter(members)), any(suffix.startswith(".mask.") for suffix in members), kinds)
 
 
-class TarShards:
-    def __init__(self, run: Run, earlier: list[str]) -> None:
-        self._run, self._place = run, redact(run.folder.path(""))
-        self._first = _first_sample(run, earlier[0]) if earlier else None
-        # Pictures of mixed formats share one suffix.
-        self._suffix = self._first.suffix if self._first and self._first.suffix in _ORDINARY else None
+class TarShards(Shards):
+    _first: _Sample | None = None
+    _suffix: str | None = None  # which pictures of mixed formats share
+    _checked: pa.Schema | None = None
 
-    def fitted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Give the rows the columns and class ids of the earlier shards, or refuse them."""
-        classes, checked = None, None
-        for batch in batches:
-            if batch.schema != checked:
-                self._check(batch)
-                checked = batch.schema
-            classes = classes or Classes.of(self._run, batch.schema, self._written_classes)
-            batch = classes.renumbered(batch)
-            for name in MEANING_COLUMNS:
-                is_wanted = bool(self._first and name in self._first.kinds)
-                if is_wanted != (name in batch.schema.names):
-                    nulls = pa.nulls(len(batch))
-                    batch = batch.append_column(name, nulls) if is_wanted else batch.drop_columns(name)
-            yield batch
+    def settle(self, first: list[pa.RecordBatch], images: Any) -> None:
+        if self.earlier:
+            self._first = _first_sample(self.folder, self.earlier[0])
+            self._suffix = self._first.suffix if self._first.suffix in _ORDINARY else None
+        self._check(first[0])
+        self.classes = Classes.of(self.folder, images, first[0].schema, self._written_classes)
+
+    def fit(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if batch.schema != self._checked:
+            self._check(batch)
+            self._checked = batch.schema
+        batch = self.classes.renumbered(batch)
+        for name in MEANING_COLUMNS:
+            is_wanted = bool(self._first and name in self._first.kinds)
+            if is_wanted != (name in batch.schema.names):
+                nulls = pa.nulls(len(batch))
+                batch = batch.append_column(name, nulls) if is_wanted else batch.drop_columns(name)
+        return batch
 
     def _written_classes(self) -> list[list[str]]:
-        return [written_classes(self._run.folder, list(shards_in(self._run.folder, "tar")))]
+        return [written_classes(self.folder, list(shards_in(self.folder, "tar")))]
 
     def _check(self, batch: pa.RecordBatch) -> None:
         new = _Sample.of(dict(next(self._samples(batch.slice(0, 1)))))
         old = self._first = self._first or new
         # A null mask has no member, so a sample without one does not show that its pack has none.
         masks = ["mask"] * (old.has_mask and "mask" not in batch.schema.names)
-        check_names(new.kinds, [*old.kinds, *masks], self._place)
+        check_names(new.kinds, [*old.kinds, *masks], self.place)
         if (new.suffix in _ORDINARY) != (old.suffix in _ORDINARY):
-            raise other_columns(self._place, f"its pictures are {old.suffix} files, and these {new.suffix}")
+            raise other_columns(self.place, f"its pictures are {old.suffix} files, and these {new.suffix}")
         for name, kind in new.kinds.items():
             if kind and old.kinds.get(name) not in (kind, None):
-                raise other_columns(self._place, f"{name} is {old.kinds[name]} there, and {kind} here")
+                raise other_columns(self.place, f"{name} is {old.kinds[name]} there, and {kind} here")
 
     def write(self, stream: BinaryIO, stem: str, batches: Iterator[pa.RecordBatch]) -> None:
         number = 0
@@ -125,9 +126,9 @@ class TarShards:
         return self._suffix
 
 
-def _first_sample(run: Run, shard: str) -> _Sample:
+def _first_sample(folder: Folder, shard: str) -> _Sample:
     members: dict[str, bytes] = {}
-    with opened_shard(run.folder, shard) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+    with opened_shard(folder, shard) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
         for member in tar:
             key, dot, suffix = member.name.partition(".")
             if not key.endswith("-000000"):

@@ -31,6 +31,7 @@ from rayimg.sources.listing.stems import Stems, ambiguity, by_stem
 from rayimg.sources.listing.table_files import WholeTables, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.listing.walk import Walker, without_companions
+from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
@@ -106,9 +107,13 @@ class Lister:
         return indexer
 
     def list(self, source: object) -> Listing:
+        return cast(Listing, self.find(source, may_stream=False))
+
+    def find(self, source: object, may_stream: bool = True) -> Listing | Parts:
+        """List the source, unless it is a large one of Parquet files."""
         root = names.absolute(self._spec.root, None) if self._spec.root else None
         if not self._spec.path_is_list and (folder := _local_folder(source, root)):
-            listing = self._from_folder(folder, os.fsdecode(cast(str, source)), root)
+            listing = self._from_folder(folder, os.fsdecode(cast(str, source)), root, may_stream)
         elif (
             table := tables.as_table(source, (self._spec.wanted_column, *self._spec.early_columns))
         ) is not None:
@@ -116,7 +121,7 @@ class Lister:
         elif self._spec.path_is_list:
             listing = self._from_list_file(source, root)
         else:
-            listing = self._from_sources(_names(source), root)
+            listing = self._from_sources(_names(source), root, may_stream)
         if repeated := self._walker.repeated_links:
             warn(
                 f"{len(repeated):,} links inside linked folders were not followed, such as {repeated[0]}, "
@@ -153,7 +158,7 @@ class Lister:
             spelt = [own[0] if len(own := stems.get(name, ())) == 1 else name for name in spelt]
         return folder.entries([(folder / name).path if name[0] == "." else name for name in spelt]).as_named()
 
-    def _from_folder(self, folder: str, given: str, root: str | None) -> Listing:
+    def _from_folder(self, folder: str, given: str, root: str | None, may_stream: bool) -> Listing | Parts:
         """List one local folder. If it begins with a picture, it is no folder of table files."""
         builder = ListingBuilder(redact(given), root, self._spec.label_levels, self._spec.classes)
         groups = self._walker.local(folder)
@@ -167,9 +172,9 @@ class Lister:
             builder.tables.append(judged)
         else:
             builder.add(0, judged, alone=True)
-        return self._built(builder, all_columns=True)[0]
+        return self._found(builder, may_stream)
 
-    def _from_sources(self, sources: Sequence[str], root: str | None) -> Listing:
+    def _from_sources(self, sources: Sequence[str], root: str | None, may_stream: bool) -> Listing | Parts:
         alone = len(sources) == 1
         shown = redact(sources[0]) if alone else "The list of sources"
         builder = ListingBuilder(shown, root, self._spec.label_levels, self._spec.classes)
@@ -184,6 +189,14 @@ class Lister:
                 builder.tables.append(judged)
             elif not builder.add(row, judged, alone) and not alone and found.kind != "file":
                 raise no_images(redact(name))
+        return self._found(builder, may_stream)
+
+    def _found(self, builder: ListingBuilder, may_stream: bool) -> Listing | Parts:
+        if may_stream and builder.tables and not builder.scenes:
+            from rayimg.sources.listing.table_parts import streamed_tables
+
+            if (parts := streamed_tables(builder, self._spec, self.resolver.indexer.map, Lister)) is not None:
+                return parts
         return self._built(builder, all_columns=True)[0]
 
     def _confirmed(self, found: Found) -> Found:

@@ -32,6 +32,7 @@ class ListSpec:
     early_columns: tuple[str, ...] = ()  # of a table file: read while listing, however large
     # By the location of a table file, the text columns that all its rows gain, such as their split.
     file_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    streams_from: int | None = None  # the rows from which Parquet is listed while it is read
 
 
 class BulkyColumn(NamedTuple):
@@ -39,6 +40,13 @@ class BulkyColumn(NamedTuple):
 
     field: pa.Field
     cells: Entries
+
+
+class Traits(NamedTuple):
+    """They are those facts of a carried column that decide its name and its marks in the result."""
+
+    is_empty: bool = False
+    would_round: bool = False  # in pandas
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Listing:
     has_own_pixels: bool = False  # whether the pictures are cells of the table that `carried` comes from
     # By suffix and row for row, the files that came with the pictures, where they cannot be looked up later.
     beside: Mapping[str, Entries] = field(default_factory=dict)
+    traits: Mapping[str, Traits] | None = None  # by column, where these are only some of the source's rows
 
     @classmethod
     def unlabelled(cls, files: Entries, source: str, root: str | None) -> Listing:

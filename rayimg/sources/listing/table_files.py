@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -146,6 +146,19 @@ class Summary:
     order: list[str]  # of all its columns
     paired: str | None  # the name that `spec.paired_column` has here, if any
     noted: tuple[str, ...]  # the classes of the read that it was written from
+    schema: pa.Schema  # as stored
+    stored: dict[str, str]  # the small columns, each with our name for it
+    folders: dict[str, pa.Scalar]  # the columns that its folders' names give
+    first: int = 0  # the row that `table` begins with
+
+    def holding(self, table: pa.Table, first: int, count: int) -> "Summary":
+        """Take `count` rows of the small columns, as they are stored."""
+        names = [self.stored[name] for name in table.column_names]
+        table = tables.with_saved_marks(table, self.schema).rename_columns(names)
+        for key, value in self.folders.items():
+            arrays = [*table.columns, pa.repeat(value, count)]
+            table = pa.Table.from_arrays(arrays, schema=table.schema.append(pa.field(key, value.type)))
+        return replace(self, table=table, first=first)
 
     @property
     def has_pictures(self) -> bool:
@@ -154,19 +167,25 @@ class Summary:
 
 def summarise(spec: ListSpec, all_columns: bool, storage: Storage, location: str) -> Summary | BadFile:
     try:
-        return _summary(open_table(storage, location), location, spec, all_columns)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        fault = as_bad_file(error)
-        is_arrows = not isinstance(error, OSError) or not error.errno
-        return (
-            BadFile(f"it cannot be read as a table, and may be cut short ({fault})") if is_arrows else fault
-        )
-    except Error as error:
-        return as_bad_file(error)
+        file = open_table(storage, location)
+        return summary_of(file, location, spec, all_columns)
+    except (pa.ArrowException, OSError, UnicodeError, Error) as error:
+        return table_fault(error)
 
 
-def _summary(file: TableFile, location: str, spec: ListSpec, all_columns: bool) -> Summary:
-    """Without `all_columns`, only the labels and the columns that `spec` names are read."""
+def table_fault(error: Exception) -> BadFile:
+    fault = as_bad_file(error)
+    is_arrows = not isinstance(error, Error) and not getattr(error, "errno", None)
+    return BadFile(f"it cannot be read as a table, and may be cut short ({fault})") if is_arrows else fault
+
+
+def summary_of(
+    file: TableFile, location: str, spec: ListSpec, all_columns: bool, is_outline: bool = False
+) -> Summary:
+    """Without `all_columns`, only the labels and the columns that `spec` names are read.
+
+    An outline has no rows.
+    """
     wanted = None if spec.column == "path" and not all_columns else spec.column
     schema = file.schema
     spelt = tables.with_our_spelling(pa.Table.from_batches([], schema), "it", (wanted, spec.paired_column))
@@ -203,22 +222,27 @@ def _summary(file: TableFile, location: str, spec: ListSpec, all_columns: bool) 
             bulky[name] = field
         else:
             small[field.name] = name
-    table, counts, is_direct = file.read(list(small))
-    sizes = {name: (field, file.sizes(field.name, counts)) for name, field in bulky.items()}
-    table = tables.with_saved_marks(table, schema).rename_columns(
-        [small[name] for name in table.column_names]
-    )
-    for key, value in folders.items():
-        if all_columns or key in needed:
-            arrays = [*table.columns, pa.repeat(value, int(counts.sum()))]
-            table = pa.Table.from_arrays(arrays, schema=table.schema.append(pa.field(key, value.type)))
-    if paired == "label" and "label" in table.column_names:  # only their values tell paths from classes
-        table = tables.without_picture_labels(table, paired)
-        paired = None if "label" in table.column_names else "source_label"
-    order, noted = [*spelt.column_names, *folders], labels.noted_classes(schema)
-    return Summary(
-        location, file.version, table, counts, is_direct, column, sizes, classes, order, paired, noted
-    )
+    table, counts, is_direct = file.outline(list(small)) if is_outline else file.read(list(small))
+    summary = Summary(
+        location,
+        file.version,
+        table,
+        counts,
+        is_direct,
+        column,
+        {name: (field, file.sizes(field.name, counts)) for name, field in bulky.items()},
+        classes,
+        [*spelt.column_names, *folders],
+        paired,
+        labels.noted_classes(schema),
+        schema,
+        small,
+        {key: value for key, value in folders.items() if all_columns or key in needed},
+    ).holding(table, 0, 0 if is_outline else int(counts.sum()))
+    if paired == "label" and "label" in summary.table.column_names:  # only values tell paths from classes
+        table = tables.without_picture_labels(summary.table, paired)
+        return replace(summary, table=table, paired=None if "label" in table.column_names else "source_label")
+    return summary
 
 
 def _partitions(location: str) -> dict[str, pa.Scalar]:

@@ -40,18 +40,18 @@ class ListingPart(NamedTuple):
     has_pictures: bool = False  # in that file itself
 
 
-def _shown(location: str) -> str:
+def shown(location: str) -> str:
     return names.public(location) if names.is_url(location) else entry_at(location).path
 
 
 def _row_paths(location: str, rows: np.ndarray) -> pa.Array:
-    prefix, mark = columns.strings([_shown(location), "#"])
+    prefix, mark = columns.strings([shown(location), "#"])
     return pc.binary_join_element_wise(prefix, columns.numbers(rows).cast(pa.string()), mark)
 
 
 def bad_part(location: str, fault: BadFile, places: np.ndarray, rows: np.ndarray | None) -> ListingPart:
     """Give a bad row for each of `rows`, or one for the whole file."""
-    paths = columns.strings([_shown(location)]) if rows is None else _row_paths(location, rows)
+    paths = columns.strings([shown(location)]) if rows is None else _row_paths(location, rows)
     files = Entries.alike(Failure, paths, fault=str(fault), damaged=int(not isinstance(fault, Unusable)))
     return ListingPart(pa.Table.from_arrays([paths], ["path"]), files, places)
 
@@ -81,11 +81,11 @@ def file_part(
     if file.has_pictures:
         files = bulky.pop(file.column).cells
     else:
-        given = tables.as_paths(own[file.column], file.column).take(columns.numbers(rows))
+        given = tables.as_paths(own[file.column], file.column).take(columns.numbers(rows - file.first))
         files, own = resolve(given, root or names.parent(file.location)), own.drop_columns(file.column)
     table = pa.Table.from_arrays([files.paths], ["path"])
     if own.num_columns:
-        own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows)
+        own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows - file.first)
         if root is None and file.paired in own.column_names and cells.is_text(own[file.paired].type):
             beside = _beside(own[file.paired].cast(pa.string()), file.location)
             own = own.set_column(
@@ -102,16 +102,21 @@ def file_part(
 
 def _beside(given: pa.ChunkedArray, location: str) -> pa.ChunkedArray:
     """Relative names of paired files start from their table's folder, as its pictures' names do."""
-    folder, slash = columns.strings([names.parent(_shown(location)), "/"])
+    folder, slash = columns.strings([names.parent(shown(location)), "/"])
     is_whole = pc.match_substring_regex(given, r"^(?:$|[/~]|file:)|://")
     relative = pc.replace_substring_regex(given, r"^\./", "")
     return pc.if_else(is_whole, given, pc.binary_join_element_wise(folder, relative, slash))
 
 
-def joined(
-    parts: Sequence[ListingPart], like: Listing, classes: Sequence[str] | None
-) -> tuple[Listing, np.ndarray]:
-    """Make one listing of all the parts in the source's order, and each row's place in the source."""
+class Merged(NamedTuple):
+    table: pa.Table  # the small columns
+    listing: Listing  # as yet without them
+    classes: tuple[str, ...]  # those that came with the files
+    places: np.ndarray  # of each row in the source
+
+
+def merged(parts: Sequence[ListingPart], like: Listing) -> Merged:
+    """Put the rows of all the parts in the source's order."""
     _check_frames(parts, like.source)
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
@@ -134,7 +139,7 @@ def joined(
         table, files = table.take(columns.numbers(order)), files.take(order)
     listing = Listing.unlabelled(files, like.source, like.root)
     listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
-    return labels.with_columns_of(table, listing, known, classes), places[order]
+    return Merged(table, listing, known, places[order])
 
 
 def _check_frames(parts: Sequence[ListingPart], source: str) -> None:
@@ -203,7 +208,12 @@ def list_with_tables(
             builder.add(whole.place, whole.found, alone=False)
             wholes.remove(whole)
     make = partial(file_part, root=builder.root, resolve=resolve)
-    parts = list(_whole_parts(wholes, summaries, make, is_all=builder.is_empty and not rows))
+    parts = []
+    for place, location, file in files_with_rows(wholes, summaries, is_all=builder.is_empty and not rows):
+        if isinstance(file, BadFile):
+            parts.append(bad_part(location, file, np.array([place]), None))
+        else:
+            parts.append(make(file, np.full(file.counts.sum(), place), np.arange(file.counts.sum())))
     for one in rows:
         parts += _row_parts(one, summaries[one.location], make, must_exist=all_columns)
     listing, places = builder.build()
@@ -211,33 +221,32 @@ def list_with_tables(
         return listing, places
     if len(listing):
         parts.append(ListingPart(listing.columns.select(["path", "label"]), listing.files, places))
-    return joined(parts, listing, builder.wanted_classes)
+    table, listing, known, places = merged(parts, listing)
+    return labels.with_columns_of(table, listing, known, builder.wanted_classes), places
 
 
 def _has_pictures(summary: Summary | BadFile) -> bool:
     return isinstance(summary, Summary) and summary.has_pictures
 
 
-def _whole_parts(
-    wholes: list[WholeTables], summaries: _Summaries, make: _MakePart, is_all: bool
-) -> Iterator[ListingPart]:
+def files_with_rows(
+    wholes: list[WholeTables], summaries: Mapping[str, Summary | BadFile], is_all: bool
+) -> Iterator[tuple[int, str, Summary | BadFile]]:
     """A table that was named gives rows. In a folder, one of paths counts only if none has pictures."""
     files = [(whole, at, summaries[at]) for whole in wholes for at in whole.locations]
     if is_all and files and all(isinstance(summary, NoPictures) for _, _, summary in files):
         raise Error(f"{redact(files[0][1])}: {files[0][2]}.")
     are_embedded = any(_has_pictures(summary) for _, _, summary in files)
+    has_rows = any(isinstance(summary, Summary) and summary.counts.any() for _, _, summary in files)
     passed = []
     for whole, location, summary in files:
         place, is_named = whole.place, whole.found.kind == "file"
         if isinstance(summary, NoPictures) and not is_named:
             passed.append(f"{redact(location)}: {summary}")
-        elif isinstance(summary, BadFile):
-            yield bad_part(location, summary, np.array([place]), None)
-        elif are_embedded and not (summary.has_pictures or is_named):
+        elif isinstance(summary, Summary) and are_embedded and not (summary.has_pictures or is_named):
             passed.append(f"{redact(location)}: it has only paths")
-        else:
-            count = int(summary.counts.sum())
-            yield make(summary, np.full(count, place), np.arange(count))
+        elif isinstance(summary, BadFile) or summary.counts.any() or not has_rows:  # else it blurs the types
+            yield place, location, summary
     if passed:
         warn(f"Passed over {len(passed):,} of the tables, which hold no pictures, such as {passed[0]}.")
 

@@ -37,6 +37,15 @@ class Contents(NamedTuple):
     is_direct: bool = False  # whether any row can be had at once
 
 
+class Spread(NamedTuple):
+    """It is what a footer says of one column's values."""
+
+    is_empty: bool  # all are null
+    has_nulls: bool  # some may be
+    least: int | None  # of its integers, if it has any and the footer tells
+    most: int | None
+
+
 class TableFile(ABC):
     schema: pa.Schema
 
@@ -47,6 +56,10 @@ class TableFile(ABC):
 
     @abstractmethod
     def read(self, wanted: Sequence[str]) -> Contents: ...
+
+    def outline(self, wanted: Sequence[str]) -> Contents:
+        """Give the groups' lengths with no rows, where a footer tells them."""
+        raise NotImplementedError
 
     @abstractmethod
     def sizes(self, name: str, counts: np.ndarray) -> np.ndarray:
@@ -67,7 +80,7 @@ class TableFile(ABC):
 def open_table(storage: Storage, location: str, version: int | None = None) -> TableFile:
     file = storage.open(location, version=version, length=8)
     if file.head.startswith(b"PAR1"):
-        return _Parquet(storage, location, file)
+        return Parquet(storage, location, file)
     if file.head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return _Arrow(storage, location, file)
     raise BadFile(f"it begins with {file.head!r}, as no Parquet or Arrow file does")
@@ -99,7 +112,7 @@ class _Stream(io.RawIOBase):
         return data
 
 
-class _Parquet(TableFile):
+class Parquet(TableFile):
     def __init__(self, storage: Storage, location: str, file: StoredFile) -> None:
         super().__init__(storage, location, file)
         key = location, file.version
@@ -133,14 +146,62 @@ class _Parquet(TableFile):
 
     def read(self, wanted: Sequence[str]) -> Contents:
         leaves = self._leaves(wanted)
-        reader = self._reader(() if self._is_local else self._fetch(leaves)).reader
-        table = reader.read_all(column_indices=leaves, use_threads=False)
-        return Contents(table, np.array([group.num_rows for group in self._groups], np.int64))
+        reader = self._reader(self._fetch(leaves, self._groups)).reader
+        return Contents(reader.read_all(column_indices=leaves, use_threads=False), self.counts)
 
-    def _fetch(self, leaves: list[int]) -> list[tuple[int, bytes]]:
-        """Fetch these leaves of every group, all at once. Arrow would wait for each in turn."""
+    def outline(self, wanted: Sequence[str]) -> Contents:
+        return Contents(pa.Table.from_batches([], pa.schema(map(self.schema.field, wanted))), self.counts)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.array([group.num_rows for group in self._groups], np.int64)
+
+    def rows(self, wanted: Sequence[str], start: int, stop: int, most: int) -> Iterator[tuple[pa.Table, int]]:
+        """Give these rows `most` at a time, each table with its count, as it may have no columns."""
+        if not (leaves := self._leaves(wanted)):
+            yield from ((pa.table({}), min(most, stop - at)) for at in range(start, stop, most))
+            return
+        ends = self.counts.cumsum()
+        groups = list(range(ends.searchsorted(start, "right"), min(len(ends), ends.searchsorted(stop) + 1)))
+        facts, place = (
+            [self._groups[group] for group in groups],
+            int(self.counts[: min(groups, default=0)].sum()),
+        )
+        is_small = sum(_size(group, leaves) for group in facts) <= _REMOTE_BUFFER
+        buffer = 0 if is_small else _LOCAL_BUFFER
+        reader = self._reader(self._fetch(leaves, facts) if is_small else (), buffer).reader
+        for batch in reader.iter_batches(most, groups, leaves, use_threads=False) if groups else ():
+            some = batch.slice(max(0, start - place), max(0, stop - max(start, place)))
+            if len(some):
+                yield pa.Table.from_batches([some]), len(some)
+            if (place := place + len(batch)) >= stop:
+                return
+        if place < stop:
+            raise BadFile("it has fewer rows than its footer says")
+
+    def spread(self, name: str) -> Spread:
+        kind, leaves = self.schema.field(name).type, self._leaves([name])
+        chunks = [group.column(leaf) for group in self._groups if group.num_rows for leaf in leaves]
+        found = [chunk.statistics for chunk in chunks]
+        if not all(one is not None and one.has_null_count for one in found):
+            return Spread(pa.types.is_null(kind), True, None, None)
+        is_empty = all(one.null_count == chunk.num_values for one, chunk in zip(found, chunks, strict=True))
+        has_nulls = any(one.null_count for one in found)
+        if not (pa.types.is_integer(kind) or pa.types.is_nested(kind)):
+            return Spread(is_empty, has_nulls, None, None)
+        numbers = [one for one in found if one.num_values and one.physical_type in ("INT32", "INT64")]
+        bounds = [bound for one in numbers if one.has_min_max for bound in (one.min, one.max)]
+        is_known = all(one.has_min_max for one in numbers)
+        whole = [bound for bound in bounds if isinstance(bound, int)] if is_known else []
+        is_empty = is_empty and not pa.types.is_nested(kind)  # a footer counts an empty list as a null
+        return Spread(is_empty, has_nulls, min(whole, default=None), max(whole, default=None))
+
+    def _fetch(self, leaves: list[int], groups: list[Any]) -> list[tuple[int, bytes]]:
+        """Fetch these leaves of a server's file, all at once. Arrow would wait for each in turn."""
+        if self._is_local:
+            return []
         spans: list[list[int]] = []
-        for chunk in (group.column(leaf) for group in self._groups for leaf in leaves):
+        for chunk in (group.column(leaf) for group in groups for leaf in leaves):
             start = chunk.dictionary_page_offset or chunk.data_page_offset
             if not spans or not 0 <= start - spans[-1][1] <= _LARGEST_GAP:
                 spans.append([start, start])

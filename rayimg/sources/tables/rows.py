@@ -235,6 +235,38 @@ class RowLoader(Generic[Value]):
         return table
 
 
+class CellHolder:
+    """It reads cells that come in their stored order into memory, going through each group once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._readers: dict[str, tuple[tuple[str, int], _GroupReader]] = {}  # by column
+
+    def held(self, files: Entries) -> Entries:
+        """Give the same entries, with each cell in memory or else its fault."""
+        if not files.are_grouped.all() or not len(files):
+            return files
+        starts = np.flatnonzero(np.diff(files.numbers("group"), prepend=-1)).tolist()
+        return Entries.concat(
+            self._of_one_group(files.slice(*span)) for span in pairwise([*starts, len(files)])
+        )
+
+    def _of_one_group(self, files: Entries) -> Entries:
+        entry = cast(CellEntry, next(iter(files.slice(0, 1))))
+        group, known = (entry.location, entry.group), self._readers.get(entry.column)
+        if not known or known[0] != group:
+            known = self._readers[entry.column] = group, _GroupReader(_Table(self._storage, entry), entry)
+        values = known[1].read(files.numbers("offset"), Cells.slices, None)
+        sound = [value for value in values if not isinstance(value, BadFile)]  # faults come last
+        bad = [one.failed(values[-1]) for one in files.slice(len(sound), len(files))]
+        held = (
+            [files.slice(0, len(sound)).holding(Cells(pa.chunked_array([pa.concat_arrays(sound)])))]
+            if sound
+            else []
+        )
+        return Entries.concat([*held, Entries.of(bad)])
+
+
 def _split(places: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     """Give the places of each key, in their order."""
     places = places[np.argsort(keys[places], kind="stable")]

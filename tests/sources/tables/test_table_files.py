@@ -133,9 +133,9 @@ def test_training_from_shards(shards):
 
 @pytest.mark.parametrize("window_bytes", [1 << 27, 40_000])
 def test_shuffle_reads_each_group_once(tmp_path, monkeypatch, window_bytes):
-    groups, batches = [], table_files._Parquet.batches
+    groups, batches = [], table_files.Parquet.batches
     monkeypatch.setattr(
-        table_files._Parquet, "batches", lambda *given: groups.append(given[2]) or batches(*given)
+        table_files.Parquet, "batches", lambda *given: groups.append(given[2]) or batches(*given)
     )
     for module in (row_order, rows):
         monkeypatch.setattr(module, "WINDOW_BYTES", window_bytes)
@@ -206,7 +206,7 @@ def test_packs_come_back_with_their_classes_and_resume(shards, tmp_path, pack):
 
 def test_load_gives_the_same_rows_and_its_driver_reads_no_picture(shards, local_ray, monkeypatch):
     expected = rayimg.read(shards, shuffle=1)
-    monkeypatch.setattr(table_files._Parquet, "batches", None)
+    monkeypatch.setattr(table_files.Parquet, "batches", None)
     assert table_of(rayimg.load(shards, shuffle=1)) == expected
     assert table_of(rayimg.load(shards, shuffle=1, read_on="driver")) == expected
     table = table_of(
