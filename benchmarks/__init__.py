@@ -1,6 +1,18 @@
 HEADLINE = ["photos", "resize", "small", "training"]
 SUITES = [
     *HEADLINE,
-    *("dataset", "listing", "sources", "web", "tables", "shards", "slides", "medical", "hdf5", "events"),
+    *(
+        "layouts",
+        "dataset",
+        "listing",
+        "sources",
+        "web",
+        "tables",
+        "shards",
+        "slides",
+        "medical",
+        "hdf5",
+        "events",
+    ),
     *("training_recipes", "load", "scale", "sweep"),
 ]

@@ -24,6 +24,7 @@ EXPECTED = {
     "training_recipes": (5, ["cv2", "torch"]),
     "dataset": (1, ["torch"]),
     "listing": (3, []),
+    "layouts": (2, ["pycocotools"]),
     "sources": (2, ["daft"]),
     "web": (3, ["daft", "s3fs"]),
     "tables": (3, ["daft", "datasets", "torch"]),

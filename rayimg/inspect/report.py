@@ -42,6 +42,9 @@ class Summary:
         labels = facts["labels"] | ({"(none)": facts["unlabelled"]} if facts["unlabelled"] else {})
         sections = {
             "Images": [f"{facts['count']:,}{stored}"],
+            "Layout": [facts["layout"]] if facts["layout"] else [],
+            "Splits": _counts(facts["splits"]),
+            "Boxes": _counts(facts["boxes"]),
             "Formats": _counts(facts["formats"]),
             "Labels": _counts(labels) if facts["labels"] else [],
             "Width": _spread(facts["width"]),

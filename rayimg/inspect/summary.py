@@ -16,11 +16,12 @@ from rayimg.results.cells import FOR_PIXELS, pixels, split_scene, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS, Meanings
 from rayimg.sources.listing.scenes import MARK
 from rayimg.table.arrays import dtype_name
+from rayimg.table.schema import LAYOUT_KEY
 
-_NAMES = ("format", "label", "dtype")
+_NAMES = ("format", "label", "dtype", "split")
 _SIZES = ("width", "height", "depth", "channels")
 _HASHES = ("sha256", "phash")
-_COLUMNS = (*_NAMES, *_HASHES, *FOR_PIXELS, *MEANING_COLUMNS, "file_bytes", "region")
+_COLUMNS = (*_NAMES, *_HASHES, *FOR_PIXELS, *MEANING_COLUMNS, "file_bytes", "region", "box_labels")
 _Kind = tuple[str, int, str]  # dtype, channels and photometric
 _Alike = dict[tuple[_Kind, float | None], list[np.ndarray]]  # by their nodata too
 _EXAMPLES = 20
@@ -28,7 +29,7 @@ _CHUNK_VALUES = 1 << 16  # as float64, they stay in the processor's cache
 
 
 def summarize(images: Any, *, threads: int | None = None, progress: bool | None = None) -> Summary:
-    """Count formats, labels, sizes and errors, and measure each channel's mean and std.
+    """Count formats, splits, labels, boxes, sizes and errors, and measure each channel's mean and std.
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. A Dataset is
     summed up on its cluster. Print the result, display it in a notebook, or call its `to_dict()`.
@@ -51,6 +52,7 @@ class _Totals:
     def __init__(self) -> None:
         self.rows = self.errors = self.file_bytes = 0
         self.has_rounded_phash = False
+        self.layout: str | None = None
         self.counts: defaultdict[str, Counter] = defaultdict(Counter)
         self.moments: dict[_Kind, Moments] = {}  # a mean over unlike kinds would mean nothing
         self.examples: list[dict[str, str | None]] = []
@@ -59,6 +61,7 @@ class _Totals:
 
     def merge(self, other: _Totals) -> None:
         self.rows += other.rows
+        self.layout = self.layout or other.layout
         self.errors += other.errors
         self.has_rounded_phash |= other.has_rounded_phash
         self.file_bytes += other.file_bytes
@@ -81,6 +84,9 @@ class _Totals:
         return {
             "count": self.rows,
             "file_bytes": self.file_bytes + sum(size for size, _ in self.cut_files.values()),
+            "layout": self.layout,
+            "splits": _ranked(counts["split"]),
+            "boxes": _ranked(counts["box_labels"]),
             "formats": _ranked(counts["format"]),
             "labels": dict(sorted((name, n) for name, n in counts["label"].items() if name is not None)),
             "unlabelled": counts["label"][None],
@@ -102,6 +108,10 @@ def _totals(batch: pa.RecordBatch) -> _Totals:
         raise Error("rayimg.summarize found none of rayimg's columns. Pass the result of load, read or scan.")
     totals = _Totals()
     totals.rows = len(batch)
+    totals.layout = (batch.schema.metadata or {}).get(LAYOUT_KEY, b"").decode() or None
+    for labels in values(batch, "box_labels"):
+        if isinstance(labels, list):
+            totals.counts["box_labels"].update(map(str, labels))
     paths = texts(batch, "path")
     has_parts = "region" in present or MARK in "".join(filter(None, paths))
     files = _without_cut_files(batch, totals) if has_parts and "path" in present else batch

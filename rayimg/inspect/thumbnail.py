@@ -82,7 +82,13 @@ def annotated_thumbnail(
     if mask is not None and (mask.ndim < 3 or mask.shape[:-1] != image.shape[-mask.ndim : -1]):
         legend = [(f"mask is {'×'.join(map(str, mask.shape))}", (164, 14, 38))]
         mask = None
-    if mask is None:
+    if mask is not None and mask.shape[-1] == len(_corners(boxes)) and mask.max(initial=0) <= 1:
+        # It has a channel for each box, and each gets a colour. The boxes' own names are legend enough.
+        objects = (mask * np.arange(1, mask.shape[-1] + 1)).max(-1, keepdims=True, initial=0)
+        plane, objects = _busiest_slice(image, objects)
+        picture, named = _with_mask(thumbnail(plane, meaning), objects, mask_names)
+        legend += named if box_labels is None else []
+    elif mask is None:
         picture = thumbnail(image, meaning)
     else:
         plane, mask = _busiest_slice(image, mask)

@@ -73,10 +73,16 @@ class Candidate:
             return None
         member, outer = paths.split_member(name) or (None, name)
         location = paths.absolute(outer, root and paths.absolute(root, None))
-        if root and not os.path.exists(location) and os.path.isfile(outer):
+        is_list = self.options.path_is_list
+        if (
+            root
+            and (is_list or not os.path.exists(location))
+            and os.path.exists(outer)
+            and not os.path.isdir(outer)
+        ):
             location = paths.absolute(outer, None)  # `root` is then for the names that this file lists
         unsure = (member or "") + ("" if os.path.exists(location) else paths.plain_name(location))
-        if paths.GLOB.search(unsure) or braces.has_braces(unsure):
+        if not is_list and (paths.GLOB.search(unsure) or braces.has_braces(unsure)):
             return None
         return location if member is None else f"{name[:3]}://{member}::{location}"
 

@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 
 import rayimg
-from tests.model import files, known_faults, model
+from tests.model import files, known_faults, layouts, model  # noqa: F401 - layouts adds to SOURCES
 from tests.model.sources import SOURCES
 
 sizes = st.tuples(st.integers(1, 24), st.integers(1, 24))

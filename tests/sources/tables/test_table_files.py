@@ -57,7 +57,8 @@ def test_a_folder_glob_braces_and_list_give_the_same_rows(shards, hugging_face):
         shards / "data/train-{0..1}.parquet",
         sorted(shards.glob("data/train*")),
     )
-    assert all(rayimg.read(source) == table for source in names)
+    assert set(table["split"].to_pylist()) == {"train"}
+    assert all(rayimg.read(source) == table.drop_columns("split") for source in names)
     assert rayimg.stream(shards, 7).read_all() == table
     assert rayimg.scan(shards) == table.drop_columns("image")
 
