@@ -176,7 +176,7 @@ class _Parser:
         self.folders: list[str] = []
         self._overrides: dict[bytes, bytes] = {}  # for the next member, from the records before it
 
-    def fill(self, run: Run, most: int, span: int) -> bool:
+    def fill(self, run: Run, most: int, span: int = 1 << 62) -> bool:
         """Add up to `most` members to `run`, and say whether more may follow."""
         headers, offsets, sizes, data = run.headers, run.offsets, run.sizes, run.data
         keep, keeps, overrides = self._keep, self._keeps, self._overrides
