@@ -107,6 +107,8 @@ class ArrayCodec(Codec[Header]):
     @override
     def read_header(self, file: File) -> Header:
         assert isinstance(file, PixelFile)
+        if self.spec.indices and file.array.ndim == 3 and not file.array.shape[-1]:  # a mask of no objects
+            return Header("array", file.array.shape, file.array.dtype)
         return _header(file.array.shape, file.array.dtype)
 
     @override

@@ -128,7 +128,7 @@ class Candidate:
         if (sign := _SIGNS[layout]) is None or (layout == "coco" and self.options.path_is_list):
             return True
         if layout == "huggingface":  # it precedes WebDataset, whose tars must not be indexed yet
-            return any(_has_end(folder.files(), sign[0]) for folder in self.near_top())
+            return self.list_name in sign[0] or any(_has_end(one.files(), sign[0]) for one in self.near_top())
         if self.top is None:
             return _has_end([(self.list_name or "").lower()], sign[0])
         return _has_end(self.top.files(), sign[0]) or any(

@@ -136,4 +136,5 @@ def mask_encoder(format: str, mask: np.ndarray) -> Encoder:
     if format in ("nifti", "tiff"):
         return ENCODERS[format]
     png = ENCODERS["png"]
-    return png if mask.dtype.name in png.dtypes and mask.shape[:-3] in ((), (1,)) else ENCODERS["tiff"]
+    is_flat = mask.shape[:-3] in ((), (1,)) and mask.shape[-1] in png.channels
+    return png if mask.dtype.name in png.dtypes and is_flat else ENCODERS["tiff"]

@@ -174,14 +174,14 @@ class BatchEncoder:
 
     def mask_alone(self, row: int) -> Encoded | None:
         """Give the mask of a row whose picture is kept as it is, and so is not decoded."""
-        if (mask := self._masks[row]) is None:
+        if (mask := self._masks[row]) is None or not mask.size:
             return None
         (mask,) = with_channels_last([_whole_numbers(mask)], self._batch.slice(row, 1))
         assert mask is not None
         return self.mask(RowPixels(row, mask, mask, guessed(mask)))
 
     def _mask(self, row: int, array: np.ndarray) -> np.ndarray | None:
-        if (mask := self._masks[row]) is None:
+        if (mask := self._masks[row]) is None or not mask.size:  # one of no objects has no channels
             return None
         mask = _whole_numbers(mask)
         if (fitted := fitted_mask(mask, array)) is None and self._encoding.format == "nifti":

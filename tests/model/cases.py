@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 
 import rayimg
-from tests.model import files, known_faults, layouts, model  # noqa: F401 - layouts adds to SOURCES
+from tests.model import files, known_faults, layouts, model
 from tests.model.sources import SOURCES
 
 sizes = st.tuples(st.integers(1, 24), st.integers(1, 24))
@@ -104,7 +104,8 @@ class Case:
 
 @st.composite
 def cases(draw, sources=None, without=(), **always):
-    source = draw(st.sampled_from(sources or list(SOURCES)))
+    unfit = layouts.WITH_BOXES if "boxes" in without else ()
+    source = draw(st.sampled_from([name for name in sources or SOURCES if name not in unfit]))
     without = {*without, *(ANNOTATIONS - SOURCES[source][1])}
     return Case(source, draw(files.items), draw(options(without, **always)))
 

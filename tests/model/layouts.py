@@ -7,15 +7,18 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 
 from tests.layouts.making import CLASSES, voc_xml, yolo_line
+from tests.model import model
 from tests.model.sources import Stored, entry, last_of_each_name, source, table_of, write
 
 
 def labelled(item):
-    return [(CLASSES[int(sum(box)) % 3], box) for box in item.boxes]
+    width, height = upright_size(item)
+    return [(CLASSES[sum(box) % 3], box) for box in item.boxes if box[2] <= width and box[3] <= height]
 
 
 def upright_size(item):
-    return (item.file.height, item.file.width) if item.file.turn > 4 else (item.file.width, item.file.height)
+    picture = model.decode(item.file.data)[0]
+    return picture.size if picture else (1, 1)
 
 
 def as_yolo(items):
@@ -46,6 +49,9 @@ def as_coco(items):
     yield "annotations/instances_train.json", json.dumps(content).encode()
 
 
+WITH_BOXES = ("YOLO", "YOLO in a ZIP", "VOC", "COCO")  # whatever the options
+
+
 @source("YOLO", "boxes", describe=as_yolo, pictures="train/images")
 @source("YOLO in a ZIP", "boxes", describe=as_yolo, pictures="train/images", packed=True)
 @source("VOC", "boxes", describe=as_voc, pictures="JPEGImages")
@@ -60,7 +66,9 @@ def detection(items, place, options, describe, pictures, packed=False):
     for item in items:
         path = write(top / pictures / item.name, item.file.data)
         path = f"zip://set/{pictures}/{item.name}::{top}.zip" if packed else path
-        entries.append(entry(item, path, boxes=item.boxes, columns={"split": "train"}))
+        entries.append(
+            entry(item, path, boxes=[box for _, box in labelled(item)], columns={"split": "train"})
+        )
     given = shutil.make_archive(top, "zip", place.folder, "set") if packed else str(top)
     return Stored(given, entries, {"boxes": "boxes"})
 

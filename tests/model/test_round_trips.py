@@ -53,7 +53,7 @@ def test_each_path_is_a_source(new_place, case):
     assume(paths)
     samples = [each for each in model.samples(entries, options) if not model.is_bad(each, options)]
     samples = [replace(sample, columns=only(sample.columns, ["path"])) for sample in samples]
-    check(lambda: rayimg.read(paths, **without(options, "path_is_list")), samples, options)
+    check(lambda: rayimg.read(paths, **without(options, "path_is_list", "split")), samples, options)
 
 
 @examples(35, case=cases(NAMED_SOURCES, without={"tiles"}, on_error=skip), second=pixel_options)

@@ -158,7 +158,7 @@ class _MaskPixels(BufferProduct):
         return [plan.nbytes for plan in self._plans(samples)]
 
     def write(self, sample: Sample, out: memoryview) -> None:
-        if mask := self._kind.of(sample):
+        if (mask := self._kind.of(sample)) and mask.plan.nbytes:
             try:
                 self._pixels.write(mask, out)
             except BadFile as fault:
