@@ -37,6 +37,7 @@ from rayimg.sources.listing.listing import Listing
 from rayimg.sources.names import is_url
 from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Storage
+from rayimg.sources.streaming import until_error
 from rayimg.sources.tables.in_memory import SourceTable
 from rayimg.threads import WAITING_THREADS, Pool
 
@@ -133,7 +134,12 @@ class Job:
         elif self.deferred:
             tables, total = self.deferred.tables(storage), None
         with progress_bar(self.options.progress, total, self.spec.unit) as advance, closing(tables):
-            yield from record_batches(tables, self.spec, storage, policy, batch_rows, advance)
+            failures: list[Error] = []  # a part that is missing is met ahead of the rows that precede it
+            yield from record_batches(
+                until_error(tables, failures), self.spec, storage, policy, batch_rows, advance
+            )
+        if failures:
+            raise failures[0]
         if 0 < policy.other_files == len(self.samples) and self.options.exclude is None:
             raise no_images(self.samples.source)
         policy.report(warn)

@@ -19,6 +19,7 @@ from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS
 
 _LEAST_WORK = 64 << 20  # that repays a task
 _HEAD_BYTES, _WORTH_A_HEAD = 18 << 20, 1 << 30
+_ROWS_A_TASK = 16_000  # so many cost the driver under a microsecond each, and are worth a CPU of their own
 _JUDGED_ROWS, _NAMED_FILES = 1024, 4
 _MOST_TASKS = 256  # or eight a slot: each costs the driver a millisecond before the first row
 
@@ -85,7 +86,7 @@ def runs(streamed: Streamed, row: Costs, workers: Workers) -> Iterator[Run]:
     work = float(done[-1] * row.work[0])
     count = min(
         max(slots, int(work // _LEAST_WORK)),
-        most_tasks(work, slots),
+        max(most_tasks(work, slots), min(slots, int(done[-1]) // _ROWS_A_TASK)),
         max(_MOST_TASKS, 8 * slots, 4 * workers.future_slots),
     )
     if streamed.seed is not None:

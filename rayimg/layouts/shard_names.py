@@ -23,6 +23,8 @@ from rayimg.sources.listing.walk import Group, Walker
 from rayimg.table import columns
 
 _MOST_SHARDS = 2_000_000
+_SPLIT = r"(?P<split>(?i:train|val|valid|validation|dev|test)(?:_?(?:19|20)\d\d)?)"
+_SPLIT_NAME, _SPLIT_FOLDER = rf"/{_SPLIT}-[^/?]*(?:\?|$)", rf"/{_SPLIT}/[^/?]*(?:\?|$)"
 _MOST_FOLDERS = 64  # in a list of sources; a longer one is of files
 _PEEKED_NAMES, _PEEKED_LEVELS = 32, 3
 
@@ -62,6 +64,17 @@ def shards_of(source: object, options: Options, lister: Lister) -> Entries | Non
         else:
             return None
     return Entries.concat([*found, Entries.of(plain)])
+
+
+def splits_of(shards: Entries) -> pa.Array | None:
+    """Give each shard's split, if all are named SPLIT-*, or lie in the folders of several splits."""
+    paths = columns.joined(shards.paths)
+    for pattern, least in ((_SPLIT_NAME, 1), (_SPLIT_FOLDER, 2)):
+        if pc.match_substring_regex(paths[:1], pattern).true_count:
+            found = pc.extract_regex(paths, pattern)
+            if not found.null_count and len(found.field(0).unique()) >= least:
+                return found.field(0)
+    return None
 
 
 def _is_tar(location: str) -> bool:

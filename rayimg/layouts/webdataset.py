@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error, redact
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
-from rayimg.layouts.shard_names import shards_of
+from rayimg.layouts.shard_names import shards_of, splits_of
+from rayimg.layouts.splits import chosen, with_split
 from rayimg.options import Options
 from rayimg.sources import names
 from rayimg.sources.archives.first_samples import FirstSamples, first_samples
@@ -18,9 +20,11 @@ from rayimg.sources.archives.index import Indexer
 from rayimg.sources.archives.keys import Keys
 from rayimg.sources.archives.shards import Shards, with_masks
 from rayimg.sources.entries import Entries, Failure
+from rayimg.sources.listing.lister import Lister
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import taken
 from rayimg.table import columns
+from rayimg.table.columns import as_mask
 
 _STREAMED_BYTES, _STREAMED_REMOTE_BYTES = 32 * 10**9, 10**9
 _USUAL_SHARD_BYTES = 256 << 20
@@ -41,6 +45,10 @@ class WebDataset(Layout):
         options, storage = candidate.options, candidate.lister.storage
         if (shards := shards_of(candidate.source, options, candidate.lister)) is None:
             return None
+        splits, count = splits_of(shards), len(shards)
+        if splits is not None and options.split:
+            places = np.flatnonzero(as_mask(pc.is_in(splits, columns.strings(_chosen(splits, candidate)))))
+            shards, splits = shards.take(places), splits.take(columns.numbers(places))
         entry = next(iter(shards.slice(0, 1)))
         first = first_samples(storage, entry.location or entry.path)
         if first.head and first.size is not None and len(first.head.data) >= min(first.size, HEAD_BYTES):
@@ -53,6 +61,7 @@ class WebDataset(Layout):
                     'labels. Drop indexed=False, or pass layout="webdataset" to read it without them.'
                 )
             return None
+        _chosen(splits, candidate)  # which refuses what is unknown, or must not be mixed
         if options.series or options.label_levels:
             options = indexed(options, "`series`" if options.series else "`label_levels`")
         if first.has_labels and options.label_levels is None and "cls" not in options.sidecars:
@@ -71,8 +80,25 @@ class WebDataset(Layout):
         else:
             streams = not options.indexed
         if streams:
-            return Dataset(_streamed(candidate, options, shards, sizes, first, mask), options)
-        return Dataset(_indexed(candidate, options, mask), options)
+            return Dataset(_streamed(candidate, options, shards, sizes, first, mask, splits), options)
+        source = candidate.source if len(shards) == count else shards.locations()
+        listing = _indexed(candidate.lister, source, options, mask)
+        if splits is not None:
+            own = pc.index_in(_locations(listing.files), columns.joined(_locations(shards)))
+            listing = with_split(listing, splits.take(columns.joined(own)))
+        return Dataset(listing, options)
+
+
+def _chosen(splits: pa.Array | None, candidate: Candidate) -> list[str]:
+    """A source that spells out its splits, in braces or a list, has chosen them."""
+    present, source = [] if splits is None else splits.unique().to_pylist(), candidate.source
+    spelt = " ".join(map(str, source)) if isinstance(source, list | tuple) else str(source).partition("{")[2]
+    is_named = all(name in spelt for name in present)
+    return chosen(present, replace(candidate, trains=False) if is_named else candidate)
+
+
+def _locations(files: Entries) -> pa.ChunkedArray:
+    return pc.coalesce(files.column("location"), files.paths.cast(pa.large_binary()))
 
 
 def _streamed(
@@ -82,6 +108,7 @@ def _streamed(
     sizes: np.ndarray,
     first: FirstSamples,
     mask: str | None,
+    splits: pa.Array | None,
 ) -> Shards:
     source = candidate.source
     shown = "The list of sources" if isinstance(source, list | tuple | set) else redact(str(source))
@@ -92,6 +119,7 @@ def _streamed(
     nothing = Entries.of([])
     empty = Listing.unlabelled(nothing, shown, options.root and names.absolute(options.root, None))
     empty = replace(empty, beside=dict.fromkeys(options.sidecars, nothing))
+    empty = empty if splits is None else with_split(empty, splits[:0])
     nbytes = np.where(sizes > 0, sizes, _USUAL_SHARD_BYTES).astype(np.int64)
     return Shards(
         with_masks(empty, mask, nothing) if mask else empty,
@@ -102,15 +130,15 @@ def _streamed(
         {0: first.head} if first.head and shards.has_urls else {},
         options.sidecars,
         mask,
+        splits,
     )
 
 
-def _indexed(candidate: Candidate, options: Options, mask: str | None) -> Listing:
-    lister, suffixes = candidate.lister, (*options.sidecars, *filter(None, [mask]))
+def _indexed(lister: Lister, source: object, options: Options, mask: str | None) -> Listing:
+    suffixes = (*options.sidecars, *filter(None, [mask]))
     levels = 0 if "cls" in suffixes else options.label_levels or 0
-    lister._spec = replace(lister._spec, companion_suffixes=suffixes, label_levels=levels)
-    lister.resolver.indexer.suffixes = suffixes
-    listing = lister.list(candidate.source)
+    lister.respecify(companion_suffixes=suffixes, label_levels=levels)
+    listing = lister.list(source)
     files = listing.files
     keys = Keys(columns.joined(pc.coalesce(files.column("member"), columns.strings([""])[0])), suffixes)
     groups = keys.groups + np.cumsum(np.diff(files.location_numbers(), prepend=0) != 0)

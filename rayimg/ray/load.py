@@ -73,6 +73,9 @@ def load_on_ray(
     access, nodes = Access(files, options, read_on, costs.large_file), node_cpus()
     # Headers are parsed under the GIL, so they want a process a CPU, not threads.
     repays_actors = bool(job.spec.products) and work > _WORTH_AN_ACTOR * sum(nodes)
+    # A streamed job's tasks are long already, and Ray fuses only tasks with the next step. From actors
+    # every block of pixels would pass the driver.
+    repays_actors = repays_actors and not job.streamed
     threads = options.threads or (None if job.spec.products else 1)
     workers = plan_workers(nodes, actors, threads, repays_actors, may_grow())
     parts = _put(_partitions(job, costs, _sized(workers)))

@@ -1,5 +1,6 @@
 """When Ray runs a task again, it must get the same rows, even if a file's fault has since come or gone."""
 
+import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from rayimg.core.policy import ErrorPolicy
 from rayimg.core.samples import Input, Sample, SampleTable
 from rayimg.errors import Error, Unusable, describe, redact
 from rayimg.ray.retries import Outcomes
+from rayimg.table import columns
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class ReplayPolicy(ErrorPolicy):
     def as_before(self, tables: Iterable[SampleTable]) -> Iterator[SampleTable]:
         """Make the samples that were bad on an earlier try bad for the same reason."""
         failures, start = dict(self._outcomes.failures), 0
-        for table in tables:
+        for number, table in enumerate(tables):
+            self._check(number, table)
             if reasons := {at - start: why for at, why in failures.items() if 0 <= at - start < len(table)}:
                 image = table.inputs["image"]
                 table = replace(
@@ -56,6 +59,18 @@ class ReplayPolicy(ErrorPolicy):
             self._starts[id(table)] = start
             start += len(table)
             yield table
+
+    def _check(self, number: int, table: SampleTable) -> None:
+        """A streamed part that broke off on one try and not on another moves all the rows behind it."""
+        ids, known = table.columns["id"].drop_null(), self._outcomes.checksums
+        checksum = zlib.crc32(np.from_dlpack(columns.joined(ids)).tobytes()) if len(ids) else 0
+        if number == len(known):
+            known.append(checksum)
+        elif checksum != known[number]:
+            raise Error(
+                f"{redact(table.name_of(0))}: Ray lost a worker and read this part again, and it had changed "
+                "or failed meanwhile, so rows would be lost or repeated. Run the job again."
+            )
 
     def apply(self, table: SampleTable, samples: list[Sample]) -> Sequence[int]:
         places, outcomes, start = super().apply(table, samples), self._outcomes, self._starts[id(table)]

@@ -25,6 +25,7 @@ class Outcomes:
 
     reached: int = 0  # how many were judged
     failures: dict[int, str] = field(default_factory=dict)
+    checksums: list[int] = field(default_factory=list)  # of the ids of each table of items
 
 
 @dataclass

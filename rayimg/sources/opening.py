@@ -36,8 +36,9 @@ class Opener:
     def __init__(self, files: Entries, storage: Storage, max_bytes: int, whole: bool) -> None:
         self._files, self.storage = files, storage
         self._is_plain = files.are_local_files and not storage.relay
-        is_served = files.has_urls
-        self.is_remote = bool(storage.relay) or is_served
+        self._is_held = not self._is_plain and bool(files.having("data").all())
+        is_served = not self._is_held and files.has_urls
+        self.is_remote = is_served or bool(storage.relay and not self._is_held)
         self._most = _REMOTE_CHUNK_FILES if is_served and not files.having("member").any() else CHUNK_FILES
         self.length = (
             min(_PREFETCH_BYTES, max(max_bytes, HEAD_BYTES)) if whole and self.is_remote else HEAD_BYTES
@@ -50,6 +51,11 @@ class Opener:
         files, start, most = self._files, 0, min(most, self._most)
         if self._is_plain:
             yield from (files.slice(start, start + most) for start in range(0, len(files), most))
+            return
+        if self._is_held:
+            yield from (
+                files.slice(start, start + CHUNK_FILES) for start in range(0, len(files), CHUNK_FILES)
+            )
             return
         sizes, is_held_whole = files.sizes(), files.are(CompressedTarEntry)
         while start < len(files):

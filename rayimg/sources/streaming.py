@@ -15,7 +15,7 @@ from rayimg.errors import Error
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced, taken
 from rayimg.sources.storage.storage import Storage
-from rayimg.threads import WAITING_THREADS, Pool
+from rayimg.threads import Pool
 
 Item = TypeVar("Item")
 MIXED_PARTS = 16
@@ -77,7 +77,7 @@ class Opener:
 
     def __init__(self, parts: Parts, places: Sequence[int], storage: Storage) -> None:
         self.parts, self._places, self._storage = parts, places, storage
-        self.pool = Pool(2 * WAITING_THREADS)
+        self.pool = Pool(2)
         self.turn = 0  # of the next part to be given
         self._ahead: deque[OpenPart] = deque()
         self._open: WeakSet[OpenPart] = WeakSet()
@@ -91,6 +91,7 @@ class Opener:
             part.close()
 
     def open(self, turn: int) -> OpenPart:
+        self.pool.width = len(self._open) + 2  # a thread for each part, and one for a mixer
         part = OpenPart(turn, self.parts.listings(self._places[turn], self._storage), self.pool)
         self._open.add(part)
         return part

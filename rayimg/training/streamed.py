@@ -27,7 +27,7 @@ from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS, Mixer, Opener, Rec
 from rayimg.training.epochs import Epochs, Run, Setting, Spares
 from rayimg.training.order import Batching, refuse_too_few
 from rayimg.training.shared import class_names, places_with_rows
-from rayimg.training.streamed_tables import joined
+from rayimg.training.streamed_tables import joined, part_of
 
 _WAYS_OUT = "Give the length of an epoch as `epoch_rows`, or pass indexed=True to count the rows first."
 _KEPT_MARKS = 4096  # far more batches than are ever read ahead
@@ -171,7 +171,7 @@ class StreamedEpochs(Epochs):
                 table, used = piece.samples, 0
                 while used < len(table):
                     stop = int(min(len(table), used + lacking(), used + left))
-                    held.append(table if stop - used == len(table) else table.take(np.arange(used, stop)))
+                    held.append(part_of(table, used, stop))
                     left, used = left - (stop - used), stop
                     if not (left and lacking()):
                         given, batch = given + 1, joined(held)

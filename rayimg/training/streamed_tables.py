@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayimg.core.headers import HeaderReader
-from rayimg.core.samples import Input, SampleTable
+from rayimg.core.samples import Files, Input, SampleTable
 from rayimg.sources.entries import Entries
 from rayimg.table import columns
 
@@ -46,6 +46,18 @@ class _Chain(Input[Any]):
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         shares = np.split(amounts, np.cumsum([len(one.files) for one in self.inputs])[:-1])
         return np.concatenate([one.by_sample(share) for one, share in zip(self.inputs, shares, strict=True)])
+
+
+def part_of(table: SampleTable, start: int, stop: int) -> SampleTable:
+    """Give some samples, without copying the bytes that their files carry."""
+    if stop - start == len(table):
+        return table
+    inputs = {
+        name: Files(one.files.slice(start, stop)) if type(one) is Files else one.take(np.arange(start, stop))
+        for name, one in table.inputs.items()
+    }
+    carried = None if table.carried is None else table.carried.slice(start, stop - start)
+    return replace(table, columns=table.columns.slice(start, stop - start), inputs=inputs, carried=carried)
 
 
 def joined(tables: Sequence[SampleTable]) -> SampleTable:

@@ -265,6 +265,9 @@ class _MemberFile(File):
         self._entry, self._storage, self._indexer = entry, storage, indexer
         self._whole: bytes | None = None
         self._skip = skip = entry.data_start(first)
+        if first is entry.data and type(entry) is TarEntry and len(first) == self.size and not entry.pieces:
+            self.head = first
+            return
         packed = first[skip : skip + entry.packed_size]
         if len(packed) < entry.packed_size and len(packed) < (needed := entry.packed_for_head(length)):
             packed = self._packed(0, needed)

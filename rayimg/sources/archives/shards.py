@@ -40,12 +40,14 @@ class Shards(Parts):
     heads: Mapping[int, Part]  # by number, the bytes that were fetched to look at a shard
     sidecars: tuple[str, ...] = ()
     mask: str | None = None  # the suffix of each picture's mask
+    splits: pa.Array | None = None  # each one's
     knows_classes = False
 
     def take(self, places: np.ndarray) -> Self:
         numbers = self.numbers[places]
         heads = {number: head for number, head in self.heads.items() if number in numbers}
-        return replace(super().take(places), numbers=numbers, heads=heads)
+        splits = None if self.splits is None else self.splits.take(columns.numbers(places))
+        return replace(super().take(places), numbers=numbers, heads=heads, splits=splits)
 
     def holding(self, storage: Storage, nbytes: int) -> Self:
         entry, number = next(iter(self.files.slice(0, 1))), int(self.numbers[0])
@@ -59,7 +61,9 @@ class Shards(Parts):
         location = entry.location or entry.path
         download = Download(storage, location, self.heads.get(number))
         with closing(TarStream(download.pieces, storage.max_bytes + 1)) as stream:
-            lister = _ShardLister(self, Archive(entry.path, location), number, download, stream)
+            lister = _ShardLister(
+                self.take(np.array([place])), Archive(entry.path, location), number, download, stream
+            )
             try:
                 yield from map(lister.listing, _whole_samples(stream))
             except (BadFile, OSError) as error:
@@ -152,8 +156,12 @@ class _ShardLister:
         empty, count = self._shards.empty, len(files)
         ids = columns.numbers(self._next_id + np.arange(count))
         self._next_id += count
-        listed = Listing.unlabelled(files, empty.source, empty.root).columns.set_column(0, "id", ids)
+        labels = [pa.nulls(count, kind) for kind in empty.columns.schema.types[2:]]
+        listed = pa.Table.from_arrays([ids, files.paths, *labels], schema=empty.columns.schema)
         listing = replace(empty, columns=listed, files=files, carried=None, bulky={}, beside=beside)
+        if self._shards.splits is not None:
+            split = pa.repeat(self._shards.splits[0], count)
+            listing = replace(listing, carried=pa.table({"split": split}))
         return with_masks(listing, mask, beside.pop(mask)) if (mask := self._shards.mask) else listing
 
     def _entries(
@@ -219,7 +227,11 @@ def with_masks(listing: Listing, suffix: str, masks: Entries) -> Listing:
     if not (is_there := masks.having("member")).all():
         masks = Entries.concat([masks, Entries.failures([f"it is missing: its sample has no .{suffix}"])])
     places = columns.numbers(np.where(is_there, np.arange(len(is_there)), len(is_there)))
-    carried = listing.carried.append_column(suffix, places) if listing.carried else pa.table({suffix: places})
+    carried = (
+        pa.table({suffix: places})
+        if listing.carried is None
+        else listing.carried.append_column(suffix, places)
+    )
     return replace(
         listing, carried=carried, bulky={suffix: BulkyColumn(pa.field(suffix, pa.binary()), masks)}
     )

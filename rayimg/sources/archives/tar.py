@@ -142,13 +142,15 @@ def runs(
     keeps: Callable[[int], bool] | None = None,
     most: int = 8192,
     spans: Iterable[int] = (),
+    views_from: int = 1 << 62,
 ) -> Iterator[Run]:
     """Give the members, up to `most` at a time. Those before any damage are given before it raises.
 
     A member comes with its data if its size is under `keep`, or if `keeps` accepts its size. Each run ends
-    sooner if such a member reaches past the next of `spans`, in bytes.
+    sooner if such a member reaches past the next of `spans`, in bytes. Data of `views_from` bytes
+    or more is a view of what was read, and no copy.
     """
-    parser, has_more, spans = _Parser(read, keep, keeps), True, iter(spans)
+    parser, has_more, spans = _Parser(read, keep, keeps, views_from), True, iter(spans)
     while has_more:
         run = Run()
         try:
@@ -169,8 +171,10 @@ def all_names(read: Read) -> Iterator[str]:
 
 
 class _Parser:
-    def __init__(self, read: Read, keep: int, keeps: Callable[[int], bool] | None) -> None:
-        self._read, self._keep, self._keeps = read, keep, keeps
+    def __init__(
+        self, read: Read, keep: int, keeps: Callable[[int], bool] | None, views_from: int = 1 << 62
+    ) -> None:
+        self._read, self._keep, self._keeps, self._views_from = read, keep, keeps, views_from
         self._window, self._start = b"", 0  # what was read last, and its position
         self._position = 0  # of the next block to parse
         self.folders: list[str] = []
@@ -223,7 +227,7 @@ class _Parser:
                     self._bytes(position, size)
                     window, start = self._window, self._start
                     at, last = position - start, len(window) - BLOCK
-                data[-1] = window[at : at + size]
+                data[-1] = (window if size < self._views_from else memoryview(window))[at : at + size]  # type: ignore[assignment]
                 if position + size > limit:
                     position += size + BLOCK - 1 & -BLOCK
                     break

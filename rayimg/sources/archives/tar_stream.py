@@ -89,7 +89,7 @@ class TarStream:
         if kind := tar.compression(start := self._read(0, 6)):
             self._plain, self.is_compressed = _inflated(chain([start], self._stored), kind), True
             self._window, self.reached = b"", 0
-        for run in tar.runs(self._read, self._keep, most=most, spans=spans):
+        for run in tar.runs(self._read, self._keep, most=most, spans=spans, views_from=8192):
             members = Members(run.names(), run.headers, run.offsets, run.sizes, run.data)
             self._passed.append((b"\0".join(members.names), np.array([run.offsets, run.sizes])))
             for place, member in run.unusual.items():

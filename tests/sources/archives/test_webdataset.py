@@ -160,7 +160,7 @@ def test_a_missing_shard_is_an_error_when_it_is_reached(http):
     with pytest.raises(rayimg.Error, match=r"shard-003\.tar is missing"):
         for batch in rayimg.stream(http.url + "/shard-{000..003}.tar", 4, indexed=False, on_error="skip"):
             given += greys(batch)
-    assert given == list(range(len(given))) and given
+    assert given == list(range(120))
 
 
 def link(name, target, kind):
@@ -259,6 +259,22 @@ def test_our_own_packs_read_back(tmp_path, indexed):
     rayimg.save(rayimg.read(tmp_path / "a.tar", masks="m.png"), tmp_path / "out", pack="tar", pack_rows=2)
     rows = rayimg.read(tmp_path / "out", indexed=indexed, masks="mask.png")
     assert (rows["label_id"].to_pylist(), greys({"image": rows["mask"]})) == ([0, 1, 2, 3], [9, 8, 7, 6])
+
+
+@both_ways
+@pytest.mark.parametrize("in_folders", [False, True])
+def test_shards_named_after_splits(tmp_path, indexed, in_folders):
+    for name, count in (("train", 3), ("validation", 2)):
+        (folder := tmp_path / (name * in_folders)).mkdir(exist_ok=True)
+        write_shards(folder, count, 2, name="shard" if in_folders else name)
+    assert rayimg.scan(tmp_path, indexed=indexed)["split"].to_pylist() == ["train"] * 6 + ["validation"] * 4
+    rows = rayimg.scan(tmp_path, indexed=indexed, split="val")
+    assert rows["split"].to_pylist() == ["validation"] * 4
+    assert rows["id"].to_pylist() == ([1, 4, 7, 10] if indexed else ids(2, 2))
+    with pytest.raises(rayimg.Error, match='split="train"'):
+        rayimg.Loader(tmp_path, indexed=indexed)
+    both = tmp_path / ("{train,validation}/shard-000.tar" if in_folders else "{train,validation}-000.tar")
+    assert sum(len(batch["label_id"]) for batch in rayimg.Loader(both, indexed=indexed)) == 4
 
 
 def test_exclude_leaves_out_streamed_rows(tmp_path):
