@@ -126,6 +126,11 @@ def zip_file(items, place, options, compression):
     )
 
 
+def as_files(options):
+    """A tar whose first pictures happen to have captions and no folders would be a WebDataset."""
+    return {"layout": "files"} if "sidecars" in options else {}
+
+
 @source("tar", "masks", "sidecars", suffix="tar")
 @source("compressed tar", "masks", "sidecars", suffix="tar.gz")
 def tar_file(items, place, options, suffix, stem="data"):
@@ -138,7 +143,7 @@ def tar_file(items, place, options, suffix, stem="data"):
     return Stored(
         str(path),
         found(items, options, lambda name: f"tar://{name}::{path}"),
-        write_masks(items, place, options),
+        write_masks(items, place, options) | as_files(options),
     )
 
 
@@ -219,7 +224,7 @@ def two_tars(items, place, options):
             (place.folder / "shards").mkdir(exist_ok=True)
             stored = tar_file(part, Place(place.folder / "shards", ""), options, "tar", name)
             entries += [replace(each, label=each.label or name) for each in stored.entries]
-    return Stored(str(place.folder / "shards"), entries)
+    return Stored(str(place.folder / "shards"), entries, as_files(options))
 
 
 @source("table of bytes", "masks", "boxes")

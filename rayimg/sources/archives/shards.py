@@ -22,7 +22,7 @@ from rayimg.sources.archives.tar import TarMember
 from rayimg.sources.archives.tar_stream import Members, TarStream
 from rayimg.sources.entries import Entries, Entry, Failure
 from rayimg.sources.listing.listing import BulkyColumn, Listing
-from rayimg.sources.parts import CHUNK_BYTES, Parts
+from rayimg.sources.parts import CHUNK_BYTES, Parts, joined
 from rayimg.sources.storage.request import ANY_VERSION, UNKNOWN_SIZE, Part, is_absent
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.storage.stream import Download
@@ -48,6 +48,15 @@ class Shards(Parts):
         heads = {number: head for number, head in self.heads.items() if number in numbers}
         splits = None if self.splits is None else self.splits.take(columns.numbers(places))
         return replace(super().take(places), numbers=numbers, heads=heads, splits=splits)
+
+    def first_rows(self, storage: Storage) -> Listing:
+        """List those that have been fetched already, as if the shard were cut after them."""
+        if not (head := self.heads.get(number := int(self.numbers[0]))):
+            return super().first_rows(storage)
+        cut = replace(self, heads={number: head._replace(size=len(head.data))})
+        return joined(
+            [one for one in cut.listings(0, storage) if one.files.having("member").any()] or [self.empty]
+        )
 
     def holding(self, storage: Storage, nbytes: int) -> Self:
         entry, number = next(iter(self.files.slice(0, 1))), int(self.numbers[0])
