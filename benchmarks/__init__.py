@@ -14,5 +14,5 @@ SUITES = [
         "hdf5",
         "events",
     ),
-    *("training_recipes", "streamed", "first_batch", "driver", "load", "scale", "sweep"),
+    *("training_recipes", "streamed", "first_batch", "first_rows", "driver", "load", "scale", "sweep"),
 ]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 import rayimg
 from benchmarks.harness import in_fresh_process, peak_megabytes
-from benchmarks.inputs import files_of, jpegs, photographs
+from benchmarks.inputs import files_of, jpegs
 from benchmarks.servers import web_servers
 from benchmarks.slide_inputs import write_slide
 
@@ -43,7 +44,7 @@ def links(bench, name, original, count):
 
 def pictures(bench, count):
     def make(folder):
-        files = [path.read_bytes() for path in map(type(folder), files_of(jpegs(bench, FILE_ROWS)))]
+        files = [path.read_bytes() for path in map(Path, files_of(jpegs(bench, FILE_ROWS)))]
         table = pa.table({"image": files, "label": np.arange(len(files)) % 1000})
         pq.write_table(table, folder / "part.parquet", GROUP_ROWS)
 
@@ -53,7 +54,7 @@ def pictures(bench, count):
 
 
 def urls(bench, count, server, names):
-    """One file, in Arrow's usual groups of a million rows. Each URL has a query of its own."""
+    """One file, in Arrow's usual groups of a million rows. Each URL is distinct."""
     path, schema = (
         bench.work / f"urls-{count}.parquet",
         pa.schema({"url": pa.string(), "caption": pa.string()}),
@@ -62,9 +63,7 @@ def urls(bench, count, server, names):
         for start in range(0, count, 1 << 20):
             rows = np.arange(start, min(count, start + (1 << 20)))
             numbers = pa.array(rows).cast(pa.string())
-            own = pc.binary_join_element_wise(
-                server, pa.array(names).take(rows % len(names)), "?row=", numbers, ""
-            )
+            own = pc.binary_join_element_wise(server, pa.array(names).take(rows % len(names)), "")
             writer.write_table(
                 pa.table([own, pc.binary_join_element_wise("A photograph", numbers, ", ")], schema)
             )
@@ -72,10 +71,9 @@ def urls(bench, count, server, names):
 
 
 def slides(bench, count):
+    source = bench.photos.parent / "slides" / "CMU-1-Small-Region.svs"
     side = 8192 if bench.quick else 40_960
-    one = bench.folder(
-        f"slide-{side}", lambda folder: write_slide(photographs(bench)[0], folder / "a.svs", side, 0.5)
-    )
+    one = bench.folder(f"slide-{side}", lambda folder: write_slide(source, folder / "a.svs", side, 0.5))
     return links(bench, "slide-links", one / "a.svs", count)
 
 

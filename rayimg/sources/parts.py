@@ -16,6 +16,7 @@ from rayimg.sources.storage.storage import Storage
 from rayimg.table import columns
 
 CHUNK_BYTES = 4 << 20  # about what a part lists at a time: of its pictures, whether held or only named
+NAME_BYTES = 2048  # what a row that only names its picture counts as, with the copies that are made of it
 
 
 @dataclass(frozen=True)
@@ -135,4 +136,5 @@ def joined(chunks: Sequence[Listing]) -> Listing:
 def held_bytes(listing: Listing) -> int:
     """Weigh a chunk by its pictures, where their sizes are known, and a little for each row."""
     inputs = (listing.files, *listing.beside.values(), *(column.cells for column in listing.bulky.values()))
-    return sum(int(files.numbers("size").sum()) for files in inputs) + 256 * len(listing)
+    named = NAME_BYTES * int(listing.files.are_files.sum())
+    return sum(int(files.numbers("size").sum()) for files in inputs) + 256 * len(listing) + named

@@ -9,7 +9,7 @@ to store them, and options. To add to what is generated:
 - An option: a line in `cases.OPTIONS`, and a line in `cases.allowed` if it contradicts another.
 - What the option does: a function in `model.STEPS`, which fills in a row's columns or raises `Bad`.
 
-A fault that waits to be mended is listed in `known_faults.py`. Nothing else may fail.
+The one case that the product refuses is named in `refused.py`.
 
 The tests are seeded and take seconds. For a longer search, set RAYIMG_MODEL_SCALE to multiply the number
 of examples, and RAYIMG_MODEL_SEED to draw other ones.

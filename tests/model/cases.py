@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 
 import rayimg
-from tests.model import files, known_faults, layouts, model
+from tests.model import files, layouts, model, refused
 from tests.model.sources import SOURCES
 
 sizes = st.tuples(st.integers(1, 24), st.integers(1, 24))
@@ -123,10 +123,10 @@ def examples(count, **strategies):
 
     def decorate(test):
         @functools.wraps(test)
-        def tolerant(**arguments):
-            with known_faults.expected(test.__name__, arguments["case"]):
-                test(**arguments)
+        def checked(**arguments):
+            refused.reject_refused(test.__name__, arguments["case"])
+            test(**arguments)
 
-        return seed(settings(hypothesis.given(**strategies)(tolerant)))
+        return seed(settings(hypothesis.given(**strategies)(checked)))
 
     return decorate

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -88,13 +90,36 @@ def _distinct_labels(file: Parquet, summary: Summary, spreads: dict[str, Spread]
     if len(named) == 1 and pa.types.is_integer(kind := file.schema.field(named[0]).type):
         ours = summary.stored[named[0]]
         least, most, limit = spreads[ours].least, spreads[ours].most, len(summary.classes.get(ours, ()))
-        if least is not None and most is not None and -2 < least <= most < (limit or _WIDEST_RANGE):
-            return pa.table([columns.numbers(np.arange(least, most + 1)).cast(kind)], named)
+        if (
+            least is not None
+            and most is not None
+            and -2 < least <= most < min(limit or _WIDEST_RANGE, _WIDEST_RANGE)
+        ):
+            return pa.table([_class_numbers(kind).slice(least + 1, most - least + 1)], named)
     batches = file.rows(named, 0, int(summary.counts.sum()), _BATCH_ROWS) if named else ()
-    return _distinct([table.select(named), *(_distinct([batch]) for batch, _ in batches)])
+    return _distinct(chain([table.select(named)], (batch for batch, _ in batches)))
+
+
+@cache
+def _class_numbers(kind: pa.DataType) -> pa.Array:
+    """Give -1 and those after it. All files take slices of them, which cost nothing."""
+    return columns.numbers(np.arange(-1, _WIDEST_RANGE)).cast(kind, safe=False)
 
 
 def _distinct(tables: Iterable[pa.Table]) -> pa.Table:
+    held: list[pa.Table] = []
+    rows = 0
+    for table in tables:
+        if not (held and table.equals(held[-1])):
+            held.append(table)
+            rows += len(table)
+        if rows > 2 * len(held[0]) + _BATCH_ROWS:
+            held = [_without_repeats(held)]
+            rows = len(held[0])
+    return _without_repeats(held)
+
+
+def _without_repeats(tables: list[pa.Table]) -> pa.Table:
     table = pa.concat_tables(tables, promote_options="permissive")
     keys = np.zeros(len(table), np.int64)
     for column in table.columns if len(table) else ():

@@ -24,7 +24,7 @@ from rayimg.sources.listing.table_files import Summary, WholeTables, table_fault
 from rayimg.sources.listing.table_footers import Numbering, Outline, outline, whole_of
 from rayimg.sources.listing.table_rows import ListingPart, bad_part, file_part, files_with_rows, merged, shown
 from rayimg.sources.names import is_url
-from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, sliced
+from rayimg.sources.parts import CHUNK_BYTES, NAME_BYTES, Parts, held_bytes, sliced
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.tables.files import Parquet, open_table
 from rayimg.sources.tables.in_memory import as_paths
@@ -104,8 +104,10 @@ class TableParts(Parts):
         # A group of cells that spanned several chunks would be read from its start for each of them.
         holds_cells = file.bulky and (self.is_mixed or file.counts.max() > _CHUNK_ROWS)
         resolve = self.source.resolver(self.source.spec).entries
-        holder = CellHolder(storage)
-        for part in _chunks(file, start, start + int(self.rows[place]), self.empty.root, resolve, storage):
+        holder, most = CellHolder(storage), _CHUNK_ROWS // 8 if self.is_mixed else _CHUNK_ROWS
+        for part in _chunks(
+            file, start, start + int(self.rows[place]), self.empty.root, resolve, storage, most
+        ):
             listing = self._listing(part, first_id)
             first_id += len(listing)
             yield from _with_cells(listing, holder.held) if holds_cells else [listing]
@@ -121,8 +123,8 @@ class TableParts(Parts):
 
 
 def _stored(file: Summary) -> np.ndarray:
-    """Give the bytes of each group's pictures, if they lie in the file."""
-    return file.bulky[file.column][1] if file.has_pictures else np.zeros(len(file.counts), np.int64)
+    """Give the bytes of each group's pictures, or of their names."""
+    return file.bulky[file.column][1] if file.has_pictures else file.counts * NAME_BYTES
 
 
 def _cuts(file: Summary, start: int, stop: int, most_rows: int, within_groups: bool) -> np.ndarray:
@@ -137,19 +139,19 @@ def _cuts(file: Summary, start: int, stop: int, most_rows: int, within_groups: b
 
 
 def _chunks(
-    file: Summary, start: int, stop: int, root: str | None, resolve: Resolve, storage: Storage
+    file: Summary, start: int, stop: int, root: str | None, resolve: Resolve, storage: Storage, most: int
 ) -> Iterator[ListingPart]:
     """List some rows of a file. If it turns out to be damaged, those not yet given are bad rows."""
     try:
         stored = open_table(storage, file.location, storage.expect(file.version))
         assert isinstance(stored, Parquet)
-        for table, count in stored.rows(list(file.stored), start, stop, _CHUNK_ROWS):
+        for table, count in stored.rows(list(file.stored), start, stop, most):
             rows = np.arange(start, start + count)
             part = file_part(file.holding(table, start, count), rows, rows, root, resolve)
             start += count
             yield part
     except (pa.ArrowException, OSError, UnicodeError, Error) as error:
-        for first, last in pairwise([*range(start, stop, _CHUNK_ROWS), stop]):
+        for first, last in pairwise([*range(start, stop, most), stop]):
             rows = np.arange(first, last)
             yield bad_part(file.location, table_fault(error), rows, rows)
 
