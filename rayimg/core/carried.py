@@ -1,5 +1,6 @@
 """Carrying a source table's own columns into the result. Bulky ones are read beside the pictures."""
 
+import json
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from rayimg.sources.listing.listing import Listing, Traits
 from rayimg.sources.tables.cells import Cells, without_views
 from rayimg.sources.tables.rows import RowLoader
 from rayimg.table import columns
-from rayimg.table.grids import GRID_COLUMNS, channels_last, is_plain
+from rayimg.table.grids import GRID_COLUMNS, channels_last, is_plain, resized_to
 from rayimg.table.pandas_note import any_would_round, marked_as_large
 from rayimg.table.schema import is_result, own_name
 
@@ -103,7 +104,7 @@ def image_input(listing: Listing) -> Files:
         stated["nodata"].null_count == len(own)
         and _UNUSUAL.keys().isdisjoint(stated["photometric"].unique().to_pylist())
     )
-    return _Described(listing.files, stated, is_usual)
+    return _Described(listing.files, stated, is_usual, json.loads(listing.grid or "{}"))
 
 
 _STATED = {
@@ -116,6 +117,7 @@ _STATED = {
 class _Described(Files):
     stated: pa.Table
     is_usual: bool  # the values of every row mean what their shape suggests
+    grid: dict[str, Any]
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, files=self.files.take(indices), stated=columns.take(self.stated, indices))
@@ -128,14 +130,14 @@ class _Described(Files):
                     for picture, row in zip(
                         chunk, self.stated.slice(start, len(chunk)).to_pylist(), strict=True
                     ):
-                        _put_channels_last(picture, row)
+                        _put_channels_last(picture, row, self.grid)
                         if not self.is_usual:
                             _describe(picture, row["photometric"], row["nodata"])
                 start += len(chunk)
                 yield chunk
 
 
-def _put_channels_last(picture: Picture, row: dict[str, Any]) -> None:
+def _put_channels_last(picture: Picture, row: dict[str, Any], grid: dict[str, Any]) -> None:
     if not isinstance(picture, FilePicture) or picture.header.format != "array":
         return
     # A scan has let go of the pixels, so only their shape is turned.
@@ -144,7 +146,8 @@ def _put_channels_last(picture: Picture, row: dict[str, Any]) -> None:
         if isinstance(picture.file, PixelFile)
         else np.broadcast_to(0, picture.header.shape)
     )
-    turned = channels_last(array, tuple(map(row.get, GRID_COLUMNS)), (), False)
+    size = resized_to(grid, row.get("height"), row.get("width"))
+    turned = channels_last(array, tuple(map(row.get, GRID_COLUMNS)), size, False)
     if turned.shape != picture.header.shape:
         picture.header = replace(picture.header, shape=turned.shape, photometric="")
         if isinstance(picture.file, PixelFile):

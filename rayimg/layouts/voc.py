@@ -2,7 +2,7 @@
 
 import math
 import re
-from contextlib import closing
+from collections import deque
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -31,6 +31,7 @@ from rayimg.sources.listing.places import Place
 from rayimg.sources.listing.stems import ambiguity, by_stem
 from rayimg.threads import Pool
 
+_NAME = re.compile(rb"<name>([^<]*)</name>")
 _DIFFICULT = pa.field("box_difficult", pa.list_(pa.bool_()))
 
 
@@ -113,17 +114,21 @@ def _entries(folder: Place, stems: list[str], files: dict[str, list[str]]) -> En
 
 def _classes(folder: Place, label_files: list[str], candidate: Candidate) -> list[str]:
     """Only all the files together tell the classes. One that cannot be used makes a bad row later."""
+    found: set[str] = set()
+    plain: set[bytes] = set()  # those that any encoding spells alike
+
+    def note(data: bytes) -> Objects:
+        spelt = _NAME.findall(data)
+        # A file is parsed only if it may have a new name, since parsing takes far longer than this search.
+        if not (spelt and plain.issuperset(spelt) and len(spelt) == data.count(b"<name")):
+            found.update(classes := _parse(data).classes)
+            plain.update(name.encode() for name in classes if name.isascii() and "&" not in name)
+        return Objects()
+
     with Pool(candidate.options.threads) as pool:
         reader = HeaderReader(CodecSpec(), candidate.lister.storage, pool, whole=True)
-        with closing(LabelFiles(folder.entries(label_files), _parse).open(reader)) as chunks:
-            return sorted(
-                {
-                    name
-                    for one in chain.from_iterable(chunks)
-                    if isinstance(one, Objects)
-                    for name in one.classes
-                }
-            )
+        deque(LabelFiles(folder.entries(label_files), note).open(reader), maxlen=0)
+    return sorted(found)
 
 
 def _parse(data: bytes) -> Objects:

@@ -34,7 +34,7 @@ def with_channels_last(images: list[np.ndarray | None], batch: pa.RecordBatch) -
     return [
         None
         if image is None
-        else channels_last(image, facts, _size(note, *facts[1:3]), bool(spacings and spacings[row]))
+        else channels_last(image, facts, resized_to(note, *facts[1:3]), bool(spacings and spacings[row]))
         for row, (image, facts) in enumerate(zip(images, stored, strict=True))
     ]
 
@@ -56,7 +56,7 @@ def is_plain(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] in (1, 3) and shape[0] > _SMALL < shape[1]
 
 
-def _size(note: dict[str, Any], height: Any, width: Any) -> tuple:
+def resized_to(note: dict[str, Any], height: Any, width: Any) -> tuple:
     """Give the height and width that the row was resized to, or nothing if it was not."""
     size = tuple(note.get("size") or ())
     if note.get("fit") != "inside" or not (height and width and height * width > 0):

@@ -8,7 +8,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import rayimg
-from tests.model import model
+from tests.model import layouts, model
 from tests.model.cases import cases, examples, pixel_options_that_stack, stacking
 from tests.model.compare import as_samples, check_row
 
@@ -77,7 +77,8 @@ def test_the_ranks_share_the_rows(new_place, case, batching):
     for rank, dealt in enumerate(deal(len(samples), **batching)):
         loader = rayimg.Loader(source, rank=rank, columns=columns_for(options), **batching, **options)
         batches = [[place_of(row, samples, options) for row in rows_in(batch)] for batch in loader]
-        assert list(loader.classes) == model.classes_of(entries, options)
+        of_boxes = layouts.CLASSES if case.source in layouts.WITH_BOXES else []
+        assert list(loader.classes) == (model.classes_of(entries, options) or of_boxes)
         assert len(loader) == len(batches) == len(dealt), f"{batches} are not as many as {dealt}"
         for batch, places in zip(batches, dealt, strict=True):
             seen += batch

@@ -17,6 +17,7 @@ from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
 from rayimg.table.columns import as_mask
+from rayimg.table.grids import grid_note
 
 Resolve = Callable[[pa.ChunkedArray, str | None], Entries]  # from names and their root
 
@@ -107,6 +108,7 @@ def list_table(
             table = table.append_column(field, values)
             bulky |= {name: listing.bulky[name]} if name in listing.bulky else {}
     listing, table = replace(listing, bulky=bulky, has_own_pixels=is_embedded), table.drop_columns(column)
+    listing = replace(listing, grid=grid_note(source.table.schema) if column == "image" else None)
     class_names = class_names or labels.if_true_of(table, noted)
     return labels.with_columns_of(table, listing, class_names, spec.classes, source.is_part)
 

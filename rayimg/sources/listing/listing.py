@@ -60,6 +60,7 @@ class Listing:
     # Under each of these names, `carried` has only the row's place in `cells`.
     bulky: Mapping[str, BulkyColumn] = field(default_factory=dict)
     has_own_pixels: bool = False  # whether the pictures are cells of the table that `carried` comes from
+    grid: bytes | None = None  # the note of the size that an earlier read gave those pictures
     # By suffix and row for row, the files that came with the pictures, where they cannot be looked up later.
     beside: Mapping[str, Entries] = field(default_factory=dict)
     traits: Mapping[str, Traits] | None = None  # by column, where these are only some of the source's rows
