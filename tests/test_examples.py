@@ -18,7 +18,7 @@ from tests.pictures import picture
 
 TOP = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-STARTS_RAY = re.compile(r"\.load\(")
+STARTS_RAY = re.compile(r"\.load\(|ray\.train")
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] if STARTS_RAY.search(code) else [])
     for page in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
