@@ -44,7 +44,16 @@ def check_not_named(arguments: Namespace, output: str) -> None:
 
 def check_not_listed(arguments: Namespace, output: str) -> None:
     """For a picture that exists. A list or a table may name it in any row."""
-    keep = ("root", "recurse", "archives", "path_is_list", "storage_options", "column", "masks")
+    keep: tuple[str, ...] = (
+        "root",
+        "recurse",
+        "archives",
+        "path_is_list",
+        "storage_options",
+        "column",
+        "masks",
+    )
+    keep += ("layout", "split")
     options = {name: value for name, value in vars(arguments).items() if name in keep and value is not None}
     if options.get("masks") is True:
         del options["masks"]

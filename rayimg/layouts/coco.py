@@ -13,6 +13,7 @@ from rayimg.features.annotations.outlines import DrawOutlines
 from rayimg.layouts import coco_file, splits
 from rayimg.layouts.coco_file import Categories, CocoFile, Records
 from rayimg.layouts.detection import dataset_of, listing_of, spread
+from rayimg.layouts.reading import read
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources import names
 from rayimg.sources.entries import Entries
@@ -60,7 +61,10 @@ _Found = tuple[dict[str, CocoFile], dict[str, Categories]]  # the splits to read
 def _named(candidate: Candidate) -> _Found | None:
     if candidate.location is None:
         return None
-    location, data = candidate.lister.list_file(candidate.location)
+    if names.split_member(location := candidate.location):
+        data = read(candidate.lister.place(location))
+    else:
+        location, data = candidate.lister.list_file(location)
     if (file := coco_file.parse(data, location, candidate.options.masks is True)) is None:
         return None
     candidate.lister.forget_list_files()
@@ -84,14 +88,14 @@ def _in_folder(candidate: Candidate) -> _Found | None:
     for split, place in places.items():
         if split in picked:
             if (
-                file := coco_file.parse(place.read(), place.location, candidate.options.masks is True, True)
+                file := coco_file.parse(read(place), place.location, candidate.options.masks is True, True)
             ) is None:
                 raise Error(
                     f'{place}: it is not COCO, which has a list `images`. Mend it, or pass layout="files".'
                 )
             files[split], categories[split] = file, file.categories
         elif not candidate.options.classes:
-            categories[split] = coco_file.categories(place.read(), place.location)
+            categories[split] = coco_file.categories(read(place), place.location)
     return files, categories
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rayimg.errors import Error
 from rayimg.layouts import splits
+from rayimg.layouts.reading import read
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources import names
 from rayimg.sources.listing.labels import class_names
@@ -59,8 +60,11 @@ class HuggingFace(Layout):
 
 
 def _saved(top: Place) -> _Files:
-    if "dataset_dict.json" not in top.files():
-        return dict.fromkeys(_data_files(top), "")
+    if "dataset_dict.json" not in top.files():  # splits may also have been saved one by one
+        apart = {
+            file: name for name in filter(splits.kind_of, top.folders()) for file in _data_files(top / name)
+        }
+        return dict.fromkeys(_data_files(top), "") or apart
     listed = _field(top / "dataset_dict.json", "splits")
     return {file: str(split) for split in listed for file in _data_files(top / str(split), is_due=True)}
 
@@ -77,7 +81,7 @@ def _data_files(folder: Place, is_due: bool = False) -> list[Place]:
 
 def _field(file: Place, key: str) -> list:
     try:
-        content = json.loads(file.read())
+        content = json.loads(read(file))
     except (ValueError, RecursionError) as error:
         raise Error(
             f"{file} says which files hold the data set, and cannot be read: {error}. "

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rayimg.errors import Error
 from rayimg.layouts import splits
+from rayimg.layouts.reading import read
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources import names
 from rayimg.sources.entries import Entries
@@ -84,7 +85,7 @@ def _metadata(top: Place, candidate: Candidate, split: str = "") -> pa.Table | N
     """Read a folder's metadata, with its names of files starting from `top`."""
     spec = candidate.lister.spec
     for file in (top / split / name for name in _METADATA if name in (top / split).files()):
-        data = file.read()
+        data = read(file)
         if b"file_name" not in data[: 1 << 16].replace(b"\0", b"") or spec.column not in (None, "file_name"):
             continue
         table = manifests.parse_list(data, file.location, candidate.lister.storage, "file_name")

@@ -13,6 +13,7 @@ from typing import Annotated, NamedTuple, TypedDict
 from rayimg import checks
 from rayimg.core.steps import Step
 from rayimg.errors import Error, redact
+from rayimg.layouts.splits import SPLIT, by_own_column
 from rayimg.options import Options, choice, names, switch
 from rayimg.sources import names as paths
 from rayimg.sources.listing import braces
@@ -21,7 +22,6 @@ from rayimg.sources.listing.listing import Listing
 from rayimg.sources.listing.places import Archive, Place
 from rayimg.sources.parts import Parts
 
-SPLIT = r"(?i:(train|val|valid|validation|dev|test)[-_]?((?:19|20)\d\d)?)"
 # Each is a module here. They are tried in this order, and loaded only for a source that shows their sign:
 # how the name of a file ends, or the name of a folder.
 _SIGNS = {
@@ -119,7 +119,9 @@ class Candidate:
         top = self.lister.place(self.location)
         if not isinstance(top.tree, Archive) or top.tree.damage:  # which a plain listing reports
             return None
-        while len(folders := top.folders()) == 1 and not top.files() and not re.fullmatch(SPLIT, folders[0]):
+        while len(folders := top.folders()) == 1 and not re.fullmatch(SPLIT, folders[0]):
+            if not all(name.lower().startswith(("readme", "licen")) for name in top.files()):
+                break
             top /= folders[0]
         return top
 
@@ -127,12 +129,14 @@ class Candidate:
         """Say whether the source has the sign of a layout."""
         if (sign := _SIGNS[layout]) is None or (layout == "coco" and self.options.path_is_list):
             return True
+        ends, folder = sign
+        if self.list_name:
+            return self.list_name.lower().endswith(ends)
         if layout == "huggingface":  # it precedes WebDataset, whose tars must not be indexed yet
-            return self.list_name in sign[0] or any(_has_end(one.files(), sign[0]) for one in self.near_top())
-        if self.top is None:
-            return _has_end([(self.list_name or "").lower()], sign[0])
-        return _has_end(self.top.files(), sign[0]) or any(
-            map(re.compile(sign[1]).fullmatch, self.top.folders())
+            return any(one.has_file_ending(ends) for one in self.near_top())
+        top = self.top
+        return top is not None and (
+            top.has_file_ending(ends) or any(map(re.compile(folder).fullmatch, top.folders()))
         )
 
     def near_top(self) -> list[Place]:
@@ -145,11 +149,6 @@ class Candidate:
         inside = [self.place / name for name in folders]
         splits = [one / name for one in inside for name in one.folders()[:8] if re.fullmatch(SPLIT, name)]
         return [self.place, *inside, *splits]
-
-
-def _has_end(files: Sequence[str], ends: Sequence[str]) -> bool:
-    text = "/".join(files) + "/" if ends else ""
-    return any(end + "/" in text for end in ends)
 
 
 class Dataset(NamedTuple):
@@ -196,7 +195,5 @@ def find_dataset(candidate: Candidate) -> Dataset:
         source, options = candidate.location, options.changed(path_is_list=True)
         candidate.lister.respecify(path_is_list=True)
     if options.split:
-        from rayimg.layouts.splits import by_own_column
-
         return Dataset(by_own_column(candidate.lister.list(source), candidate), options)
     return Dataset(candidate.lister.find(source), options)

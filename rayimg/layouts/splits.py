@@ -1,20 +1,26 @@
 """Which splits a call reads, and the column that names each row's."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error, redact
-from rayimg.layouts.registry import SPLIT, Candidate
 from rayimg.sources.listing.listing import Listing
 from rayimg.sources.parts import taken
 from rayimg.sources.tables.cells import is_text
 from rayimg.table import columns
 
+if TYPE_CHECKING:
+    from rayimg.layouts.registry import Candidate
+
+SPLIT = r"(?i:(train|val|valid|validation|dev|test)[-_]?((?:19|20)\d\d)?)"
 _ORDER = ("train", "val", "test", None)
 
 

@@ -25,6 +25,7 @@ from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Header
 from rayimg.layouts import splits
 from rayimg.layouts.detection import dataset_of, listing_of
+from rayimg.layouts.reading import read_names
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources.entries import Entries, Failure
 from rayimg.sources.listing.places import Place
@@ -98,7 +99,7 @@ def _chosen(present: list[str], candidate: Candidate) -> list[str]:
 
 def _stems(file: Place, pictures: dict[str, list[str]]) -> list[str]:
     """Some lists give the suffix too."""
-    return [line if line in pictures else next(iter(by_stem([line])), line) for line in file.lines()]
+    return [line if line in pictures else next(iter(by_stem([line])), line) for line in read_names(file)]
 
 
 def _entries(folder: Place, stems: list[str], files: dict[str, list[str]]) -> Entries:

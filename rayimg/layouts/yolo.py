@@ -13,6 +13,7 @@ from rayimg.errors import Error, Unusable, redact
 from rayimg.features.annotations.objects import AddObjects, LabelFiles, Objects
 from rayimg.layouts import splits
 from rayimg.layouts.detection import dataset_of, listing_of, spread
+from rayimg.layouts.reading import read, read_names
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources import names
 from rayimg.sources.archives.sidecars import as_text
@@ -82,7 +83,7 @@ def _description(candidate: Candidate) -> tuple[Place, dict[str, Any]] | None:
 
 
 def _content(file: Place, is_named: bool = False) -> dict[str, Any] | None:
-    data = file.read()
+    data = read(file)
     if not (is_named or _NAMES_KEY.search(data)):
         return None
     try:
@@ -131,12 +132,14 @@ def _pictures(split: str, name: str, bases: list[Place]) -> list[str]:
 
 
 def _listed(split: str, file: Place, bases: list[Place]) -> list[str]:
-    """Darknet's lists, which CVAT writes too, start each name with the dataset's own folder."""
-    lines = file.lines()
-    for spelt in (lines, [line.removeprefix("./").partition("/")[2] for line in lines]):
+    """Names may start with folders that the dataset has left, such as CVAT's `data/` or another disk's."""
+    lines = read_names(file)
+    if not lines:
+        return []
+    for dropped in range(max(1, lines[0].count("/"))):  # the pictures' own folder stays
         for base in dict.fromkeys([file.parent, *bases]):
-            if not lines or any((base / line).is_file() for line in spread(spelt)):
-                return [(base / line).path for line in spelt]
+            if any((base / line.split("/", dropped)[-1]).is_file() for line in spread(lines)):
+                return [(base / line.split("/", dropped)[-1]).path for line in lines]
     raise splits.no_pictures(split, f"those that {file} lists, such as {redact(lines[0])}, are missing")
 
 

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from rayimg.errors import BadFile, Error, as_bad_file, redact
+from rayimg.errors import Error, redact
 from rayimg.sources import names
 from rayimg.sources.entries import Entries, Entry, Failure, FileEntry
 from rayimg.sources.listing.walk import Group, Walker
@@ -46,12 +46,17 @@ class Place:
     def parent(self) -> Place:
         return self / ".."
 
+    def has_file_ending(self, ends: Sequence[str]) -> bool:
+        """Search all the names at once, since a plain folder may have millions."""
+        text = self.tree.seen(self.path)[2]
+        return any(end + "/" in text for end in ends)
+
     def files(self) -> list[str]:
         """Give the names of the files in this folder, in order. There are none if it is no folder."""
-        return self.tree.scan(self.path)[0]
+        return self.tree.seen(self.path)[0]
 
     def folders(self) -> list[str]:
-        return self.tree.scan(self.path)[1]
+        return self.tree.seen(self.path)[1]
 
     def below(self) -> list[str]:
         """Give the relative names of the files at any depth, in order. Archives are not opened."""
@@ -69,32 +74,18 @@ class Place:
         prefix = posixpath.join(self.path, "")
         return self.tree.entries([one if one[:1] == "/" else prefix + one for one in relative])
 
-    def read(self) -> bytes:
-        from rayimg.sources.opening import Opener
-
-        files, storage = self.tree.entries([self.path]), self.tree.storage
-        try:
-            (file,) = Opener(files, storage, storage.max_bytes, whole=True).open(files)
-            if isinstance(file, BadFile):
-                raise file
-            return file.read()
-        except (BadFile, OSError) as error:
-            raise Error(f"{self}: it cannot be read: {as_bad_file(error)}.") from None
-
-    def lines(self) -> list[str]:
-        """Read a list of names, without its blank lines."""
-        from rayimg.sources.archives.sidecars import as_text
-
-        try:
-            text = as_text(self.read())
-        except BadFile as fault:
-            raise Error(f"{self}: {fault}.") from None
-        return [line for line in map(str.strip, text.replace("\\", "/").splitlines()) if line]
-
 
 class Tree(ABC):
     def __init__(self, storage: Storage, walker: Walker) -> None:
         self.storage, self.walker = storage, walker
+        self._seen: dict[str, tuple[list[str], list[str], str]] = {}
+
+    def seen(self, folder: str) -> tuple[list[str], list[str], str]:
+        """Give a folder's files, its folders, and the files as one text."""
+        if folder not in self._seen:
+            files, folders = self.scan(folder)
+            self._seen[folder] = files, folders, "/".join(files) + "/"
+        return self._seen[folder]
 
     @abstractmethod
     def location(self, path: str) -> str: ...
@@ -147,7 +138,12 @@ class _Flat(Tree):
 
     def scan(self, folder: str) -> tuple[list[str], list[str]]:
         paths, at, stop = self._span(folder)
-        start, files, folders = len(folder.rstrip("/")) + 1, [], []
+        start = len(folder.rstrip("/")) + 1
+        depth = folder.rstrip("/").count("/") + 1
+        if "".join(paths[at:stop]).count("/") == (stop - at) * depth:  # it has only files, perhaps millions
+            return [path[start:] for path in paths[at:stop] if path[start : start + 1] not in "."], []
+        files: list[str] = []
+        folders: list[str] = []
         while at < stop:
             name, slash, _ = paths[at][start:].partition("/")
             if name and not names.is_hidden(name):
@@ -261,7 +257,7 @@ class Archive(_Flat):
     def entries(self, paths: Sequence[str]) -> Entries:
         places = np.array([self._place(path) for path in paths], np.int64)
         is_absent = places < 0
-        absent = [names.public(self.location(paths[at])) for at in np.flatnonzero(is_absent)]
+        absent = [names.public(self.location(paths[at])) for at in np.flatnonzero(is_absent).tolist()]
         failures = Entries.of([Failure(path, fault=ABSENT) for path in absent])
         both = Entries.concat([self._take(places[~is_absent].tolist()), failures])
         return both.take(is_absent.argsort(kind="stable").argsort())

@@ -133,7 +133,7 @@ class Walker:
     def _contents(self, here: _Folder, links: _Links) -> Iterator[Group | _Folder]:
         path, folders = here.path, here.names
         try:
-            files, subfolders = self._scans.pop(path, None) or _scan(path)
+            files, subfolders = self._scans.pop(path) if path in self._scans else _scan(path)
         except _Store as store:
             yield Group(folders, [entry_at(path).failed(store.refusal(path, is_source=not folders))])
             return
