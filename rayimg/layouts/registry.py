@@ -132,7 +132,7 @@ class Candidate:
         ends, folder = sign
         if self.list_name:
             return self.list_name.lower().endswith(ends)
-        if layout == "huggingface":  # it precedes WebDataset, whose tars must not be indexed yet
+        if layout == "huggingface":
             return any(one.has_file_ending(ends) for one in self.near_top())
         top = self.top
         return top is not None and (
@@ -141,14 +141,14 @@ class Candidate:
 
     def near_top(self) -> list[Place]:
         """Give the folders where tables may lie. The walk reuses what is seen of them, but has to hold it."""
-        if self.place is None:
+        if self.top is None:
             return []
-        folders = self.place.folders()
-        if len(folders) > _FEW_FOLDERS and "README.md" not in self.place.files():
+        folders = self.top.folders()
+        if len(folders) > _FEW_FOLDERS and "README.md" not in self.top.files():
             folders = [name for name in folders if name == "data"]
-        inside = [self.place / name for name in folders]
+        inside = [self.top / name for name in folders]
         splits = [one / name for one in inside for name in one.folders()[:8] if re.fullmatch(SPLIT, name)]
-        return [self.place, *inside, *splits]
+        return [self.top, *inside, *splits]
 
 
 class Dataset(NamedTuple):
@@ -179,7 +179,9 @@ def register(layout: Layout) -> None:
 
 def find_dataset(candidate: Candidate) -> Dataset:
     options = candidate.options
-    for name in NAMES if options.layout == "auto" else {options.layout} - {"files"}:
+    # A look into a tar indexes it, which must wait until it is known to be no shard that streams.
+    order = NAMES if candidate.place else sorted(NAMES, key=lambda name: name != "webdataset")
+    for name in order if options.layout == "auto" else {options.layout} - {"files"}:
         if options.layout == "auto" and not candidate.shows(name):
             continue
         import_module(f"rayimg.layouts.{name}")

@@ -20,7 +20,7 @@ from rayimg.sources.archives.sidecars import as_text
 from rayimg.sources.listing.places import Place
 
 _SUFFIXES, _USUAL = (".yaml", ".yml"), ("data", "dataset")
-_NAMES_KEY = re.compile(rb"""(?m)(?:^|[{,]|\xef\xbb\xbf)\s*["']?names["']?\s*:""")
+_KEYS = re.compile(rb"\bnames\W?\s*:"), re.compile(rb"(?i)\b(?:train|val|dev)\w*\W?\s*:")
 _EMPTY = ("", "~", "null", "Null", "NULL", "None")
 _LOWEST, _HIGHEST = -0.01, 1.01  # what Ultralytics takes for a fraction
 
@@ -84,7 +84,7 @@ def _description(candidate: Candidate) -> tuple[Place, dict[str, Any]] | None:
 
 def _content(file: Place, is_named: bool = False) -> dict[str, Any] | None:
     data = read(file)
-    if not (is_named or _NAMES_KEY.search(data)):
+    if not (is_named or all(key.search(data) for key in _KEYS)):
         return None
     try:
         # The base loader builds only text, lists and maps, so a class called `no` or `007` keeps its name.
@@ -128,7 +128,8 @@ def _pictures(split: str, name: str, bases: list[Place]) -> list[str]:
         elif found := list(filter(names.is_named_as_image, place.below())):
             prefix = posixpath.join(place.path, "")
             return [prefix + one for one in found]
-    raise splits.no_pictures(split, f"there are none at {' or '.join(map(str, places))}")
+    hint = ", or the server shows no index pages" * names.is_http(places[0].location)
+    raise splits.no_pictures(split, f"there are none at {' or '.join(map(str, places))}{hint}")
 
 
 def _listed(split: str, file: Place, bases: list[Place]) -> list[str]:

@@ -77,12 +77,14 @@ def parquet(path, labels, column="image"):
 
 
 @pytest.mark.parametrize("name", ["data/{}-00000-of-00001", "{}/0000", "default/{}/0000", "{}"])
-def test_a_hub_repository(tmp_path, name):
+def test_a_hub_repository(tmp_path, http, name):
     parquet(tmp_path / f"{name.format('train')}.parquet", ["cat", "dog"], "jpg")
     parquet(tmp_path / f"{name.format('validation')}.parquet", ["dog"], "jpg")
     write(tmp_path, {"README.md": b"", "assets/teaser.jpg": JPEG})
-    assert rows(tmp_path, "split", "label_id") == [("train", 0), ("train", 1), ("validation", 1)]
-    assert rows(tmp_path, "id", "label_id", split="val") == [(0, 1)]
+    for source in (tmp_path, shutil.make_archive(tmp_path, "tar", tmp_path), http.url + "/"):
+        shutil.copytree(tmp_path, http.folder, dirs_exist_ok=True)
+        assert rows(source, "split", "label_id") == [("train", 0), ("train", 1), ("validation", 1)]
+        assert rows(source, "id", "label_id", split="val") == [(0, 1)]
 
 
 def test_several_configurations_are_refused(tmp_path):
@@ -96,7 +98,8 @@ def test_a_saved_dataset_dict_with_its_own_names(tmp_path):
     features = datasets.Features(url=datasets.Value("string"), photo=datasets.Image())
     part = datasets.Dataset.from_dict({"url": ["x"], "photo": [JPEG]}, features)
     datasets.DatasetDict(train=part, holdout=part).save_to_disk(tmp_path)
-    assert rows(tmp_path, "split", "width") == [("train", 56), ("holdout", 56)]
+    for source in (tmp_path, shutil.make_archive(tmp_path, "zip", tmp_path)):
+        assert rows(source, "split", "width") == [("train", 56), ("holdout", 56)]
     assert rows(tmp_path / "dataset_dict.json", "split", split="holdout") == [("holdout",)]
 
 

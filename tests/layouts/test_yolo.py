@@ -61,6 +61,7 @@ def test_names_stay_as_they_are_written(tmp_path):
         "train: ../images/train\nval: ../images/val",
         "path: ../datasets/gone\ntrain: [images/train]\nvalid: ./images/val/\ntest: null",
         "path: /content/gone\ntrain: lists/own.txt\nval: images\\val",
+        "train: moved.txt\nval: images/val",
         "path: .\nTrain: cvat.txt\nValidation: images/val\ndownload: touch ran.txt",
     ],
 )
@@ -68,6 +69,7 @@ def test_splits_as_tools_write_them(tmp_path, splits):
     stems = ("a 1", "b.rf.2", "c")
     lists = {
         "lists/own.txt": "".join(f"./images/train/{stem}.jpg\r\n" for stem in stems).encode(),
+        "moved.txt": "".join(f"D:\\sets\\one\\images\\train\\{stem}.jpg\n" for stem in stems).encode(),
         "cvat.txt": "".join(f"data/images/train/{stem}.jpg\n" for stem in stems).encode(),
     }
     folder = write(tmp_path / "images/set", yolo() | lists | {"data.yaml": f"{splits}\n{NAMES}".encode()})
@@ -86,6 +88,12 @@ def test_the_yaml_file_on_a_server_and_in_an_archive(http, tmp_path):
     assert_boxes(rayimg.scan(f"{http.url}/data.yaml"))
     packed = shutil.make_archive(tmp_path / "set", "zip", http.folder)
     assert_boxes(rayimg.scan(f"zip://data.yaml::{packed}"))
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+def test_a_yaml_file_from_another_system_is_found(tmp_path, end):
+    text = b"\xef\xbb\xbf" + yolo()["data.yaml"].replace(b"\n", end)
+    assert_boxes(rayimg.scan(write(tmp_path, yolo() | {"data.yaml": text})))
 
 
 def test_other_yaml_files_describe_no_dataset(tmp_path):
