@@ -20,7 +20,7 @@ from rayimg.threads import Pool
 Item = TypeVar("Item")
 MIXED_PARTS = 16
 _MIXED_BYTES = (128 << 20, 320 << 20)  # of a round, which is held three times over at most
-_OPENED_AHEAD = (8, 32 << 20)  # at most so many parts, while they come to so many bytes; always one
+_OPENED_AHEAD = (8, 32 << 20)  # the most parts, and how many bytes before it is wanted a part is opened
 LEAST_ROWS = 256  # that repay applying the steps
 _TABLE_BYTES = 48 << 20
 
@@ -49,11 +49,12 @@ def seeded(seed: int, *key: int) -> np.random.RandomState:
 class OpenPart(Iterator[Listing]):
     """A part that is being listed. Its next chunk is always on its way."""
 
-    def __init__(self, turn: int, chunks: Generator[Listing], pool: Pool) -> None:
+    def __init__(self, turn: int, chunks: Generator[Listing], nbytes: int, opener: Opener) -> None:
         self.turn = turn  # how many parts were opened before it
         self.given = 0  # chunks
-        self._chunks, self._pool = chunks, pool
-        self._coming: Future[Listing | None] = pool.submit(self._fetch)
+        self._chunks, self._opener, self._pool = chunks, opener, opener.pool
+        self._until_next = nbytes - _OPENED_AHEAD[1]  # the bytes to give before another part is opened
+        self._coming: Future[Listing | None] = self._pool.submit(self._fetch)
 
     def _fetch(self) -> Listing | None:
         return next(filter(len, self._chunks), None)
@@ -66,6 +67,10 @@ class OpenPart(Iterator[Listing]):
         if (chunk := self._coming.result()) is None:
             raise StopIteration
         self._coming, self.given = self._pool.submit(self._fetch), self.given + 1
+        if self._until_next > 0:
+            self._until_next -= held_bytes(chunk)
+            if self._until_next <= 0:
+                self._opener.look_further()
         return chunk
 
     def close(self) -> None:
@@ -92,7 +97,8 @@ class Opener:
 
     def open(self, turn: int) -> OpenPart:
         self.pool.width = len(self._open) + 2  # a thread for each part, and one for a mixer
-        part = OpenPart(turn, self.parts.listings(self._places[turn], self._storage), self.pool)
+        place = self._places[turn]
+        part = OpenPart(turn, self.parts.listings(place, self._storage), int(self.parts.nbytes[place]), self)
         self._open.add(part)
         return part
 
@@ -103,8 +109,11 @@ class Opener:
         for turn in range(self.turn + len(self._ahead), min(self.turn + wanted, len(self._places))):
             self._ahead.append(self.open(turn))
 
+    def look_further(self) -> None:
+        self.look_ahead(len(self._ahead) + 1)
+
     def next(self) -> OpenPart | None:
-        self.look_ahead(2)
+        self.look_ahead(1)
         if not self._ahead:
             return None
         self.turn += 1
@@ -150,7 +159,8 @@ class Mixer:
     def _round(self) -> Round | None:
         chunks: list[Listing] = []
         made_of, (least, most), weight, reading = [], self._bytes, 0, self._reading
-        self._opener.look_ahead(self._width - len(reading))
+        if len(reading) < self._width:
+            self._opener.look_ahead(self._width - len(reading))
         while weight < least or (len(chunks) < self._width and weight < most):
             if len(reading) < self._width and (part := self._opener.next()):
                 reading.appendleft(part)

@@ -100,10 +100,11 @@ def _whole_samples(stream: TarStream) -> Iterator[Members]:
     try:
         for run in stream.runs(chain([_FIRST_SPAN], repeat(CHUNK_BYTES))):
             held += run
+            run.data.clear()  # a paused shard is to hold only what it has yet to give
             if cut := _last_sample(held.names, len(held)):
                 before = cut - _last_sample(held.names, cut)
-                yield held[:cut]
-                held = held[cut:]
+                ready, held = [held[:cut]], held[cut:]
+                yield ready.pop()
     except (BadFile, OSError):
         # The last sample is whole only if all its data came, and it has as many members as the one before.
         if held and len(held) >= before > 0 and held.offsets[-1] + held.sizes[-1] <= stream.reached:

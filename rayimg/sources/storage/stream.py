@@ -20,6 +20,8 @@ from rayimg.sources.storage.request import (
 )
 from rayimg.sources.storage.storage import Storage
 
+# Sockets buffer tens of megabytes, which a look at the first batch of the first shard would waste.
+_FIRST_REPLY = 40 << 20
 _LOCAL_STEP, _REMOTE_STEP = 1 << 20, 8 << 20
 
 
@@ -71,6 +73,8 @@ class Download:
         """Ask once. A store with no long replies gives one range."""
         storage, location = self._storage, self._location
         if names.is_http(location) and not storage.relay:
+            if self._head and not stop and start < _FIRST_REPLY < self.size:
+                stop = _FIRST_REPLY
             yield from storage.http.pieces(location, start, stop or (self.size if start else UNKNOWN_SIZE))
             return
         if names.is_url(location) and location.startswith("s3") and not (stop or storage.relay):

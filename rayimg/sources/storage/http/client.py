@@ -125,6 +125,8 @@ class Client:
                     continue  # the whole reply will tell whether the file is packed, shorter or empty
                 if reply.status not in (200, 206):
                     raise refusal(reply.status)
+                if reply.status == 200 and reply.received < reply.stop:  # the rest would cost all this again
+                    reply.stop = _ANY_LENGTH
                 size = UNKNOWN_SIZE if reply.size is None else reply.size
                 version = _version(reply, max(size, 0))
                 yield Part(reply.taken(), size, version)
