@@ -8,7 +8,15 @@ import pyarrow as pa
 
 from rayimg.results.cells import finite, printable, public
 
-_LEFT_OUT = ("label_id", "paths", "positions", "direction", "series_uid", "nodata")  # --json has them
+_LEFT_OUT = (
+    "label_id",
+    "paths",
+    "path_channels",
+    "positions",
+    "direction",
+    "series_uid",
+    "nodata",
+)  # --json has them
 
 
 def print_json(batches: Iterable[pa.RecordBatch]) -> None:

@@ -40,6 +40,11 @@ class Picture(ABC):
         """What the table's columns describe: the stored picture, of which this may be a window."""
         return self.header
 
+    @property
+    def part_headers(self) -> Sequence[Header]:
+        """Those of the pictures that its channels come from, each on its own grid."""
+        return [self.header]
+
     @abstractmethod
     def decode(self) -> np.ndarray:
         """Pixels of the header's shape and dtype."""

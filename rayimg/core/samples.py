@@ -45,6 +45,10 @@ class Input(ABC, Generic[Value]):
         """Copy the samples at `indices`."""
         return replace(self, files=self.files.take(indices))
 
+    def stored(self) -> tuple[Input, np.ndarray | None]:
+        """Give the pictures that the samples are made of and, if a sample has several, where each's start."""
+        return self, None
+
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         """Each sample's share of an amount, such as bytes, that is known for each file."""
         return amounts

@@ -63,6 +63,11 @@ class Figure:
     notes: tuple[str, ...] = ()  # the columns that the user asked for
     legend: Legend = field(default_factory=list)
 
+    @property
+    def width(self) -> int:
+        """A figure is wider than a thumbnail if it has one for each channel."""
+        return SIDE if self.picture is None else max(SIDE, self.picture.shape[1])
+
 
 class ContactSheet:
     """Holds thumbnails with their labels. It displays itself in a notebook; elsewhere, `save` it."""
@@ -90,11 +95,12 @@ class ContactSheet:
 
     def _repr_png_(self) -> bytes:
         count = len(self._figures)
-        columns = max(min(count, 6), math.ceil(math.sqrt(count)), 1)
+        width = max((figure.width for figure in self._figures), default=SIDE)
+        columns = max(min(count, 6 * SIDE // width), math.ceil(math.sqrt(count * SIDE / width)), 1)
         lines = max(
             (3 + len(_note_lines(figure)) + bool(figure.legend) for figure in self._figures), default=3
         )
-        across, down = SIDE + _GAP, SIDE + 4 + lines * _LINE + _GAP
+        across, down = width + _GAP, SIDE + 4 + lines * _LINE + _GAP
         sheet = Image.new(
             "RGB", (_GAP + columns * across, _GAP + max(1, -(-count // columns)) * down), "white"
         )
@@ -132,7 +138,10 @@ def _html(figure: Figure) -> str:
             f'<span style="color: rgb{rgb}">■</span>&nbsp;{escape(name)}' for name, rgb in figure.legend
         )
         caption += f"<p>{' '.join(entries)}</p>"
-    return f'<figure title="{escape(figure.path)}">{content}<figcaption>{caption}</figcaption></figure>'
+    style = f' style="width: {figure.width}px"' * (figure.width > SIDE)
+    return (
+        f'<figure title="{escape(figure.path)}"{style}>{content}<figcaption>{caption}</figcaption></figure>'
+    )
 
 
 def _draw(sheet: Image.Image, figure: Figure, left: int, top: int) -> None:
@@ -146,11 +155,13 @@ def _draw(sheet: Image.Image, figure: Figure, left: int, top: int) -> None:
             pen.text((left + 8, top + (SIDE - len(lines) * _LINE) // 2 + number * _LINE), line, _RED, font())
     else:
         height, width, _ = figure.picture.shape
-        sheet.paste(Image.fromarray(figure.picture), (left + (SIDE - width) // 2, top + (SIDE - height) // 2))
+        sheet.paste(
+            Image.fromarray(figure.picture), (left + (figure.width - width) // 2, top + (SIDE - height) // 2)
+        )
     top += SIDE + 4
     captions = [(text, _FAINT if number else _INK) for number, text in enumerate(figure.captions) if text]
     for text, colour in (*captions, *((line, _INK) for line in _note_lines(figure))):
-        pen.text((left, top), _shortened(drawable(text), SIDE), colour, font())
+        pen.text((left, top), _shortened(drawable(text), figure.width), colour, font())
         top += _LINE
     _draw_legend(pen, figure.legend, left, top)
 

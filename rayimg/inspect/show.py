@@ -15,8 +15,8 @@ from rayimg.features.tiles.grid import Tiles
 from rayimg.formats.codec import CodecSpec, unless_bad
 from rayimg.formats.file import File
 from rayimg.formats.registry import Codecs
-from rayimg.inspect.sheet import ContactSheet, Figure
-from rayimg.inspect.thumbnail import annotated_thumbnail
+from rayimg.inspect.sheet import ContactSheet, Figure, Legend
+from rayimg.inspect.thumbnail import annotated_thumbnail, side_by_side
 from rayimg.results import rows as results
 from rayimg.results.cells import PIXEL_COLUMNS, file_name, pixels, printable, public, texts, values
 from rayimg.results.meaning import MEANING_COLUMNS, Meaning, Meanings
@@ -24,11 +24,12 @@ from rayimg.results.source_files import SourceFiles
 from rayimg.sources.tables.cells import takeable
 from rayimg.table.arrays import arrays, masks_of
 from rayimg.table.image import image_column
-from rayimg.table.schema import KIND_KEY
+from rayimg.table.schema import KIND_KEY, PATH_CHANNELS
 
 _Part = tuple[Any, ...]  # a row's array, error, photometric and nodata
 MOST_FIGURES = 2000
 _SOURCE_COLUMNS = ("path", "paths", "label", "box_labels")
+_CHANNEL_COLUMNS = ("paths", PATH_CHANNELS, "series_uid")  # by which a row of several files is read again
 _SLIDE = "rayimg slide"  # a column with the region of each slide that is shown whole
 _LONGEST_NOTE = 2000
 _LONGEST_SIDE = 512  # of a region or a slide that is read
@@ -73,7 +74,8 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
     flips: list[Any] = []
     are_slides: list[bool] = []
     for batch in filter(len, results.record_batches(rows)):
-        columns = {name: batch[name] for name in _SOURCE_COLUMNS if name in batch.schema.names}
+        wanted = (*_SOURCE_COLUMNS, *_channel_columns(batch.schema))
+        columns = {name: batch[name] for name in wanted if name in batch.schema.names}
         slides = dicom_slide_regions(batch)
         if any(slides):  # they are cut as regions, so the TIFF slides among them are too
             sizes = zip(_are_slides(batch), values(batch, "width"), values(batch, "height"), strict=True)
@@ -104,6 +106,10 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
     return [(_stream(table.take(list(run)), is_slide), is_slide) for is_slide, run in runs]
 
 
+def _channel_columns(schema: pa.Schema) -> list[str]:
+    return [name for name in _CHANNEL_COLUMNS if name in schema.names and PATH_CHANNELS in schema.names]
+
+
 def _are_slides(batch: pa.RecordBatch) -> list[bool]:
     """Say whether each row is a TIFF so large that only a small level of it should be read."""
     facts = zip(*(values(batch, name) for name in ("format", "depth", "height", "width")), strict=True)
@@ -128,7 +134,7 @@ def _cut_regions(table: pa.Table, regions: list[tuple[float, ...] | None], flips
     for row, region in enumerate(regions):
         size = _shown_size(region)
         (whole if size is None else by_size.setdefault(size, [])).append(row)
-    paths = table.select(["path"])
+    paths = table.select(["path", *_channel_columns(table.schema)])
     for size, rows in by_size.items():
         source = paths.take(rows).append_column("region", pa.array([regions[row] for row in rows]))
         unread = set(rows)
@@ -202,7 +208,7 @@ def _figures(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Re
     notes = {name: _notes(batch, prefix + name) for name in captions}
     pictures, slides = _pictures(batch)
     rows = zip(texts(batch, "path"), texts(batch, "label"), pictures, overlays, strict=True)
-    figures, meanings = [], Meanings(batch)
+    figures, meanings, joined = [], Meanings(batch), values(batch, PATH_CHANNELS)
     for row, (path, label, (array, error), overlay) in enumerate(rows):
         lines = (f"{name}: {cells[row]}" if len(notes) > 1 else cells[row] for name, cells in notes.items())
         layout, meaning = "", Meaning("gray") if array is None else meanings.of(row, array)
@@ -213,9 +219,13 @@ def _figures(captions: Sequence[str], prefix: str, is_shrunk: bool, batch: pa.Re
             elif slide := slides[row]:
                 shape = (round(slide[3]), round(slide[2]), shape[-1])
             layout = f"{'×'.join(map(str, shape))} {array.dtype}"
-        figures.append(
-            _figure(path or "", label or "", layout, array, error, (meaning, *overlay), list(lines))
-        )
+        names = dict.fromkeys(joined[row]) if isinstance(joined[row], list) else {}
+        # The bands of one flat file are shown as colours, which they often are.
+        is_split = meaning.kind == "bands" and array is not None and (len(names) > 1 or array.ndim > 3)
+        draw = side_by_side if is_split else annotated_thumbnail
+        drawn = draw(array, meaning, *overlay) if array is not None and array.size else (None, [])
+        layout += f": {', '.join(map(str, names))}" * (is_split and len(names) > 1)
+        figures.append(_figure(path or "", label or "", printable(layout), drawn, error, list(lines)))
     return figures
 
 
@@ -223,12 +233,11 @@ def _figure(
     path: str,
     label: str,
     layout: str,
-    array: np.ndarray | None,
+    drawn: tuple[np.ndarray | None, Legend],
     error: str | None,
-    overlay: Any,
     notes: list[str],
 ) -> Figure:
-    picture, legend = annotated_thumbnail(array, *overlay) if array is not None and array.size else (None, [])
+    picture, legend = drawn
     return Figure(
         printable(redact(path)),
         (printable(label), printable(file_name(path)), layout),

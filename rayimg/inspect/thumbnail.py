@@ -21,6 +21,7 @@ _MOST_SAMPLES = 1 << 18  # for finding the range of values
 _CHECKERS = np.where(np.add(*np.indices((SIDE, SIDE, 1))[:2] // 8) % 2, 204, 240)
 _OPACITY = 0.45
 _MOST_NAMED = 12  # in a legend
+_MOST_CHANNELS, _SEAM = 8, 2  # that stand side by side, and the pixels between them
 
 
 def thumbnail(array: np.ndarray, meaning: Meaning) -> np.ndarray:
@@ -98,6 +99,17 @@ def annotated_thumbnail(
         picture, box_legend = _with_boxes(picture, corners * np.tile(scale, 2), box_labels)
         legend += box_legend
     return picture, legend[:_MOST_NAMED]
+
+
+def side_by_side(
+    image: np.ndarray, meaning: Meaning, mask: np.ndarray | None, *cells: Any
+) -> tuple[np.ndarray, Legend]:
+    """Give `annotated_thumbnail` of each channel, in grey and with a range of its own."""
+    grey, count = Meaning("gray", nodata=meaning.nodata), min(image.shape[-1], _MOST_CHANNELS)
+    panels = [annotated_thumbnail(image[..., at, None], grey, mask, *cells) for at in range(count)]
+    spaced = [np.pad(panel, ((0, 0), (_SEAM, 0), (0, 0)), constant_values=255) for panel, _ in panels]
+    more = [(f"{image.shape[-1] - count} more channels", (128, 128, 128))] * (count < image.shape[-1])
+    return np.ascontiguousarray(np.hstack(spaced)[:, _SEAM:]), [*more, *panels[0][1]]
 
 
 def _busiest_slice(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayimg.errors import Error, redact
+from rayimg.features.channels.feature import channel_names
 from rayimg.formats.file import HEAD_BYTES
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.layouts.shard_names import shards_of, splits_of
@@ -64,6 +65,8 @@ class WebDataset(Layout):
         _chosen(splits, candidate)  # which refuses what is unknown, or must not be mixed
         if options.series or options.label_levels:
             options = indexed(options, "`series`" if options.series else "`label_levels`")
+        if channel_names(options):
+            options = indexed(options, "`channels`")
         if first.has_labels and options.label_levels is None and "cls" not in options.sidecars:
             options = options.changed(sidecars=(*options.sidecars, "cls"), unasked_sidecars=("cls",))
         mask = None

@@ -11,6 +11,7 @@ import pyarrow as pa
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import record_batches
 from rayimg.errors import Error
+from rayimg.features.channels.feature import channel_names
 from rayimg.features.exclude.repeats import is_comparable
 from rayimg.features.exclude.step import excluded_rows
 from rayimg.job import prepare
@@ -61,10 +62,10 @@ def _refuse_equal_rows(source: engine.Dataset, names: list[str]) -> None:
 
 
 def _check(block: pa.Table, options: Options) -> None:
-    block = tables.with_our_spelling(block, _SHOWN, (options.column,))
-    if tables.picture_column(block, options.column) is None and "path" not in block.column_names:
-        raise Error(f"{_SHOWN}: {tables.no_picture_column(block.schema, options.column)}.")
-    column = tables.picture_column(block, options.column)
+    wanted = options.column or tables.first_if_present(channel_names(options), block.column_names)
+    block = tables.with_our_spelling(block, _SHOWN, (wanted,))
+    if (column := tables.picture_column(block, wanted)) is None and "path" not in block.column_names:
+        raise Error(f"{_SHOWN}: {tables.no_picture_column(block.schema, wanted)}.")
     has_numbers = any(pa.types.is_integer(kind) for kind in block.schema.types)
     may_be_labelled = (
         has_numbers or "label" in block.column_names or not tables.holds_pictures(block.schema, column)

@@ -33,11 +33,11 @@ from rayimg.saving.nifti_source import (
 )
 from rayimg.table.arrays import masks_of
 from rayimg.table.grids import fitted_mask, grid_note, with_channels_last
-from rayimg.table.schema import GEOMETRY
+from rayimg.table.schema import GEOMETRY, PATH_CHANNELS
 
 COLUMNS = (
     *dict.fromkeys([*FOR_PIXELS, *GEOMETRY, *MEANING_COLUMNS]),
-    *("mask", "label", "format", "file_bytes", "region", "flipped"),
+    *("mask", "label", "format", "file_bytes", "region", "flipped", "paths", PATH_CHANNELS),
 )
 _MEDICAL = {name: tuple(FORMATS[name].suffixes.split()) for name in ("nifti", "dicom", "nrrd", "metaimage")}
 _NOWHERE = Position()
@@ -200,7 +200,12 @@ class BatchEncoder:
         if isinstance(data := self._cell(row, "bytes"), bytes):
             return held_file(data, self.paths[row])
         size = None if self._cell(row, "format") == "array" else self._cell(row, "file_bytes")
-        return self._encoding.sources.open(self.paths[row], size, is_needed)
+        paths = self._cell(row, "paths") if self._cell(row, PATH_CHANNELS) is not None else None
+        if not (isinstance(paths, list) and isinstance(size, int)):
+            return self._encoding.sources.open(self.paths[row], size, is_needed)
+        # The size is that of all the channels' files, and the first gives the grid.
+        files = [self._encoding.sources.open(path, None, is_needed) for path in paths]
+        return files[0] if files and sum(file.size for file in files if file) == size else None
 
     def _nifti_source(self, picture: RowPixels) -> File | None:
         row, format = picture.row, self._format(picture.row)

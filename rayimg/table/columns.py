@@ -128,3 +128,12 @@ def edges_of(column: pa.ChunkedArray) -> np.ndarray:
     edges = np.zeros((len(column), 4))
     edges[as_mask(column.is_valid())] = as_floats(present.flatten()).reshape(-1, 4)
     return edges
+
+
+def text_lists(rows: Sequence[Sequence[str | None] | None]) -> pa.Array:
+    starts = offsets([len(row or ()) for row in rows], np.int32)
+    present = validity(np.array([row is not None for row in rows]))
+    values = strings([text for row in rows for text in row or ()])
+    return pa.Array.from_buffers(
+        pa.list_(pa.string()), len(rows), [present, pa.py_buffer(starts)], children=[values]
+    )

@@ -8,6 +8,8 @@ VECTOR = pa.list_(pa.float64())
 REGION = pa.list_(pa.float64(), 4)  # left, top, right and bottom, by pixel edges
 BOXES = pa.list_(pa.list_(pa.float32(), 4))
 GEOMETRY = ("spacing", "origin", "direction")
+# The columns of a row whose channels are files: the channel of each of `paths`, and the name that they share.
+PATH_CHANNELS, STEM = "path_channels", "stem"
 _MEASURED = (
     "format",
     "file_bytes",

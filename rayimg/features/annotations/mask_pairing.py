@@ -1,7 +1,6 @@
 """The step that finds each picture's mask: in a column, in a folder of the same layout, or by a function."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,10 +22,10 @@ from rayimg.features.annotations.masks import Mask
 from rayimg.formats.registry import image_suffix
 from rayimg.options import Options
 from rayimg.sources import names
-from rayimg.sources.archives import repeats
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.from_table import held_entries
 from rayimg.sources.listing.lister import Lister, ListSpec
+from rayimg.sources.listing.stems import ROW_NAME, unpacked, without_suffix
 from rayimg.sources.listing.table_files import table_names
 from rayimg.sources.listing.walk import pictures_stem
 from rayimg.sources.tables.cells import is_embedded
@@ -88,15 +87,15 @@ class PairMasks(Step):
                 table, self._options.classes
             )
         _check_paths(table, masks)
-        paths = [path or "" for path in table.columns["path"].to_pylist()]
         if callable(masks):
+            paths = [path or "" for path in table.columns["path"].to_pylist()]
             files = _by_function(masks, paths, context)
             # A file that is another's mask gives no row.
             is_mask = as_mask(pc.is_in(table.columns["path"], columns.joined(files.paths)))
             is_mask &= ~_is_own_mask(table, files)
         else:
             hint = f" The source's columns are {', '.join(own.column_names)}." if own is not None else ""
-            files, is_mask = _by_folder(os.fsdecode(masks), paths, context, self._options.root, hint)
+            files, is_mask = _by_folder(os.fsdecode(masks), table, context, self._options.root, hint)
         paired = replace(table, inputs={**table.inputs, "mask": Files(files)})
         if is_mask.all():
             raise Error(
@@ -146,9 +145,9 @@ def _is_own_mask(table: SampleTable, files: Entries) -> np.ndarray:
 
 
 def _by_folder(
-    folder: str, paths: Sequence[str], context: Context, root: str | None, hint: str
+    folder: str, table: SampleTable, context: Context, root: str | None, hint: str
 ) -> tuple[Entries, np.ndarray]:
-    """Each picture's mask, and which of `paths` lie among the masks themselves."""
+    """Each picture's mask, and which of the pictures lie among the masks themselves."""
     options, limit = context.lister.storage.options, context.spec.codec.max_bytes
     try:
         spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, keeps_companions=True)
@@ -159,15 +158,19 @@ def _by_folder(
     by_name = defaultdict(list)
     mask_paths = listing.files.paths.to_pylist()
     saved = defaultdict(list)  # as `save` writes them: beside their pictures, which are then no masks
-    for index, path in enumerate(map(_unpacked, mask_paths)):
+    for index, path in enumerate(map(unpacked, mask_paths)):
         if image_suffix().search(path):
             by_name[image_suffix().sub("", path.removeprefix(mask_base))].append(index)
             if stem := pictures_stem(path.removeprefix(mask_base)):
                 saved[stem].append(index)
     masks = set(mask_paths) - {mask_paths[index] for stem in saved for index in by_name.get(stem, ())}
     by_name.update(saved)
+    paths = [path or "" for path in table.columns["path"].to_pylist()]
     is_mask = np.array([path in masks for path in paths], bool)
-    stems = [_stem(_unpacked(path)) for path in paths]
+    if ROW_NAME in table.columns.column_names:
+        stems = table.columns[ROW_NAME].to_pylist()
+    else:
+        stems = [without_suffix(unpacked(path)) for path in paths]
     pictures = [stem for stem, among in zip(stems, is_mask, strict=True) if not among]
     source = context.source
     given = _folder_of(os.fsdecode(source), root) if isinstance(source, str | os.PathLike) else None
@@ -186,27 +189,12 @@ def _by_folder(
     return _with_faults(listing.files, chosen, faults), is_mask
 
 
-def _stem(path: str) -> str:
-    stem, count = image_suffix().subn("", path)
-    return stem if count else os.path.splitext(path)[0]
-
-
-def _unpacked(path: str) -> str:
-    """A path as it would be if its archive were a folder, and a URL without its query."""
-    member, archive = names.split_member(path) or ("", path)
-    if member:  # the second picture of a name pairs with the second mask of that name
-        archive, number = repeats.split_number(archive)
-        member = re.sub(r"(?=\.[^/]*$)", f"#{number}", member, count=1) if number > 1 else member
-    plain = names.public(names.plain_name(archive)).replace(os.sep, "/")
-    return f"{names.folder_name(plain)}/{member}" if member or names.is_archive(plain) else plain
-
-
 def _folder_of(source: str, root: str | None) -> str:
     """Where the relative paths of a source's files start. A glob's start before its first pattern."""
     root = root and names.absolute(root, None)
     member, outer = names.split_member(source) or (None, source)
     outer = names.absolute(outer, root)
-    folder = _unpacked(outer if member is None else f"zip://{member}::{outer}")
+    folder = unpacked(outer if member is None else f"zip://{member}::{outer}")
     if not os.path.exists(outer) or member:
         fixed = names.GLOB.split(folder)[0]
         folder = folder if fixed == folder else fixed.rpartition("/")[0]

@@ -109,7 +109,7 @@ class Mapping:
         """Whether the two are parts of one grid, but for rounding."""
         if not self.is_parallel:
             return False
-        for ruler, along in zip(self.rulers, self._along(), strict=True):
+        for ruler, along in zip(self.rulers, self.along(), strict=True):
             place = ruler.place(along)[ruler.index(along) >= 0]
             whole = place.round()
             if not len(place) or (np.abs(place - whole) > _ROUNDING).any() or (np.diff(whole) != 1).any():
@@ -123,9 +123,10 @@ class Mapping:
         return self.picking() if self.is_parallel else self
 
     def picking(self) -> Picking:
-        return Picking(self.turn, list(map(Ruler.index, self.rulers, self._along()))[::-1])
+        return Picking(self.turn, list(map(Ruler.index, self.rulers, self.along()))[::-1])
 
-    def _along(self) -> list[np.ndarray]:
+    def along(self) -> list[np.ndarray]:
+        """For parallel axes: where the target's x, y and z lie along the rulers."""
         return [self.start[axis] + self.offsets[axis][:, axis] for axis in range(3)]
 
     @property

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
 import numpy as np
+import pyarrow as pa
 
 from rayimg.core.pictures import Picture
 from rayimg.core.plan import Regridded, Share
@@ -45,4 +47,13 @@ class Regridder:
                 volume.apply_to_slices(read, out, interpolation=method, nodata=nodata, share=share)
             return out
         array = picture.decode() if stored is None else stored
-        return volume.apply(array, out, interpolation=method, nodata=nodata, share=share)
+        apply = partial(volume.apply, interpolation=method, nodata=nodata, share=share)
+        if not (volume.resampled and array.shape[-1] > 1 and array[..., 0].flags.c_contiguous):
+            return apply(array, out)
+        # Channels that lie one after another are resampled so, which spares interleaving them first.
+        if out is None:
+            memory = pa.allocate_buffer(prod(volume.shape) * array.itemsize)
+            out = np.moveaxis(np.ndarray((array.shape[-1], *volume.shape[:-1]), array.dtype, memory), 0, -1)
+        for channel in range(array.shape[-1]):
+            apply(array[..., channel, None], out[..., channel, None])
+        return out

@@ -51,6 +51,29 @@ class Slices(Input[Picture]):
         is_first = first_use == np.arange(len(members))
         return cls(files.take(members[is_first]), (np.cumsum(is_first) - 1)[first_use], frames, starts)
 
+    @classmethod
+    def of_files(cls, files: Entries) -> Self:
+        """Make a sample of each whole file."""
+        return cls(files, np.arange(len(files)), np.full(len(files), WHOLE), np.arange(len(files) + 1))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        firsts = columns.offsets([len(part.files) for part in parts])
+        return cls(
+            Entries.concat([part.files for part in parts]),
+            np.concatenate([part.members + first for part, first in zip(parts, firsts, strict=False)]),
+            np.concatenate([part.frames for part in parts]),
+            columns.offsets(np.concatenate([np.diff(part.starts) for part in parts])),
+        )
+
+    def names(self) -> pa.Array:
+        """Give the path of each slice, with its frame's number if it is not a whole file."""
+        paths = columns.joined(self.files.paths).take(columns.numbers(self.members))
+        if (self.frames == WHOLE).all():
+            return paths
+        pairs = zip(paths.to_pylist(), self.frames.tolist(), strict=True)
+        return columns.strings([path if at == WHOLE else f"{path}#frame={at + 1}" for path, at in pairs])
+
     def take(self, indices: np.ndarray) -> Self:
         counts = self.starts[indices + 1] - self.starts[indices]
         starts = columns.offsets(counts)

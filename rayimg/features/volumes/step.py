@@ -29,7 +29,7 @@ from rayimg.options import Options
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
-from rayimg.table.schema import GEOMETRY, VECTOR, is_stale
+from rayimg.table.schema import GEOMETRY, PATH_CHANNELS, VECTOR, is_stale
 
 _FRAME = re.compile(r"(.*)#frame=([1-9][0-9]{0,8})", re.DOTALL)
 
@@ -38,6 +38,8 @@ def lists_series(listing: Listing, options: Options) -> bool:
     """Say whether a source table's `paths` lists each row's slices. Refuse one that has lost them."""
     own = None if listing.has_own_pixels and options.column else listing.carried
     names = [] if own is None else own.column_names
+    if PATH_CHANNELS in names:  # then `paths` are slices only if each channel is a series
+        return "series_uid" in names and "paths" in names and not listing.has_own_pixels
     if own is not None and "paths" in names:
         if pa.types.is_nested(own["paths"].type):
             return True
@@ -97,7 +99,7 @@ class PlaceVolumes(Step):
         own, ours = table.carried, context.spec.schema.names
         if own is None:
             return table
-        earlier = [one for one in own.schema if one.name in (*GEOMETRY, "paths", "positions")]
+        earlier = [one for one in own.schema if one.name in (*GEOMETRY, "paths", PATH_CHANNELS, "positions")]
         own = own.drop_columns([one.name for one in earlier if one.name not in ours and is_stale(one.type)])
         return replace(table, carried=own if own.num_columns else None)
 
@@ -115,7 +117,7 @@ class GroupSeries(Step):
         own = table.carried
         if own is not None and "paths" in own.column_names and pa.types.is_nested(own["paths"].type):
             named = zip(own["paths"].to_pylist(), table.columns["path"].to_pylist(), strict=True)
-            slices = _named_slices([paths or [path] for paths, path in named], context)
+            slices = named_slices([paths or [path] for paths, path in named], context)
         else:
             volumes = _find_volumes(table, context)
             slices, ids = _found_slices(volumes, table.inputs["image"].files), _ids(volumes, table)
@@ -124,18 +126,14 @@ class GroupSeries(Step):
                 table, columns=table.columns.set_column(table.columns.schema.get_field_index("id"), "id", ids)
             )
         files = columns.joined(slices.files.paths).take(columns.numbers(slices.members))
-        names = files
-        if (slices.frames != WHOLE).any():
-            pairs = zip(files.to_pylist(), slices.frames.tolist(), strict=True)
-            names = columns.strings([path if at == WHOLE else f"{path}#frame={at + 1}" for path, at in pairs])
         listed = table.columns.drop_columns("path").append_column(
             "path", files.take(columns.numbers(slices.starts[:-1]))
         )
-        paths = pa.LargeListArray.from_arrays(columns.numbers(slices.starts), names)
+        paths = pa.LargeListArray.from_arrays(columns.numbers(slices.starts), slices.names())
         return replace(table, columns=listed.append_column("paths", paths), inputs={"image": slices})
 
 
-def _named_slices(groups: list[list[str]], context: Context) -> Slices:
+def named_slices(groups: list[list[str]], context: Context) -> Slices:
     """The slices that a table's `paths` name."""
     files: dict[str, int] = {}
     members, frames = [], []

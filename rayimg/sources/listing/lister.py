@@ -223,7 +223,8 @@ class Lister:
                 f"{redact(location)}: a list in an archive needs `root`. Give it, or name the archive."
             )
         root = root or manifests.folder_of(location)
-        content = manifests.parse_list(data, location, self.storage, self._spec.column, root)
+        column = self._spec.column or next(iter(self._spec.picture_columns), None)
+        content = manifests.parse_list(data, location, self.storage, column, root)
         if isinstance(content, pa.Table):
             content = tables.with_saved_marks(content, content.schema)
             return self._from_table(tables.SourceTable(content, shown=redact(location)), root)
@@ -240,7 +241,11 @@ class Lister:
                 _add_listed(builder, row, name, found, alone=False)
             return self._built(builder)
 
-        return list_table(source, self._spec, root, list_paths, self.entries)
+        present, spec = source.table.column_names, self._spec
+        spec = replace(spec, column=spec.column or tables.first_if_present(spec.picture_columns, present))
+        return replace(
+            list_table(source, spec, root, list_paths, self.entries), source_columns=tuple(present)
+        )
 
     def _built(self, builder: ListingBuilder, all_columns: bool = False) -> tuple[Listing, np.ndarray]:
         """`all_columns` says that table files are the source itself, and not named by one."""

@@ -27,6 +27,9 @@ class ListSpec:
     column: str | None = None
     paired_column: str | None = None  # which may name a column
     wanted_column: str | None = None
+    picture_columns: tuple[
+        str, ...
+    ] = ()  # which may name columns of pictures; the first then serves as `column`
     cuts_regions: bool = False
     keeps_companions: bool = False  # whether STEM.mask.png is listed beside its picture
     early_columns: tuple[str, ...] = ()  # of a table file: read while listing, however large
@@ -64,6 +67,7 @@ class Listing:
     # By suffix and row for row, the files that came with the pictures, where they cannot be looked up later.
     beside: Mapping[str, Entries] = field(default_factory=dict)
     traits: Mapping[str, Traits] | None = None  # by column, where these are only some of the source's rows
+    source_columns: tuple[str, ...] = ()  # all that a source table had
 
     @classmethod
     def unlabelled(cls, files: Entries, source: str, root: str | None) -> Listing:

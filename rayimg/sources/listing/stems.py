@@ -1,6 +1,7 @@
-"""A listed name with no suffix and no file, as in VOC's and Kaggle's lists, is the picture with that stem."""
+"""Stems: a picture's name without its suffix, by which lists such as VOC's name it and masks match."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,7 +9,25 @@ from contextlib import suppress
 from rayimg.errors import Error
 from rayimg.formats import registry
 from rayimg.sources import names
+from rayimg.sources.archives import repeats
 from rayimg.sources.storage.storage import Storage
+
+ROW_NAME = "rayimg.name"  # a listed column: what stands for the path and stem of a row of several files
+
+
+def without_suffix(path: str) -> str:
+    stem, count = registry.image_suffix().subn("", path)
+    return stem if count else os.path.splitext(path)[0]
+
+
+def unpacked(path: str) -> str:
+    """A path as it would be if its archive were a folder, and a URL without its query."""
+    member, archive = names.split_member(path) or ("", path)
+    if member:  # the second picture of a name pairs with the second mask of that name
+        archive, number = repeats.split_number(archive)
+        member = re.sub(r"(?=\.[^/]*$)", f"#{number}", member, count=1) if number > 1 else member
+    plain = names.public(names.plain_name(archive)).replace(os.sep, "/")
+    return f"{names.folder_name(plain)}/{member}" if member or names.is_archive(plain) else plain
 
 
 def by_stem(files: Iterable[str]) -> dict[str, list[str]]:

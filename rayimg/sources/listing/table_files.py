@@ -149,6 +149,7 @@ class Summary:
     schema: pa.Schema  # as stored
     stored: dict[str, str]  # the small columns, each with our name for it
     folders: dict[str, pa.Scalar]  # the columns that its folders' names give
+    picture_columns: tuple[str, ...] = ()  # as in its `ListSpec`
     first: int = 0  # the row that `table` begins with
 
     def holding(self, table: pa.Table, first: int, count: int) -> "Summary":
@@ -188,6 +189,7 @@ def summary_of(
     """
     wanted = None if spec.column == "path" and not all_columns else spec.column
     schema = file.schema
+    wanted = wanted or tables.first_if_present(spec.picture_columns, schema.names)
     spelt = tables.with_our_spelling(pa.Table.from_batches([], schema), "it", (wanted, spec.paired_column))
     column = tables.picture_column(spelt, wanted, prefer_embedded=True)
     if column is None and not all_columns:  # `column` was meant for the table that names this file
@@ -207,7 +209,7 @@ def summary_of(
     needed = (column, paired, spec.wanted_column, "label", "label_id", *classes)
     small, bulky = {}, {}
     for field, name in zip(schema, spelt.column_names, strict=True):
-        if name in (column, paired):
+        if name in (column, paired, *spec.picture_columns):
             is_bulky = tables.holds_pictures(spelt.schema, name)
         elif all_columns or name in needed:
             is_marked = b"rayimg" in (field.metadata or {}) and not cells.is_bulky(field.type)
@@ -238,6 +240,7 @@ def summary_of(
         schema,
         small,
         {key: value for key, value in folders.items() if all_columns or key in needed},
+        spec.picture_columns,
     ).holding(table, 0, 0 if is_outline else int(counts.sum()))
     if paired == "label" and "label" in summary.table.column_names:  # only values tell paths from classes
         table = tables.without_picture_labels(summary.table, paired)

@@ -86,11 +86,10 @@ def file_part(
     table = pa.Table.from_arrays([files.paths], ["path"])
     if own.num_columns:
         own = tables.take(tables.standardise(tables.set_aside(own, "path"), by_kind=True), rows - file.first)
-        if root is None and file.paired in own.column_names and cells.is_text(own[file.paired].type):
-            beside = _beside(own[file.paired].cast(pa.string()), file.location)
-            own = own.set_column(
-                own.column_names.index(file.paired), own.field(file.paired).with_type(beside.type), beside
-            )
+        for at, field in enumerate(own.schema if root is None else ()):
+            if field.name in (file.paired, *file.picture_columns) and cells.is_text(field.type):
+                beside = _beside(own.column(at).cast(pa.string()), file.location)
+                own = own.set_column(at, field.with_type(beside.type), beside)
         table, classes = (
             own.append_column("path", files.paths),
             classes or labels.if_true_of(own, file.noted),
@@ -138,7 +137,10 @@ def merged(parts: Sequence[ListingPart], like: Listing) -> Merged:
     if not np.array_equal(order, np.arange(len(order))):
         table, files = table.take(columns.numbers(order)), files.take(order)
     listing = Listing.unlabelled(files, like.source, like.root)
-    listing = replace(listing, bulky=bulky, has_own_pixels=any(part.has_pictures for part in parts))
+    has_pixels, present = any(part.has_pictures for part in parts), (n for part in parts for n in part.order)
+    listing = replace(
+        listing, bulky=bulky, has_own_pixels=has_pixels, source_columns=tuple(dict.fromkeys(present))
+    )
     return Merged(table, listing, known, places[order])
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -209,6 +209,10 @@ def _marked_as_images(schema: pa.Schema) -> list[str]:
             name for name, one in features.items() if isinstance(one, dict) and one.get("_type") == "Image"
         ]
     return []
+
+
+def first_if_present(wanted: Sequence[str], present: Sequence[str]) -> str | None:
+    return wanted[0] if wanted and wanted[0] in present else None
 
 
 def holds_pictures(schema: pa.Schema, name: str | None) -> bool:

@@ -70,10 +70,14 @@ class _Drawing(Picture):
     def name(self) -> str:
         return self._file.name
 
-    def place_on(self, volume: Header) -> None:
-        """Its header has no geometry, so that it follows the volume voxel for voxel."""
-        self._volume = volume
-        self.header = Header("dicom", (*volume_shape(volume.shape), 1), self._numbering.numbers.dtype)
+    def place_on(self, volumes: Sequence[Header]) -> None:
+        """It is drawn on the channel that it refers to. On the first it follows voxel for voxel."""
+        own = (volume for volume in volumes if volume.series_uid in self._found.series_uids)
+        self._volume = volume = next(own, volumes[0])
+        shape, dtype = (*volume_shape(volume.shape), 1), self._numbering.numbers.dtype
+        self.header = Header(
+            "dicom", shape, dtype, geometry=None if volume is volumes[0] else volume.geometry
+        )
 
     def decode(self) -> np.ndarray:
         try:
@@ -88,5 +92,5 @@ class _Drawing(Picture):
 class DrawnMask(Mask):
     def join(self, sample: Sample, mask: Picture | None, planner: Planner) -> Sample | None:
         if isinstance(mask, _Drawing):
-            mask.place_on(sample.image.header)
+            mask.place_on(sample.image.part_headers)
         return super().join(sample, mask, planner)

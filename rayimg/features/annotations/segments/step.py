@@ -64,9 +64,11 @@ class PairSegmentations(Step):
         chosen = [_only(drawn) if drawn else None for drawn in found]
         files = [one and one[1] for one in chosen]
         _check_names(wanted, list(filter(None, files)), table.source)
-        names = _texts([one.numbering(wanted).names if one else None for one in files])
+        names = columns.text_lists([one.numbering(wanted).names if one else None for one in files])
         listed = volumes.columns.append_column(_NAMES, names)
-        listed = listed.append_column(_PATHS, _texts([[one.path for one, _ in row] for row in found]))
+        listed = listed.append_column(
+            _PATHS, columns.text_lists([[one.path for one, _ in row] for row in found])
+        )
         inputs = {**volumes.inputs, "mask": DrawnMasks.of(chosen, wanted)}
         return replace(volumes, columns=listed, inputs=inputs).relabelled(table, self._options.classes)
 
@@ -103,9 +105,10 @@ def _named(column: pa.ChunkedArray, context: Context) -> list[list[Drawn]]:
 
 def _sort_out(table: SampleTable, context: Context) -> tuple[SampleTable, list[list[Drawn]]]:
     """The rows that are no segmentations, and the segmentations of each. Few headers are read for this."""
-    slices = table.inputs["image"]
+    image = table.inputs["image"]
+    slices, starts = image.stored()
     assert isinstance(slices, Slices)
-    members = np.split(slices.members, slices.starts[1:-1])
+    members = np.split(slices.members, (slices.starts if starts is None else slices.starts[starts])[1:-1])
     known: dict[int, Known] = {}
 
     def learn(groups: Iterable[np.ndarray]) -> None:
@@ -113,7 +116,7 @@ def _sort_out(table: SampleTable, context: Context) -> tuple[SampleTable, list[l
         if wanted:
             known.update(zip(wanted, identify(slices.files.take(np.array(wanted)), context), strict=True))
 
-    learn(own[:1] for own in members)
+    learn([slices.members[slices.starts[:-1]]])
     is_drawn = np.array([isinstance(known[own[0]], Segmentation) for own in members])
     if is_drawn.all():
         raise Error(
@@ -130,7 +133,7 @@ def _sort_out(table: SampleTable, context: Context) -> tuple[SampleTable, list[l
     images = [[one for at in own.tolist() if isinstance(one := known.get(at), Identity)] for own in volumes]
     # A damaged RTSTRUCT would pass for a file that is no image, and its volume for one with no mask.
     faults = {member: one for member, one in known.items() if isinstance(one, str)}
-    table = replace(table, inputs={"image": replace(slices, files=_with_faults(slices.files, faults))})
+    table = replace(table, inputs={"image": replace(image, files=_with_faults(slices.files, faults))})
     return table.take(np.flatnonzero(~is_drawn)), _matched(images, list(drawn.values()))
 
 
@@ -177,13 +180,6 @@ def _only(drawn: list[Drawn]) -> Drawn:
     listed = " and ".join(redact(entry.path) for entry, _ in drawn[:8]) + " and more" * (len(drawn) > 8)
     advice = f"keep one in the source, or in the {_PATHS!r} of a scan"
     return Failure("", fault=f"{len(drawn)} files refer to its series, {listed}; {advice}"), None
-
-
-def _texts(rows: Sequence[Sequence[str] | None]) -> pa.Array:
-    starts = columns.offsets([len(row or ()) for row in rows], np.int32)
-    present = columns.validity(np.array([row is not None for row in rows]))
-    values = columns.strings([text for row in rows for text in row or ()])
-    return pa.Array.from_buffers(_TEXTS, len(rows), [present, pa.py_buffer(starts)], children=[values])
 
 
 def identify(files: Entries, context: Context) -> list[Known]:
