@@ -9,7 +9,7 @@ from rayimg.errors import BadFile, Error
 from rayimg.features.tiles.grid import Tiles
 from rayimg.formats.codec import Codec, register_format
 from rayimg.formats.header import Header
-from rayimg.pixels.crop import CenterCrop, RandomCrop, View
+from rayimg.pixels.crop import CenterCrop, RandomCrop, RandomPatch, View
 from rayimg.table.arrays import arrays, to_numpy
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rayimg.saving.save import save
     from rayimg.training.dataset import ImageDataset
     from rayimg.training.loader import Loader
+    from rayimg.training.stitching import stitch
 
 __all__ = [
     "BadFile",
@@ -30,6 +31,7 @@ __all__ = [
     "ImageDataset",
     "Loader",
     "RandomCrop",
+    "RandomPatch",
     "Tiles",
     "View",
     "arrays",
@@ -42,6 +44,7 @@ __all__ = [
     "save",
     "scan",
     "show",
+    "stitch",
     "stream",
     "summarize",
     "to_numpy",
@@ -54,6 +57,7 @@ _OUTPUTS = {
     "duplicates": "inspect.duplicates",
     "save": "saving.save",
     "show": "inspect.show",
+    "stitch": "training.stitching",
     "summarize": "inspect.summary",
 }
 

@@ -29,6 +29,7 @@ from rayimg.features.registry import EARLY_COLUMNS, FEATURES
 from rayimg.formats.registry import ADDED
 from rayimg.layouts.registry import Candidate, LayoutKeywords, find_dataset
 from rayimg.options import Option, Options, declared
+from rayimg.pixels.crop import RandomPatch
 from rayimg.progress import progress_bar
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.labels import require_labels
@@ -283,7 +284,11 @@ def _steps(
     steps = [step for feature in features for step in feature.steps(options, listing)]
     if options.classes:
         steps.append(_RequireLabels(options.classes))
-    if not isinstance(options.fit, str):
+    if isinstance(options.fit, RandomPatch):
+        from rayimg.features.tiles.random_patches import DrawPatches
+
+        steps.append(DrawPatches(options))
+    elif not isinstance(options.fit, str):
         steps.append(Crop(options.fit))
     if counted or any(step.counts_rows for step in steps):
         steps.insert(0, SplitScenes())

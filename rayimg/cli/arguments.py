@@ -46,6 +46,9 @@ OUTPUT_FLAGS = {
         "stride": _COUNT(
             "the step between patches, if not their size", metavar="HxW", parse=numbers_in(int, 1, 2, 3)
         ),
+        "edge": choice(
+            "what becomes of partial patches (default: shift with masks, else drop)", "drop pad shift"
+        ),
         "dtype": _TEXT("cast to this, without scaling", metavar="TYPE"),
         "level": _COUNT("of compression, 0 to 9", default=6),
         "columns": names("columns to keep, with a value for each patch"),

@@ -72,14 +72,18 @@ def _keys(table: SampleTable) -> np.ndarray:
     return keys
 
 
-class RandomCropper:
-    """For one pass over `table`. Each `number` gives other crops."""
+class RandomKeys:
+    """What the draws of one pass over `table` follow from. Each `number` gives others."""
 
+    def __init__(self, seed: int | None, epoch: int, table: SampleTable, number: int = 0) -> None:
+        seeds = np.random.SeedSequence(seed, spawn_key=(epoch,))
+        self.seed = seeds.generate_state(number + 1, np.uint64)[number]
+        self.by_row = np.arange(len(table)) if seed is None else _keys(table)
+
+
+class RandomCropper:
     def __init__(self, crop: RandomCrop, epoch: int, table: SampleTable, number: int = 0) -> None:
-        self._crop = crop
-        seeds = np.random.SeedSequence(crop.seed, spawn_key=(epoch,))
-        self._seed = seeds.generate_state(number + 1, np.uint64)[number]
-        self._keys = np.arange(len(table)) if crop.seed is None else _keys(table)
+        self._crop, self._keys = crop, RandomKeys(crop.seed, epoch, table, number)
 
     def apply(self, samples: Sequence[Sample]) -> None:
         planned = [(sample, whole) for sample in samples if (whole := sample.plan.placement)]
@@ -88,8 +92,8 @@ class RandomCropper:
         indices, scenes, heights, widths = np.array(
             [(one.index, one.image.scene, *whole.box[2:]) for one, whole in planned], np.int64
         ).T
-        keys = self._keys[indices] + (scenes - 1).clip(0) * _SCENE_STEP
-        boxes, flips = draw_crops(self._crop, self._seed, keys, heights, widths)
+        keys = self._keys.by_row[indices] + (scenes - 1).clip(0) * _SCENE_STEP
+        boxes, flips = draw_crops(self._crop, self._keys.seed, keys, heights, widths)
         for (sample, whole), box, flip in zip(planned, boxes.tolist(), flips.tolist(), strict=True):
             sample.plan = sample.plan.placed(Placement(Box._make(box), whole.size, whole.size, flip))
 

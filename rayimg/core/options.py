@@ -12,7 +12,7 @@ import numpy as np
 from rayimg import checks
 from rayimg.checks import refuse, whole_number
 from rayimg.options import Option, Options, choice, names, numbers_in, switch, value
-from rayimg.pixels.crop import FITS, CenterCrop, Fit, RandomCrop, checked_fit, checked_size
+from rayimg.pixels.crop import FITS, CenterCrop, Fit, RandomCrop, RandomPatch, checked_fit, checked_sides
 from rayimg.pixels.mode import Background
 
 Mode = Literal["RGB", "RGBA", "L", "P"]
@@ -119,18 +119,18 @@ class PixelKeywords(TypedDict, total=False):
         ),
     ]
     size: Annotated[
-        int | tuple[int, int] | None,
+        int | tuple[int, int] | tuple[int, int, int] | None,
         value(
-            "the height and width to resize to, or one number for both",
-            checked_size,
-            "HxW",
-            numbers_in(int, 2),
+            "the height and width to resize to, or one number for both; a volume's depth may come first",
+            checked_sides,
+            "[Dx]HxW",
+            numbers_in(int, 2, 3),
         ),
     ]
     fit: Annotated[
         Fit,
         Option(
-            "how to reach that size: stretch, crop, pad, inside, a RandomCrop or a CenterCrop",
+            "how to reach that size: stretch, crop, pad, inside, a RandomCrop, a CenterCrop or a RandomPatch",
             checked_fit,
             {"choices": [*FITS, *_CROPS]},
             "stretch",
@@ -169,6 +169,11 @@ KEYWORDS = (SourceKeywords, OrderKeywords, PixelKeywords, CheckKeywords, RunKeyw
 def refusals(options: Options) -> Iterator[Refusal]:
     mode, crop = options.mode, not isinstance(options.fit, str) and type(options.fit).__name__
     yield crop and not options.size, f"fit={crop}(…) needs `size`, the (height, width) of the result."
+    is_flat = options.fit == "inside" or (crop and not isinstance(options.fit, RandomPatch))
+    yield (
+        is_flat and len(options.size or ()) == 3,
+        'Three numbers in `size` go with fit="stretch", "crop", "pad" or a RandomPatch(…).',
+    )
     yield (
         options.window and mode in (None, "P"),
         '`window` maps values to 8 bits, so it needs mode="L" or "RGB".',

@@ -112,6 +112,7 @@ def listed_partitions(
     )
     if len(images := table.inputs["image"].files) == len(table) and images.has_cells:
         cuts = RowPlaces(images).aligned(cuts)
+    cuts = table.inputs["image"].aligned(cuts)
     whole_archives = between_archives(files, cuts, 2 * workers.slots) if len(files) == len(table) else None
     members = MemberLoader(files, storage, storage.max_bytes)
     for start, stop in pairwise(whole_archives or cuts):
@@ -157,6 +158,10 @@ def estimate(table: SampleTable, spec: Spec, storage: Storage) -> Costs:
         like_the_probes([one.cost for one in plans]),
         like_the_probes([one.nbytes for one in plans]),
     )
+    if spec.cutting:  # the plans are those of whole pictures, each of which is decoded once
+        voxels = like_the_probes([prod(one.layout[0][-1 - len(spec.cutting.size) : -1]) for one in plans])
+        result *= prod(spec.cutting.size) / voxels.clip(1)
+        decoded = result + decoded * np.minimum(1, image.by_sample(np.ones(len(image.files))))
     work, nbytes, _ = _costs(sizes, decoded, result, spec)
     large_file = int(probed_sizes.max() / max(1, files_a_sample))
     return Costs(work + FILE_WORK * max(0, files_a_sample - 1), nbytes, large_file)

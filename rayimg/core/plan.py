@@ -15,7 +15,7 @@ from rayimg.core.pictures import Picture
 from rayimg.errors import Unusable, check_size
 from rayimg.formats.header import Geometry, Header
 from rayimg.formats.samples import is_in_mode
-from rayimg.pixels.crop import Fit, Placement, RandomCrop, place
+from rayimg.pixels.crop import Fit, Placement, RandomFit, place
 from rayimg.pixels.mode import CHANNELS, Background
 from rayimg.table.arrays import Layout
 
@@ -33,7 +33,7 @@ class PlanSpec:
     mode: Mode | None = None  # never "P", which is the codec's business
     window: tuple[float, float] | None = None
     background: Background = None
-    size: tuple[int, int] | None = None
+    size: tuple[int, ...] | None = None  # with a depth first, if that is resized too
     fit: Fit = "stretch"
     interpolation: Interpolation | None = None
     has_pixels: bool = True  # else the result is only described
@@ -42,6 +42,7 @@ class PlanSpec:
     regrid: Callable[[Header, Share], Regridded] | None = (
         None  # plans a move to another grid, if a step has one
     )
+    measure: Callable[[np.ndarray], Any] | None = None  # takes statistics of a picture before it is cut
     measured: tuple[str, ...] = ()  # the columns that are measured in the result's pixels
 
 
@@ -136,11 +137,13 @@ def _plan(spec: PlanSpec, share: Share, header: Header) -> Plan:
         is_plain = dtype == _UINT8 and not (header.medical or header.bits or spec.window)
         converts = not is_plain or header.nodata is not None or not is_in_mode(header, spec.mode)
         shape, dtype = (*shape[:-1], CHANNELS[spec.mode]), _UINT8
-    if spec.size and (spec.size != shape[-3:-1] or not isinstance(spec.fit, str)):
+    if spec.size and (spec.size != shape[-1 - len(spec.size) : -1] or not isinstance(spec.fit, str)):
+        if len(shape) <= len(spec.size):
+            raise Unusable("it is a 2-D picture, and `size` has three numbers; give two, or add series=True")
         # A random crop is drawn later, for each sample, out of the whole picture that this one shows.
-        fit = "stretch" if isinstance(spec.fit, RandomCrop) else spec.fit
-        placement = place(shape[-3], shape[-2], spec.size, fit)
-        shape = (*shape[:-3], *placement.canvas, shape[-1])
+        fit = "stretch" if isinstance(spec.fit, RandomFit) else spec.fit
+        placement = place(shape[-3], shape[-2], spec.size, fit, (1, *shape)[-4])
+        shape = placement.shape_of(shape)
     nbytes = prod(shape) * dtype.itemsize
     if not header.by_region:
         check_size(nbytes, spec.max_bytes, "the converted image")

@@ -102,12 +102,21 @@ def _samples(
     table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, pool: Pool
 ) -> Generator[list[Sample]]:
     """Give chunks of samples, with the headers of all their inputs read and their plans made."""
-    planner, fit = Planner(spec.plan, pool.share), spec.plan.fit
+    planner = Planner(spec.plan, pool.share)
+    with closing(_whole_samples(table, spec, storage, policy, pool, planner)) as chunks:
+        yield from spec.cutting.cut(chunks, table, spec, planner) if spec.cutting else chunks
+
+
+def _whole_samples(
+    table: SampleTable, spec: Spec, storage: Storage, policy: ErrorPolicy, pool: Pool, planner: Planner
+) -> Generator[list[Sample]]:
+    fit = spec.plan.fit
     cropper = RandomCropper(fit, spec.plan.epoch, table) if isinstance(fit, RandomCrop) else None
     with ExitStack() as stack:
 
         def opened(name: str, codec: CodecSpec) -> Iterator[list[Any]]:
-            reader = HeaderReader(codec, storage, pool, whole=bool(spec.products))
+            whole = bool(spec.products or (spec.cutting and spec.cutting.decodes(name)))
+            reader = HeaderReader(codec, storage, pool, whole)
             return stack.enter_context(closing(table.inputs[name].open(reader)))
 
         others = [

@@ -8,7 +8,7 @@ from rayimg.core.samples import Sample
 from rayimg.formats.samples import to_mode
 from rayimg.pixels.crop import Box, Placement
 from rayimg.pixels.mode import convert
-from rayimg.pixels.resize import resize_into
+from rayimg.pixels.resize import resize_depth, resize_into
 from rayimg.pixels.resize_weighted import find_holes
 
 # Scaled decoding blurs less well than the resizer, which is therefore left at least this much to do.
@@ -23,6 +23,8 @@ def needs_conversion(sample: Sample) -> bool:
 def render(sample: Sample) -> np.ndarray:
     if sample.plan.as_stored:
         return sample.image.decode() if sample.stored is None else sample.stored
+    if sample.plan.regrid and not (sample.plan.converts or sample.plan.placement):
+        return sample.plan.regrid(sample.image, sample.stored, None)  # it may be a view, with any strides
     out = np.empty(*sample.plan.layout)
     render_into(sample, out)
     return out
@@ -44,8 +46,11 @@ def render_into(sample: Sample, out: np.ndarray, normalize: Normalize | None = N
         else:  # the kernel is several times faster than NumPy at putting the channels first
             resize_into(array, out, Box(0, 0, *array.shape[-3:-1]), "nearest", normalize=normalize)
         return
-    if placement.canvas != placement.size:
+    slab = placement.slab
+    if placement.canvas != placement.size or (slab and slab.canvas != slab.size):
         out = padded(sample, out, normalize, array)
+    if slab:
+        array = resize_depth(array, slab, spec.interpolation, nodata)
     # In a stack or deep data, a second or fourth channel is as likely a measurement as opacity.
     alpha = weighs_by_alpha(sample) and array.ndim == 3 and array.itemsize == 1
     if plan.converts and nodata is not None:  # floats that mark no-data as NaN
@@ -73,10 +78,12 @@ def padded(
     sample: Sample, out: np.ndarray, normalize: Normalize | None, array: np.ndarray | None = None
 ) -> np.ndarray:
     """Fill `out` with the padding, and give the part of it where the picture goes."""
-    placement, fill = sample.plan.placement, _padding(sample, array)
+    placement, fill = sample.plan.placement, padding_of(sample, array)
     assert placement
     out[...] = fill if normalize is None else fill * normalize[0] + normalize[1]
     (top, left), (rows, columns) = placement.margin, placement.size
+    if slab := placement.slab:
+        out = out[..., slab.margin : slab.margin + slab.size, :, :, :]
     return out[..., top : top + rows, left : left + columns, :]
 
 
@@ -114,7 +121,7 @@ def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | N
     return (np.where(holes, np.float32("nan"), shown), np.nan) if holes.any() else (shown, None)
 
 
-def _padding(sample: Sample, array: np.ndarray | None) -> np.ndarray:
+def padding_of(sample: Sample, array: np.ndarray | None) -> np.ndarray:
     """The background, else 0; for medical data the least value, since 0 is water on a CT."""
     spec = sample.plan.spec
     if spec.padding is not None:

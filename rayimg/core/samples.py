@@ -57,6 +57,10 @@ class Input(ABC, Generic[Value]):
         """A shuffled order. Override this where samples that are stored together should be read together."""
         return random.permutation(count)
 
+    def aligned(self, cuts: list[int]) -> list[int]:
+        """Move the cuts between partitions, where they would part samples that share their work."""
+        return cuts
+
 
 class Files(Input[Picture]):
     """Each sample's picture is a whole file."""
@@ -138,7 +142,7 @@ class SampleTable:
 class Sample:
     """One sample between the header stage and its row."""
 
-    __slots__ = ("fault", "image", "index", "others", "plan", "stored", "warning")
+    __slots__ = ("fault", "image", "index", "others", "plan", "statistics", "stored", "warning")
 
     def __init__(self, index: int, image: Picture, plan: Plan, fault: BadFile | None = None) -> None:
         self.index = index  # in its SampleTable
@@ -146,6 +150,7 @@ class Sample:
         self.others: Mapping[str, Any] = _NO_OTHERS  # for each other input, what its type made of it
         self.stored: np.ndarray | None = None  # the image as decoded, kept where two products need it
         self.warning: str | None = None  # from decoding
+        self.statistics: Any = None  # what the plan's `measure` made of the whole picture
 
     def release(self) -> None:
         self.stored = None
@@ -162,6 +167,7 @@ class InputType(ABC, Generic[Value]):
     name: str  # of the input
     only_for: str | None = None  # the one column that needs it, if it changes no other
     covers_image = False  # its values are pictures of the same scene, so a window of the image is one of them
+    is_patch = False  # its values show only their own sample's patch, so they are not cut again
 
     def codec(self, spec: CodecSpec) -> CodecSpec:
         """Say how its files are read, given how the image's are."""

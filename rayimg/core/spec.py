@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -13,9 +14,9 @@ import pyarrow as pa
 from rayimg.core import assemble
 from rayimg.core.assemble import Column, made
 from rayimg.core.options import Interpolation, OnError
-from rayimg.core.plan import PlanSpec
+from rayimg.core.plan import Planner, PlanSpec
 from rayimg.core.products import Encoded, Pixels, Product, Transformed, Verified
-from rayimg.core.samples import InputType
+from rayimg.core.samples import InputType, Sample, SampleTable
 from rayimg.errors import Error
 from rayimg.formats.codec import CodecSpec
 from rayimg.options import Options
@@ -28,6 +29,21 @@ Scenes = Literal["split", "refuse"]  # what becomes of a file of several picture
 _MOST_NOTED = 2000  # classes, since every block on Ray carries the schema
 
 
+class Cutting(ABC):
+    """A stage after the plan, which gives each sample a part of its picture in place of the whole."""
+
+    size: tuple[int, ...]  # of a part
+
+    def decodes(self, name: str) -> bool:
+        """Say whether it needs the pixels of this input, even where no column does."""
+        return False
+
+    @abstractmethod
+    def cut(
+        self, chunks: Iterable[list[Sample]], table: SampleTable, spec: Spec, planner: Planner
+    ) -> Generator[list[Sample]]: ...
+
+
 @dataclass(frozen=True)
 class Spec:
     codec: CodecSpec
@@ -35,6 +51,7 @@ class Spec:
     columns: tuple[Column, ...]
     products: tuple[Product, ...] = ()  # in the order in which a thread makes them
     input_types: tuple[InputType, ...] = ()  # of the inputs beside the image
+    cutting: Cutting | None = None
     on_error: OnError = "record"
     verify: bool = False
     threads: int | None = None

@@ -14,7 +14,8 @@ from rayimg.errors import Error
 from rayimg.hdf5.annotations import Annotations, Values, to_values
 from rayimg.hdf5.encode import Encoder, Packed
 from rayimg.hdf5.pieces import Piece, rows_of
-from rayimg.pixels.patches import PatchGrid
+from rayimg.pixels.patches import PatchGrid, stacked_windows
+from rayimg.table.arrays import has_masks
 
 _MOST_PIECES = 1024  # in a task, however little they hold
 
@@ -24,7 +25,9 @@ class _Span(NamedTuple):
 
     piece: Piece
     grid: PatchGrid
-    mask_grid: PatchGrid | None
+    image: np.ndarray
+    mask: np.ndarray | None
+    fill: object
     start: int
     stop: int
 
@@ -50,6 +53,7 @@ class Result:
 class Cutter:
     patch: tuple[int, ...] | None
     stride: tuple[int, ...] | None
+    edge: str | None
     keep: Callable[[np.ndarray], Any] | None
     columns: tuple[str, ...]
     encoder: Encoder
@@ -57,6 +61,7 @@ class Cutter:
     def plan(self, batch: pa.RecordBatch, task_bytes: int) -> Iterator[CutTask]:
         """Share a large image among tasks, and gather small ones into one."""
         task, room, kind = CutTask(batch), task_bytes, None
+        edge = self.edge or ("shift" if has_masks(batch) else "drop")
         for piece, image, mask in rows_of(batch):
             if len(task.pieces) >= _MOST_PIECES:
                 yield task
@@ -64,19 +69,20 @@ class Cutter:
             if image is None:
                 task.pieces.append(piece)
                 continue
-            grid = self._grid(image, piece)
-            mask_grid = None if mask is None else self._grid(mask, piece)
-            count, dtype = len(grid), self.encoder.dtype or grid.dtype
-            size = max(64, math.prod(grid.patch_shape) * dtype.itemsize)
+            grid = self._grid(image, piece, edge)
+            count, dtype = grid.count, self.encoder.dtype or image.dtype
+            size = max(64, math.prod(self._shape(image)) * dtype.itemsize)
+            fill = np.nanmin(image) if piece.is_medical and grid.is_padded else 0
             piece.problem = "" if count else "too small"
-            start, earlier_kind, kind = 0, kind, (_kind(grid), _kind(mask_grid))
+            kinds = [(self._shape(one), one.dtype) for one in (image, mask) if one is not None]
+            start, earlier_kind, kind = 0, kind, kinds
             while piece.is_first or start < count:
                 if task.spans and (room < size or (piece.is_first and kind != earlier_kind)):
                     yield task
                     task, room = CutTask(batch), task_bytes
                 stop = min(count, start + max(1, room // size))
                 task.pieces.append(piece)
-                task.spans.append(_Span(piece, grid, mask_grid, start, stop))
+                task.spans.append(_Span(piece, grid, image, mask, fill, start, stop))
                 room, start, piece = room - (stop - start) * size, stop, piece.following()
         if task.pieces:
             yield task
@@ -94,24 +100,33 @@ class Cutter:
     def run_all(self, batches: Iterable[pa.RecordBatch], task_bytes: int) -> Iterator[Result]:
         return (self.run(task) for batch in batches for task in self.plan(batch, task_bytes))
 
-    def _grid(self, image: np.ndarray, piece: Piece) -> PatchGrid:
+    def _grid(self, image: np.ndarray, piece: Piece, edge: str) -> PatchGrid:
         if not 3 <= image.ndim <= 5 or (self.patch and len(self.patch) >= image.ndim):
             raise Error(
                 f"{self.encoder.path}: {piece.name} has shape {image.shape}, which patch={self.patch} cannot "
                 "cut. Pass (height, width) for pictures, or (depth, height, width) for volumes alone."
             )
-        return PatchGrid(image, self.patch, self.stride)
+        return PatchGrid(image.shape[:-1], self.patch or image.shape[:-1], self.stride, edge)
+
+    def _shape(self, image: np.ndarray) -> tuple[int, ...]:
+        """Give the shape of one patch."""
+        return (*self.patch, image.shape[-1]) if self.patch else image.shape
+
+    def _patches(
+        self, image: np.ndarray, grid: PatchGrid, corners: np.ndarray, fill: object = 0
+    ) -> np.ndarray:
+        return stacked_windows(image, corners, grid.extent, fill).reshape(len(corners), *self._shape(image))
 
     def _cut(self, span: _Span) -> tuple[np.ndarray, np.ndarray | None]:
-        piece, grid, mask_grid, start, stop = span
+        piece, grid, image, mask, fill, start, stop = span
         corners = grid.corners(start, stop)
-        patches = grid.cut(corners)
+        patches = self._patches(image, grid, corners, fill)
         if self.keep is not None:
             patches.flags.writeable = False
             kept = np.array([self._keeps(patch, piece) for patch in patches], bool)
             corners, patches = corners[kept], patches[kept]
-        piece.place(corners, grid.image_shape, grid.patch_shape[-2])
-        return patches, None if mask_grid is None else mask_grid.cut(corners)
+        piece.place(corners, image.shape, grid.extent[-1])
+        return patches, None if mask is None else self._patches(mask, grid, corners)
 
     def _keeps(self, patch: np.ndarray, piece: Piece) -> bool:
         assert self.keep is not None
@@ -136,10 +151,6 @@ class Cutter:
                 )
             values[name] = to_values(part[name], counts, what)
         return values
-
-
-def _kind(grid: PatchGrid | None) -> tuple[tuple[int, ...], np.dtype] | None:
-    return None if grid is None else (grid.patch_shape, grid.dtype)
 
 
 def _pack(encoder: Encoder, parts: list[tuple[str, np.ndarray]]) -> Packed:

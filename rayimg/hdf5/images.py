@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rayimg.checks import whole_number
+from rayimg.checks import one_of, whole_number
 from rayimg.errors import Error, warn
 from rayimg.hdf5.annotations import check_names
 from rayimg.hdf5.cutting import Cutter, Result
@@ -20,6 +20,7 @@ from rayimg.hdf5.encode import TASK_BYTES
 from rayimg.hdf5.labels import LABEL_DTYPE
 from rayimg.hdf5.pieces import Piece
 from rayimg.hdf5.store import Store
+from rayimg.pixels.patches import EDGES, Edge
 from rayimg.progress import progress_bar
 from rayimg.results import rows as results
 from rayimg.results.meaning import MaskNumbering
@@ -41,6 +42,7 @@ def write(
     append: bool = False,
     overwrite: bool = False,
     *,
+    edge: Edge | None = None,
     columns: Sequence[str] | None = None,
     layout: str | None = None,
     threads: int | None = None,
@@ -52,13 +54,15 @@ def write(
 
     Args:
         patch: (height, width), (depth, height, width) for volumes, or None for whole images.
-        stride: The step between patches; by default their size. Partial patches are dropped.
+        stride: The step between patches; by default their size.
+        edge: "drop", "pad" or "shift", as for `Tiles`. By default "shift" with masks, and else "drop".
         keep: Given each (H, W, C) patch before any cast; those for which it is false are dropped.
         columns: Other columns to keep under /columns, with a value for each patch.
         dtype, level, append, overwrite, layout, threads: As for `Writer`.
     """
 
     sizes, steps = _check_grid(patch, stride)
+    edge = None if edge is None else one_of(*EDGES)("edge", edge)
     names = check_names(columns)
     if keep is not None and not callable(keep):
         raise Error(f"keep must be a function from a patch to True or False, not {keep!r}.")
@@ -67,7 +71,7 @@ def write(
         results.require_columns(images, ["image", *names], "rayimg.hdf5.write")
         with store.transaction(), progress_bar(progress, results.known_rows(images), "images") as advance:
             intake = _Intake(store)
-            cutter = Cutter(sizes, steps, keep, names, store.encoder)
+            cutter = Cutter(sizes, steps, edge, keep, names, store.encoder)
             with closing(_cut(images, cutter, threads)) as finished:
                 for result in finished:
                     intake.take(result)

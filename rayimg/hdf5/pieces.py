@@ -16,6 +16,8 @@ from rayimg.results.rows import region_of
 from rayimg.table.arrays import has_masks, masks_of
 from rayimg.table.grids import fitted_mask, images_of
 
+_MEDICAL = ("dicom", "nifti", "nrrd", "metaimage")
+
 
 @dataclass
 class Piece:
@@ -25,10 +27,11 @@ class Piece:
     label: str
     label_id: int | None
     row: int  # in its batch
-    region: tuple[float, ...] | None = None  # of a tile or a crop: left, top, right and bottom
+    region: tuple[float, ...] | None = None  # of a tile or a crop, as in the column
     is_flipped: bool = False
     is_first: bool = True
     mask_names: object = None
+    is_medical: bool = False  # then it is padded with its least value, since 0 is water on a CT
     problem: str = ""  # why the row gives no patches
     corners: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int32))  # (t, z, y, x) of each
 
@@ -44,7 +47,10 @@ class Piece:
         self.corners = np.zeros((len(corners), 4), np.int32)
         self.corners[:, 4 - corners.shape[1] :] = corners
         if self.region is not None:
-            (left, top, right, bottom), (height, width) = self.region, image_shape[-3:-1]
+            (left, top, *front), (right, bottom, *back) = np.reshape(self.region, (2, -1))
+            depth, height, width = (1, *image_shape)[-4:-1]
+            if front:
+                self.corners[:, 1] = np.rint(front[0] + self.corners[:, 1] * (back[0] - front[0]) / depth)
             y, x = corners[:, -2], corners[:, -1]
             x = width - patch_width - x if self.is_flipped else x
             self.corners[:, 2] = np.rint(top + y * (bottom - top) / height)
@@ -55,6 +61,7 @@ def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, n
     """Give each row's first piece, its image and its mask."""
     names, is_masked = ("path", "label", "label_id", "region", "flipped", "mask_names"), has_masks(batch)
     rows = zip(images_of(batch), masks_of(batch), *(values(batch, name) for name in names), strict=True)
+    formats = values(batch, "format")
     for row, (image, mask, path, label, number, region, flipped, mask_names) in enumerate(rows):
         label, number = _label(label, number, path)
         piece = Piece(
@@ -65,6 +72,7 @@ def rows_of(batch: pa.RecordBatch) -> Iterator[tuple[Piece, np.ndarray | None, n
             yield piece, None, None
             continue
         piece.mask_names = mask_names if is_masked else None
+        piece.is_medical = formats[row] in _MEDICAL or (formats[row] in (None, "array") and image.ndim > 3)
         yield piece, image, None if mask is None else _fitted(mask, image, piece)
 
 

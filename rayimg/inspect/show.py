@@ -84,8 +84,9 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
                 for slide, (is_large, width, height) in zip(slides, sizes, strict=True)
             ]
         columns[_SLIDE] = pa.array(slides, pa.list_(pa.float64()))
-        listed = zip(values(batch, "region"), slides, strict=True)
-        regions += [results.region_of(region) or slide for region, slide in listed]
+        listed = list(map(results.region_of, values(batch, "region")))
+        is_deep = any(len(region or ()) == 6 for region in listed)  # the table itself reloads those tiles
+        regions += slides if is_deep else [one or slide for one, slide in zip(listed, slides, strict=True)]
         flips += values(batch, "flipped")
         boxes = _boxes_column(batch)
         if boxes in batch.schema.names and not any(regions):  # a crop's are in pixels of an unknown size
@@ -96,7 +97,7 @@ def _read(rows: Any, captions: Sequence[str]) -> list[tuple[pa.Table | pa.Record
         if "boxes" in columns:  # its mark says which pixels it is measured in
             field = table.field("boxes").with_metadata(batch.field(boxes).metadata or {})
             table = table.set_column(table.column_names.index("boxes"), field, table["boxes"])
-        tables.append(table)
+        tables.append(table.append_column(batch.field("region"), batch["region"]) if is_deep else table)
     if not tables:
         return []
     table = pa.concat_tables(tables, promote_options="permissive")

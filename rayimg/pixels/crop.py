@@ -1,5 +1,6 @@
 """Which part of a picture each `fit` shows, and where it goes in the result."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, NamedTuple
@@ -51,14 +52,38 @@ class CenterCrop:
         )
 
 
-Fit = Literal["stretch", "crop", "pad", "inside"] | RandomCrop | CenterCrop
+@dataclass(frozen=True)
+class RandomPatch:
+    """Cuts `size` out of a picture or volume, with no resizing and no flip. A smaller picture is padded.
+
+    `foreground` is the chance that a patch is centred on a random voxel of a random class of the mask, as
+    nearly as it fits. `count` patches come from one decode. `seed` is as for `RandomCrop`.
+    """
+
+    __module__ = "rayimg"
+    foreground: float = 0.0
+    count: int = 1
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        name, wanted = "RandomPatch's foreground", "a chance from 0 to 1"
+        checks.set_fields(
+            self,
+            foreground=checks.number(name, self.foreground, wanted, lambda p: 0 <= p <= 1),
+            count=checks.whole_number("RandomPatch's count", self.count),
+            seed=None if self.seed is None else checks.whole_number("RandomPatch's seed", self.seed, 0),
+        )
+
+
+RandomFit = RandomCrop | RandomPatch
+Fit = Literal["stretch", "crop", "pad", "inside"] | RandomCrop | CenterCrop | RandomPatch
 FITS = ("stretch", "crop", "pad", "inside")
 _size = checks.numbers(2, int, "(height, width), two positive whole numbers, or one for both")
 
 
 def checked_fit(name: str, given: object) -> object:
-    if not (isinstance(given, RandomCrop | CenterCrop) or (isinstance(given, str) and given in FITS)):
-        wanted = f"one of {', '.join(map(repr, FITS))}, a RandomCrop(…) or a CenterCrop(…)"
+    if not (isinstance(given, RandomFit | CenterCrop) or (isinstance(given, str) and given in FITS)):
+        wanted = f"one of {', '.join(map(repr, FITS))}, a RandomCrop(…), a CenterCrop(…) or a RandomPatch(…)"
         raise checks.refuse(name, given, wanted)
     return given
 
@@ -66,6 +91,15 @@ def checked_fit(name: str, given: object) -> object:
 def checked_size(name: str, given: object) -> object:
     is_one = isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0
     return _size(name, (given, given) if is_one else given)
+
+
+def checked_sides(name: str, given: object) -> object:
+    """Check a size that may also be a volume's."""
+    if isinstance(given, Sized) and not isinstance(given, Integral) and len(given) > 2:
+        return checks.numbers(3, int, "(height, width) or (depth, height, width), in whole numbers")(
+            name, given
+        )
+    return checked_size(name, given)
 
 
 @dataclass(frozen=True, init=False)
@@ -78,6 +112,8 @@ class View:
     count: int
 
     def __init__(self, size: int | tuple[int, int], fit: Fit = "crop", count: int = 1) -> None:
+        if isinstance(fit, RandomPatch):
+            raise checks.refuse("View's fit", fit, "one that resizes; RandomPatch has a `count` of its own")
         checks.set_fields(
             self,
             size=checked_size("View's size", size),
@@ -95,11 +131,30 @@ class Box(NamedTuple):
     width: float
 
 
+class Slab(NamedTuple):
+    """What a placement does along a volume's depth."""
+
+    front: float
+    depth: float  # of the part that is shown
+    size: int
+    canvas: int
+
+    @property
+    def margin(self) -> int:
+        return (self.canvas - self.size) // 2
+
+
 class Placement(NamedTuple):
     box: Box  # the part of the source that is shown
     size: tuple[int, int]  # what it is resized to
     canvas: tuple[int, int]  # the result, which is larger only when padding
     flip: bool = False  # mirrored left to right
+    slab: Slab | None = None  # None where each slice is placed by itself
+
+    def shape_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Give the shape that pixels of this shape get."""
+        sides = (self.slab.canvas, *self.canvas) if self.slab else self.canvas
+        return (*shape[: -1 - len(sides)], *sides, shape[-1])
 
     @property
     def scale(self) -> tuple[float, float]:
@@ -111,32 +166,38 @@ class Placement(NamedTuple):
         return (self.canvas[0] - self.size[0]) // 2, (self.canvas[1] - self.size[1]) // 2
 
 
-def place(height: int, width: int, size: tuple[int, int], fit: str | CenterCrop) -> Placement:
-    whole = Box(0, 0, height, width)
-    if fit == "stretch":
-        return Placement(whole, size, size)
+def place(height: int, width: int, size: tuple[int, ...], fit: str | CenterCrop, depth: int = 1) -> Placement:
+    """`depth` counts only if `size` has three numbers."""
+    sides = (depth, height, width)[-len(size) :]
+    pairs, shown, inner = list(zip(sides, size, strict=True)), list(map(float, sides)), size
     if fit == "crop" or isinstance(fit, CenterCrop):
-        step = min(height / size[0], width / size[1]) * (fit.fraction if isinstance(fit, CenterCrop) else 1)
-        rows, columns = min(height, step * size[0]), min(width, step * size[1])
-        return Placement(Box((height - rows) / 2, (width - columns) / 2, rows, columns), size, size)
-    zoom = min(size[0] / height, size[1] / width)
-    if fit == "inside":
-        zoom = min(zoom, 1)
-    inner = max(1, round(height * zoom)), max(1, round(width * zoom))
-    return Placement(whole, inner, size if fit == "pad" else inner)
+        step = min(side / new for side, new in pairs) * (fit.fraction if isinstance(fit, CenterCrop) else 1)
+        shown = [min(side, step * new) for side, new in pairs]
+    elif fit != "stretch":
+        zoom = min(new / side for side, new in pairs)
+        inner = tuple(max(1, round(side * (min(zoom, 1) if fit == "inside" else zoom))) for side in sides)
+    canvas = size if fit == "pad" else inner
+    box = Box((height - shown[-2]) / 2, (width - shown[-1]) / 2, *shown[-2:])
+    slab = Slab((depth - shown[0]) / 2, shown[0], inner[0], canvas[0]) if len(size) == 3 else None
+    return Placement(box, (inner[-2], inner[-1]), (canvas[-2], canvas[-1]), False, slab)
 
 
 _TRIES = 10  # as in torchvision, before the crop falls back to the middle
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_STEPS = np.arange(1, 2 * _TRIES + 4, dtype=np.uint64) * _GOLDEN
+
+
+def uniforms(seed: np.uint64, keys: np.ndarray, count: int) -> np.ndarray:
+    """Draw `count` numbers from 0 to 1 for each key."""
+    streams = _mix(seed + _mix(keys.astype(np.uint64) * _GOLDEN))
+    steps = np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN
+    return (_mix(streams[:, None] + steps) >> np.uint64(11)) * 2.0**-53
 
 
 def draw_crops(
     crop: RandomCrop, seed: np.uint64, keys: np.ndarray, heights: np.ndarray, widths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each key, a row of top, left, height and width in whole pixels, and whether it is flipped."""
-    streams = _mix(seed + _mix(keys.astype(np.uint64) * _GOLDEN))
-    uniform = (_mix(streams[:, None] + _STEPS) >> np.uint64(11)) * 2.0**-53
+    uniform = uniforms(seed, keys, 2 * _TRIES + 3)
     (least, most), (narrowest, widest) = crop.scale, crop.ratio
     areas = (heights * widths)[:, None] * (least + (most - least) * uniform[:, :_TRIES])
     ratios = narrowest * (widest / narrowest) ** uniform[:, _TRIES : 2 * _TRIES]

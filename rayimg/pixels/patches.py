@@ -1,45 +1,85 @@
-"""Cut pictures and volumes into patches on a regular grid."""
+"""Where the tiles of a picture or volume lie, and cutting them out of an array."""
 
 import math
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+Edge = Literal["drop", "pad", "shift"]
+EDGES = ("drop", "pad", "shift")
+_NOISE = 1e-9
+
+
+def count_tiles(side: int, span: float, step: float, edge: str) -> int:
+    """Count the tiles along one axis."""
+    if edge == "drop":
+        return max(0, math.floor((side - span) / step + _NOISE) + 1)
+    return max(1, min(math.ceil((side - span) / step - _NOISE) + 1, math.ceil(side / step - _NOISE)))
+
+
+def tile_starts(numbers: np.ndarray, side: int, span: float, step: float, edge: str) -> np.ndarray:
+    """Say where the tiles with these numbers begin along one axis."""
+    return np.minimum(numbers * step, max(0, side - span)) if edge == "shift" else numbers * step
+
 
 class PatchGrid:
-    """The whole patches of one image, numbered row by row. Nothing is copied until `cut`.
+    """The patches of a picture with these `sides`, numbered row by row.
 
-    The patch covers the axes just before the channels, and any axes ahead of those are walked
-    one step at a time: (h, w) cuts each slice of a volume. A `patch` of None is the whole image.
+    The patch covers the last axes. Any ahead of those are walked one step at a time, so (h, w) cuts each
+    slice of a volume.
     """
 
-    def __init__(self, image: np.ndarray, patch: tuple[int, ...] | None, stride: tuple[int, ...] | None):
-        patch = patch or image.shape[:-1]
-        outer = image.ndim - 1 - len(patch)
-        extent = (1,) * outer + patch
-        self._image, self._extent = image, extent
-        self._steps = (1,) * outer + (stride or patch)
-        self._counts = tuple(
-            (length - size) // step + 1 if 0 < size <= length else 0
-            for length, size, step in zip(image.shape[:-1], extent, self._steps, strict=True)
-        )
-        self.patch_shape = (*patch, image.shape[-1])
-        self.image_shape, self.dtype = image.shape, image.dtype
+    def __init__(
+        self, sides: Sequence[int], patch: Sequence[int], stride: Sequence[int] | None, edge: str = "drop"
+    ) -> None:
+        outer = (1,) * (len(sides) - len(patch))
+        self.extent, self._edge = (*outer, *patch), edge
+        self._axes = list(zip(sides, self.extent, (*outer, *(stride or patch)), strict=True))
+        self._counts = [count_tiles(*axis, edge) if min(axis) else 0 for axis in self._axes]
+        self.count = math.prod(self._counts)
 
-    def __len__(self) -> int:
-        return math.prod(self._counts)
+    @property
+    def is_padded(self) -> bool:
+        """Say whether the last patch reaches beyond the picture."""
+        last = self.corners(max(0, self.count - 1), self.count)
+        return bool((last + self.extent > [side for side, *_ in self._axes]).any())
 
     def corners(self, start: int, stop: int) -> np.ndarray:
-        """Say where those patches begin: a row each, with an index for every axis but the channels."""
+        """Say where those patches begin: a row each, with an index for every axis."""
         if start == stop:
-            return np.zeros((0, len(self._counts)), np.intp)
-        return np.stack(np.unravel_index(np.arange(start, stop), self._counts), axis=1) * self._steps
+            return np.zeros((0, len(self._axes)), np.intp)
+        numbers = zip(np.unravel_index(np.arange(start, stop), self._counts), self._axes, strict=True)
+        return np.stack([tile_starts(own, *axis, self._edge) for own, axis in numbers], axis=1)
 
-    def cut(self, corners: np.ndarray) -> np.ndarray:
-        """Give the patches at `corners`, stacked."""
-        if not len(corners):  # the image may be smaller than a window
-            return np.zeros((0, *self.patch_shape), self.dtype)
-        if self._extent == self.image_shape[:-1]:  # one patch, which is the whole image
-            return self._image.reshape(1, *self.patch_shape)
-        windows = sliding_window_view(self._image, (*self._extent, self.patch_shape[-1]))
-        return windows[tuple(corners.T)].reshape(len(corners), *self.patch_shape)
+
+def overhangs(array: np.ndarray, corners: np.ndarray, size: Sequence[int]) -> bool:
+    """Say whether any of these patches needs padding."""
+    return bool((corners < 0).any() or (corners + size > array.shape[-1 - len(size) : -1]).any())
+
+
+def window(array: np.ndarray, corner: Sequence[int], size: Sequence[int], fill: object = 0) -> np.ndarray:
+    """Give the part of `array` at `corner` of the axes before its channels. It is a view unless padded."""
+    spans = [slice(max(0, at), max(0, at + length)) for at, length in zip(corner, size, strict=True)]
+    part = array[..., *spans, :]
+    if (sides := part.shape[-1 - len(size) : -1]) == tuple(size):
+        return part
+    out = np.empty_like(array, shape=(*array.shape[: -1 - len(size)], *size, array.shape[-1]))
+    out[...] = fill
+    inside = [slice(max(0, -at), max(0, -at) + side) for at, side in zip(corner, sides, strict=True)]
+    out[..., *inside, :] = part
+    return out
+
+
+def stacked_windows(
+    array: np.ndarray, corners: np.ndarray, size: Sequence[int], fill: object = 0
+) -> np.ndarray:
+    """Give many windows as one array. `corners` and `size` have a number for each axis but the channels."""
+    if not len(corners):  # the array may be smaller than a window
+        return np.zeros((0, *size, array.shape[-1]), array.dtype)
+    if len(corners) == 1:
+        return window(array, corners[0].tolist(), size, fill)[None]
+    if overhangs(array, corners, size):
+        return np.stack([window(array, corner, size, fill) for corner in corners.tolist()])
+    return sliding_window_view(array, (*size, array.shape[-1]))[tuple(corners.T)][:, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rayimg._native.resize import resize_slice
-from rayimg.pixels.crop import Box
+from rayimg.pixels.crop import Box, Slab
 from rayimg.pixels.resize_weighted import blend_around_holes, blend_as_floats, blend_by_alpha, find_holes
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
@@ -26,6 +26,18 @@ def resize(
         return array[..., top : top + size[0], left : left + size[1], :]
     out = np.empty((*leading, *size, channels), array.dtype)
     resize_into(array, out, box, interpolation, alpha=alpha, nodata=nodata)
+    return out
+
+
+def resize_depth(
+    array: np.ndarray, slab: Slab, interpolation: str | None, nodata: float | None
+) -> np.ndarray:
+    """Give `slab` of a (..., D, H, W, C) array, with its new number of slices."""
+    if slab.depth == slab.size and slab.front % 1 == 0:
+        return array[..., int(slab.front) : int(slab.front) + slab.size, :, :, :]
+    out = np.empty((*array.shape[:-4], slab.size, *array.shape[-3:]), array.dtype)
+    box = Box(slab.front, 0, slab.depth, array.shape[-2])
+    resize_into(array.swapaxes(-4, -3), out.swapaxes(-4, -3), box, interpolation, nodata=nodata)
     return out
 
 

@@ -17,7 +17,7 @@ from rayimg.features.exclude.step import excluded_rows
 from rayimg.job import prepare
 from rayimg.notices import Notice
 from rayimg.options import Options
-from rayimg.pixels.crop import RandomCrop
+from rayimg.pixels.crop import RandomFit
 from rayimg.ray import dataset as engine
 from rayimg.ray.access import Access, ReadOn
 from rayimg.sources import names
@@ -73,7 +73,7 @@ def _check(block: pa.Table, options: Options) -> None:
     if options.classes and not may_be_labelled:
         raise Error(f"`classes` was given, but {_SHOWN} has no column 'label'. Add one, or drop `classes`.")
     has_ids = "id" in block.column_names and pa.types.is_integer(block.schema.field("id").type)
-    if isinstance(options.fit, RandomCrop) and options.fit.seed is not None and not has_ids:
+    if isinstance(options.fit, RandomFit) and options.fit.seed is not None and not has_ids:
         raise Error(f"{_SHOWN} has no column 'id' of whole numbers, which a crop with a seed needs. Add one.")
 
 

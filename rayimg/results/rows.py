@@ -58,8 +58,11 @@ def require_columns(images: Any, names: Sequence[str], purpose: str) -> None:
 
 
 def region_of(cell: Any) -> tuple[float, ...] | None:
-    """Read a cell as left, top, right and bottom. A bad row's zeros, or a user's text, give None."""
-    if not isinstance(cell, list | np.ndarray) or len(cell) != 4:
+    """Read a cell as left, top, right and bottom, with a front and a back for a volume's.
+
+    A bad row's zeros, or a user's text, give None.
+    """
+    if not isinstance(cell, list | np.ndarray) or len(cell) not in (4, 6):
         return None
     are_edges = all(isinstance(edge, float) and abs(edge) < 2**31 for edge in cell)
     return tuple(cell) if are_edges and any(cell) else None

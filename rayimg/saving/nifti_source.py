@@ -10,7 +10,7 @@ import numpy as np
 
 from rayimg.core.plan import Planner, PlanSpec
 from rayimg.features.annotations.frames import Frame
-from rayimg.features.volumes.geometry import mirrored, resized, result_geometry
+from rayimg.features.volumes.geometry import mirrored, resized, resliced, result_geometry
 from rayimg.features.volumes.regrid import Regridder
 from rayimg.formats.codec import CodecSpec, read_picture, unless_bad
 from rayimg.formats.file import File
@@ -70,7 +70,13 @@ def planned_geometry(
     spec = spec if by_region else replace(spec, size=frame.size, fit=cast(Fit, frame.fit))
     plan = Planner(spec, lambda function, items: list(map(function, items))).plan(header)
     geometry, grid = result_geometry(plan), plan.layout[0]
-    if _slices(grid) != _slices(shape):
+    if geometry and region and len(region) == 6:
+        (left, top, front, right, bottom, back), depth = region, _slices(shape)
+        geometry = resliced(geometry, (back - front) / depth, front, depth)
+        region = left, top, right, bottom
+        if frame.tile and frame.size and frame.fit != "stretch":
+            return None
+    elif _slices(grid) != _slices(shape):
         return None
     if not (geometry and region):
         return geometry if grid[-3:-1] == shape[-3:-1] else None

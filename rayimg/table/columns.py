@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayimg.table.schema import REGION
+from rayimg.table.schema import region_type
 
 Built = TypeVar("Built")
 CLASSES_KEY = b"rayimg.classes"  # in a schema's metadata: the name of each label_id, as JSON
@@ -119,14 +119,18 @@ def as_floats(values: pa.Array) -> np.ndarray:
 def region_column(edges: np.ndarray) -> pa.Array:
     """Make the column `region`. It has no nulls, which Arrow could not read back from Parquet."""
     values = numbers(edges.ravel(), np.float64)
-    return pa.Array.from_buffers(REGION, len(edges), [None], children=[values])
+    return pa.Array.from_buffers(region_type(edges.shape[1] // 2), len(edges), [None], children=[values])
 
 
 def edges_of(column: pa.ChunkedArray) -> np.ndarray:
-    """Read `region` as (rows, 4), with zeros for a null. Rows of another kind raise Arrow's error."""
-    present = joined(column.drop_null().cast(REGION))
-    edges = np.zeros((len(column), 4))
-    edges[as_mask(column.is_valid())] = as_floats(present.flatten()).reshape(-1, 4)
+    """Read `region` as (rows, 4) or (rows, 6), with zeros for a null. Other rows raise Arrow's error."""
+    present = column.drop_null()
+    first = present[0].as_py() if len(present) else None
+    count = len(first) if isinstance(first, list) else getattr(column.type, "list_size", 4)
+    axes = 3 if count == 6 else 2
+    edges = np.zeros((len(column), 2 * axes))
+    values = as_floats(joined(present.cast(region_type(axes))).flatten())
+    edges[as_mask(column.is_valid())] = values.reshape(-1, 2 * axes)
     return edges
 
 

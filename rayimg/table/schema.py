@@ -32,6 +32,11 @@ GRID_KEY = b"rayimg.grid"  # the same, of `image`
 CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop
 
 
+def region_type(axes: int) -> pa.DataType:
+    """A volume's region is left, top, front, right, bottom and back."""
+    return pa.list_(pa.float64(), 2 * axes)
+
+
 def is_measured(field: pa.Field) -> bool:
     return KIND_KEY in (field.metadata or {})
 

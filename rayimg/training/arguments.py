@@ -7,6 +7,7 @@ from rayimg import checks
 from rayimg.errors import Error
 from rayimg.layouts.webdataset import indexed
 from rayimg.options import Options
+from rayimg.pixels.crop import RandomPatch
 from rayimg.training.axes import WithKnownAxes
 from rayimg.training.shared import training_options
 from rayimg.training.views import Views
@@ -44,6 +45,12 @@ def loader_options(
     options = training_options("Loader", keywords, _FROM_DATALOADER)
     if weights and options.shuffle is None:
         raise Error("`weights` draws rows at random, so it needs `shuffle`, such as shuffle=True.")
+    if isinstance(options.fit, RandomPatch) or (options.tiles and len(options.tiles.size) == 3):
+        cutting = "`tiles` of three numbers" if options.tiles else "RandomPatch"
+        if views or buckets:
+            raise Error(f"{cutting} cannot go with `views` or `buckets`. Drop one of the two.")
+        if options.tiles or options.fit.count > 1:
+            options = indexed(options, cutting)
     if weights or buckets:
         options = indexed(options, "`weights`" if weights else "`buckets`")
     return options.changed(transform=options.transform and WithKnownAxes(options.transform))

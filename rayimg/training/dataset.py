@@ -22,7 +22,7 @@ from rayimg.errors import Error
 from rayimg.features.registry import Keywords
 from rayimg.job import Job, Source, prepare, spells_out_options
 from rayimg.layouts.webdataset import indexed
-from rayimg.pixels.crop import RandomCrop
+from rayimg.pixels.crop import RandomFit
 from rayimg.table.arrays import arrays
 from rayimg.threads import usable_cpus
 from rayimg.training.axes import WithKnownAxes
@@ -49,7 +49,7 @@ class ImageDataset:
         transform = checked.transform and WithKnownAxes(checked.transform, first=True)
         job = prepare(source, checked.changed(hashes=(), transform=transform), counted=True)
         refuse_empty_classes(source, job)
-        self._epoch = _Epoch(is_shared=isinstance(checked.fit, RandomCrop) and checked.fit.seed is not None)
+        self._epoch = _Epoch(is_shared=isinstance(checked.fit, RandomFit) and checked.fit.seed is not None)
         spec = replace(job.spec, on_error="raise").only(["label_id", "image"])
         self._job = replace(job, samples=replace(_images_of(job), carried=None), spec=spec)
         self.classes: list[str] = class_names(job.samples)

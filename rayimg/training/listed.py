@@ -15,6 +15,7 @@ from rayimg.core.cropping import count_repeats, with_other_crops
 from rayimg.core.samples import Files, SampleTable
 from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error
+from rayimg.features.tiles.inputs import Shared
 from rayimg.formats import registry
 from rayimg.job import Job
 from rayimg.sources.archives.members import TarEntry
@@ -119,7 +120,11 @@ class ListedEpochs(Epochs):
 
 
 def _groups(samples: SampleTable) -> np.ndarray | None:
-    """Number each row's tar or row group, if every row is a picture in one."""
+    """Number each row's tar or row group, if every row is a picture in one, or else its picture if
+    it is a patch.
+    """
+    if isinstance(image := samples.inputs["image"], Shared):
+        return np.unique(image.owners, return_inverse=True)[1] if len(samples) else None
     files = samples.inputs["image"].files
     if not isinstance(samples.inputs["image"], Files) or not len(files):
         return None
@@ -141,7 +146,11 @@ def fingerprint(samples: SampleTable, clean: Callable[[Any], Any] = column_witho
 def images_of(job: Job) -> SampleTable:
     """The samples that give rows. A file that is named as a picture does, so only the others are opened."""
     samples = job.samples
-    if type(samples.inputs["image"]) is Files or job.options.series:
+    if isinstance(image := samples.inputs["image"], Shared) and not job.options.tiles:
+        doubtful = np.flatnonzero(
+            np.bincount(image.owners)[image.owners] == 1
+        )  # as a file that is no picture has
+    elif type(image) is Files or (job.options.series and not job.options.tiles):
         pattern = "(?i)(?:{})$".format(
             "|".join(map(re.escape, filter(registry.promises_image, registry.IMAGE_SUFFIXES)))
         )

@@ -14,8 +14,8 @@ from rayimg import checks
 from rayimg.core.cropping import with_own_crops
 from rayimg.errors import Error
 from rayimg.features.registry import Keywords
-from rayimg.job import Source, prepare, spells_out_options
-from rayimg.pixels.crop import RandomCrop, View
+from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.pixels.crop import RandomCrop, RandomFit, View
 from rayimg.training.arguments import loader_options
 from rayimg.training.augment import Augment, Augmenter
 from rayimg.training.batches import Batch, BatchMaker, Normalization
@@ -110,7 +110,7 @@ class Loader:
                 len(job.samples), self._batching, self._shuffle, self._epoch_rows, by_row, in_buckets
             )
             self._epochs = ListedEpochs(self._job, order, self._rank)
-        own_seed = checked.fit.seed if isinstance(checked.fit, RandomCrop) else 0
+        own_seed = checked.fit.seed if isinstance(checked.fit, RandomFit) else 0
         if any(isinstance(one.fit, RandomCrop) and one.fit.seed is None for one in views.values()):
             own_seed = None
         self._crop_seed = secrets.randbits(63) if own_seed is None else own_seed
@@ -173,6 +173,24 @@ class Loader:
         self._crop_seed = checks.whole_number("The state's crop_seed", state["crop_seed"], 0)
         self._has_begun = self._epoch_was_set = False
         self._epochs.resume(state)
+
+    def _for_stitching(self) -> tuple[Job, BatchMaker, int]:
+        """Give what `stitch` reads with. The batches must show each row once, in order and unchanged."""
+        unfit = {
+            "`shuffle`": self._shuffle is not None,
+            "several ranks": self._batching.ranks > 1,
+            "drop_last=True": self._batching.drop_last,
+            "`epoch_rows`": self._epoch_rows,
+            "`augment`": self._augment is not None,
+            "`views`": self._maker.views,
+            "`buckets`": self._buckets,
+        }
+        if cause := next((name for name, is_given in unfit.items() if is_given), None):
+            raise Error(
+                f"stitch needs every part of each picture once, in order and in its place, and this Loader "
+                f"has {cause}. Make one without."
+            )
+        return self._job, self._maker, self._batching.batch_size
 
     def _settings(self) -> dict[str, Setting]:
         """Give what a place depends on."""

@@ -11,7 +11,7 @@ from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import read_rows
 from rayimg.core.samples import NoFiles, SampleTable
 from rayimg.job import Job
-from rayimg.pixels.crop import RandomCrop
+from rayimg.pixels.crop import RandomFit
 from rayimg.sources.entries import Entries
 from rayimg.training.augment import Augmenter, with_places
 from rayimg.training.batches import BatchMaker, Part
@@ -25,7 +25,7 @@ class PartReader:
         self, maker: BatchMaker, job: Job, epoch: int, crop_seed: int, augmenter: Augmenter | None
     ) -> None:
         spec, fit = job.spec, job.spec.plan.fit
-        if isinstance(fit, RandomCrop):
+        if isinstance(fit, RandomFit):
             spec = replace(spec, plan=replace(spec.plan, fit=replace(fit, seed=crop_seed), epoch=epoch))
         if maker.views:
             spec = replace(spec, input_types=(ViewPlans(maker.views, epoch, crop_seed), *spec.input_types))

@@ -84,7 +84,15 @@ def test_masks_are_cut_with_the_patches(path, shape, patch, options):
     image = picture(*shape)
     expected = [cut for _, cut in by_hand(image, patch, patch) if cut.flat[0] > 20]
     for _ in range(2):
-        hdf5.write(masked([image]), path, patch, keep=lambda cut: cut.flat[0] > 20, append=True, **options)
+        hdf5.write(
+            masked([image]),
+            path,
+            patch,
+            keep=lambda cut: cut.flat[0] > 20,
+            append=True,
+            **options,
+            edge="drop",
+        )
     with hdf5.PatchDataset(path, masks=True) as data:
         data[0]
         for (cut, mask), wanted in zip(pickle.loads(pickle.dumps(data)), expected * 2, strict=True):

@@ -46,6 +46,9 @@ class EarlierMask(Mask):
         super().__init__(options, name, may_be_null=True)
         self._frame = frame
         self._regions = np.empty((0, 4))
+        tile, fit = options.tiles and options.tiles.size, options.fit if options.size else "stretch"
+        self._is_same = frame == Frame(options.size, fit, tile, options.orient, options.resample)
+        self.is_patch = frame.is_deep and bool(frame.tile)
 
     def for_pass(self, table: SampleTable) -> Self:
         bound = super().for_pass(table)
@@ -55,6 +58,13 @@ class EarlierMask(Mask):
     def plan(self, sample: Sample, mask: Picture, header: Header, planner: Planner) -> Plan:
         frame, picture = self._frame, sample.image.file_header
         grid = picture.shape[:-1]
+        if frame.is_deep:  # it serves only a read that does the same again
+            size = frame.size or frame.tile or ()
+            if not self._is_same or header.shape[-1 - len(size) : -1] != size:
+                raise self._unfit()
+            return Plan(
+                self.nearest, (header.shape, header.dtype), header.nbytes, header.nbytes, as_stored=True
+            )
         if len(grid) > 2 and (frame.orient or frame.resample or self.orient or self.resample):
             from rayimg.features.volumes.plan import plan_volume
 
@@ -73,7 +83,7 @@ class EarlierMask(Mask):
         placement = sample.plan.placement or Placement(Box(0, 0, *sides), sides, sides)
         new = View.of(grid[-2:], None, sample.plan.placement) if len(grid) > 2 else view_of(sample)
         placement = placement._replace(box=self._shown(old, new), flip=old.flip[0] != new.flip[0])
-        shape = (*shape[:-3], *sides, shape[-1])
+        shape = placement.shape_of(shape)
         nbytes = prod(shape) * dtype.itemsize
         return Plan(self.nearest, (shape, dtype), nbytes, header.nbytes, placement=placement)
 

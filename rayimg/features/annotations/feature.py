@@ -108,6 +108,8 @@ class Annotations(Feature):
         from rayimg.features.annotations.mask_pairing import FollowMask, NoteForeignMask, PairMasks
 
         boxes, masks = earlier_annotations(listing)
+        if (options.boxes or boxes) and len(options.tiles.size if options.tiles else options.size or ()) == 3:
+            raise Error("`boxes` are 2-D, so they cannot follow three numbers in `size` or `tiles`.")
         if options.mask_fill and not (options.masks or masks):
             raise Error("`mask_fill` is the value of a mask's padding, so it needs `masks`.")
         if options.masks is True:

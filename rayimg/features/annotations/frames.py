@@ -75,6 +75,11 @@ class Frame:
         stated.update({key: tuple(one) for key, one in stated.items() if isinstance(one, list)})
         return cls(**stated)
 
+    @property
+    def is_deep(self) -> bool:
+        """Say whether a volume was resized or cut along its depth too."""
+        return 3 in (len(self.size or ()), len(self.tile or ()))
+
     def with_regions(self, table: SampleTable, name: str) -> SampleTable:
         """The table, with what `view` needs of the source's columns kept beside the listed ones."""
         if self.is_lost:
@@ -88,7 +93,8 @@ class Frame:
                 "'region'. Keep both, or drop both."
             )
         edges = edges_of(own["region"])
-        if self.fit == "region" and "flipped" in own.column_names:  # a flip is kept as swapped edges
+        # A flip is kept as swapped edges.
+        if self.fit == "region" and "flipped" in own.column_names and not self.is_deep:
             edges = np.where(as_mask(own["flipped"].cast(pa.bool_()))[:, None], edges[:, [2, 1, 0, 3]], edges)
         return replace(table, columns=table.columns.append_column("earlier region", region_column(edges)))
 

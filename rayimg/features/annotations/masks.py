@@ -105,7 +105,7 @@ class Mask(Annotation[Picture | None]):
         is_float = header.dtype.kind == "f" and not header.by_region
         regrid = partial(_regridded, move, is_float) if move or is_float or shape != header.shape else None
         if placement:
-            shape = (*shape[:-3], *placement.canvas, shape[-1])
+            shape = placement.shape_of(shape)
         nbytes = prod(shape) * header.dtype.itemsize
         if planner.spec.has_pixels or not header.by_region:
             check_size(nbytes, planner.spec.max_bytes, "its resized mask")

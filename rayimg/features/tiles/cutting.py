@@ -27,8 +27,8 @@ _FILTER_RADIUS = 2  # bicubic's, in the pixels of the coarser of source and resu
 
 @dataclass(frozen=True)
 class CutSpec:
-    size: tuple[int, int]
-    stride: tuple[int, int]
+    size: tuple[int, ...]  # height and width
+    stride: tuple[int, ...]
     interpolation: Interpolation | None = None
     mode: Mode | None = None
     background: Background = None
@@ -54,7 +54,7 @@ class Cutter:
     ) -> None:
         self.plane, self.spec, self.picture, self._max_bytes = plane, spec, picture, max_bytes
         self._zoom = plane.height / picture[0], plane.width / picture[1]  # a mask may have another scale
-        self._header = replace(_plain(plane.header), shape=(*spec.size, plane.channels), warning=None)
+        self._header = replace(plain_header(plane.header), shape=(*spec.size, plane.channels), warning=None)
         self._by_span: dict[tuple[float, float], Header] = {}
         self._warning, self._held_bytes = plane.header.warning, plane.held_bytes
         self.sha256 = sha256
@@ -118,7 +118,7 @@ class Cutter:
         for tile in tiles:
             top, left = tile.window[0] * down, tile.window[1] * across
             if steps == (1, 1) and not (top % 1 or left % 1):
-                boxes.append((int(top), int(left), *size))
+                boxes.append((int(top), int(left), size[0], size[1]))
             else:
                 tile.axes = rows, columns = (
                     self._axis(0, top, steps[0], at),
@@ -167,7 +167,7 @@ def _span(height: float, width: float) -> tuple[float, float]:
     return round(height, 6), round(width, 6)
 
 
-def _plain(header: Header) -> Header:
+def plain_header(header: Header) -> Header:
     """Without what only its codec needs."""
     names = ("bits", "medical", "photometric", "premultiplied", "geometry", "nodata", "series_uid", "tags")
     return Header(

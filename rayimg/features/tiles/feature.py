@@ -11,7 +11,11 @@ from rayimg.features.tiles.grid import Tiles
 from rayimg.options import Option, Options, choice, numbers_in, value
 from rayimg.sources.listing.listing import Listing, ListSpec
 
-_SIZE = {"metavar": "HxW", "type": numbers_in(int, 2)}
+_SIZE = {"metavar": "[Dx]HxW", "type": numbers_in(int, 2, 3)}
+
+
+def _stride(text: str) -> int | tuple[int, ...]:
+    return int(text) if text.isdecimal() else numbers_in(int, 2, 3)(text)
 
 
 def _tiles(name: str, given: object) -> Tiles:
@@ -26,16 +30,18 @@ class TileKeywords(TypedDict, total=False):
     tiles: Annotated[
         Tiles | None,
         Option(
-            "a row for each tile of a slide or other large picture",
+            "a row for each tile of a slide, a large picture or a volume",
             _tiles,
             _SIZE,
             more_flags={
-                "tile_stride": Option("the step between tiles, if not their size", _tiles, _SIZE),
+                "tile_stride": Option(
+                    "the step between tiles, if not their size", _tiles, _SIZE | {"type": _stride}
+                ),
                 "tile_mpp": value("the size of a tile's pixels", _tiles, "MICRONS", float),
                 "tile_tissue": value(
                     "keep tiles with this much that is not blank glass", _tiles, "SHARE", float
                 ),
-                "tile_edge": choice("what becomes of partial tiles", "drop pad", "drop"),
+                "tile_edge": choice("what becomes of partial tiles", "drop pad shift", "drop"),
             },
             from_flags=lambda tiles=Tiles.size, **more: Tiles(
                 tiles, **{name.removeprefix("tile_"): one for name, one in more.items()}
@@ -56,10 +62,13 @@ class Tiling(Feature):
         )
         for name in ("series", "orient", "resample"):
             yield (
-                options.tiles and getattr(options, name),
-                f"`tiles` cuts 2-D pictures, and `{name}` is for volumes.",
+                options.tiles and len(options.tiles.size) == 2 and getattr(options, name),
+                f"`tiles` of two numbers cuts 2-D pictures, and `{name}` is for volumes. Give three numbers.",
             )
         yield from needing_pixels(options, "tiles")
+
+    def implied(self, options: Options) -> Options:
+        return options.changed(geometry=True) if options.tiles and len(options.tiles.size) == 3 else options
 
     def listing(self, spec: ListSpec, options: Options) -> ListSpec:
         return replace(spec, cuts_regions=True, streams_from=None) if options.tiles else spec
@@ -69,10 +78,14 @@ class Tiling(Feature):
             return options
         from rayimg.features.tiles.listed import implied_by
 
-        return implied_by(listing, options)
+        return self.implied(implied_by(listing, options))
 
     def steps(self, options: Options, listing: Listing) -> Iterator[Step]:
-        if options.tiles:
+        if options.tiles and len(options.tiles.size) == 3:
+            from rayimg.features.tiles.volume_tiles import CutVolumes
+
+            yield CutVolumes(options.tiles, options)
+        elif options.tiles:
             from rayimg.features.tiles.step import CutTiles
 
             yield CutTiles(options.tiles, options)

@@ -3,40 +3,44 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from math import ceil, floor
-from typing import Literal, NamedTuple
+from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from rayimg import checks
-from rayimg.errors import Unusable
-from rayimg.pixels.crop import checked_size
+from rayimg.errors import Error, Unusable
+from rayimg.pixels.crop import checked_sides
+from rayimg.pixels.patches import EDGES, Edge, count_tiles, tile_starts
 
 MOST_TILES = 5_000_000  # of one picture
 _MUCH_COARSER = 1.5
-_NOISE = 1e-9
 
 Pair = tuple[float, float]  # down and across
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """A row for each tile of each 2-D picture. `size` and `stride` are (height, width), in the tile's pixels.
+    """A row for each tile of each picture. `size` and `stride` are (height, width), in the tile's pixels.
 
-    `mpp` is the tiles' scale in microns a pixel. `tissue` is the least share of a tile that must not be
-    blank glass. `edge="pad"` keeps the partial tiles at the right and bottom.
+    Three numbers cut volumes by (depth, height, width), after `orient` and `resample`. `mpp` is the tiles'
+    scale in microns a pixel. `tissue` is the least share of a tile that must not be blank glass.
+    `edge="pad"` keeps the partial tiles at the far edges, and `edge="shift"` moves them back inside.
     """
 
     __module__ = "rayimg"
-    size: tuple[int, int] = (256, 256)
-    stride: tuple[int, int] | None = None
+    size: tuple[int, ...] = (256, 256)
+    stride: tuple[int, ...] | None = None
     mpp: float | None = None
     tissue: float = 0.0
-    edge: Literal["drop", "pad"] = "drop"
+    edge: Edge = "drop"
 
     def __post_init__(self) -> None:
-        if self.stride is not None:
-            checks.set_fields(self, stride=checked_size("Tiles' stride", self.stride))
+        checks.set_fields(self, size=checked_sides("Tiles' size", self.size))
+        if (given := self.stride) is not None:
+            each = (given,) * len(self.size) if isinstance(given, Integral) else given
+            wanted = "a positive whole number, or one for each side of the tile"
+            checks.set_fields(self, stride=checks.numbers(len(self.size), int, wanted)("Tiles' stride", each))
         if self.mpp is not None:
             wanted = "a positive number of microns"
             checks.set_fields(
@@ -44,10 +48,13 @@ class Tiles:
             )
         checks.set_fields(
             self,
-            size=checked_size("Tiles' size", self.size),
             tissue=checks.number("Tiles' tissue", self.tissue, "a share from 0 to 1", lambda p: 0 <= p <= 1),
-            edge=checks.one_of("drop", "pad")("Tiles' edge", self.edge),
+            edge=checks.one_of(*EDGES)("Tiles' edge", self.edge),
         )
+        if len(self.size) == 3 and (self.mpp or self.tissue):
+            raise Error(
+                "Tiles' mpp and tissue are for 2-D pictures. Give a volume its scale with `resample`."
+            )
 
 
 class Grid(NamedTuple):
@@ -71,8 +78,10 @@ class Grid(NamedTuple):
         """The number of the tile that each region is, or -1."""
         if not self.tiles:
             return np.full(len(regions), -1)
-        places = np.rint(np.nan_to_num(regions[:, 1::-1]) / self.step)
-        row, column = places.clip(0, (len(self.rows) - 1, len(self.columns) - 1)).astype(np.int64).T
+        row, column = (
+            edges[:, 0].searchsorted(np.nan_to_num(regions[:, axis]) - 0.01).clip(0, len(edges) - 1)
+            for edges, axis in ((self.rows, 1), (self.columns, 0))
+        )
         numbers = row * len(self.columns) + column
         return np.where((abs(self.regions(numbers) - regions) < 0.01).all(1), numbers, -1)
 
@@ -84,17 +93,22 @@ def lay_grid(tiles: Tiles, height: int, width: int, mpp: Pair | None) -> Grid:
     span, step = (
         (size[0] * scale[0], size[1] * scale[1]) for size in (tiles.size, tiles.stride or tiles.size)
     )
-    counts = [_count(*axis, tiles.edge) for axis in zip((height, width), span, step, strict=True)]
-    if counts[0] * counts[1] > MOST_TILES:
-        raise Unusable(
-            f"it would give {counts[0] * counts[1]:,} tiles, more than the limit of {MOST_TILES:,} a "
-            "picture; raise the tiles' size, stride or mpp"
-        )
+    axes = list(zip((height, width), span, step, strict=True))
+    counts = [count_tiles(*axis, tiles.edge) for axis in axes]
+    check_count(counts[0] * counts[1])
     rows, columns = (
-        np.arange(count if all(counts) else 0)[:, None] * distance + (0, length)
-        for count, distance, length in zip(counts, step, span, strict=True)
+        np.add.outer(tile_starts(np.arange(count if all(counts) else 0), *axis, tiles.edge), (0, axis[1]))
+        for count, axis in zip(counts, axes, strict=True)
     )
     return Grid(rows, columns, span, step)
+
+
+def check_count(count: int) -> None:
+    if count > MOST_TILES:
+        raise Unusable(
+            f"it would give {count:,} tiles, more than the limit of {MOST_TILES:,} a "
+            "picture; raise the tiles' size, stride or mpp"
+        )
 
 
 def _scale(wanted: float | None, own: Pair | None) -> Pair:
@@ -114,9 +128,3 @@ def _snapped(ratio: float) -> float:
     """A ratio that is whole but for rounding must leave the pixels as they are stored."""
     ratio = min(ratio, 2.0**31)
     return float(round(ratio)) if abs(ratio - round(ratio)) < 1e-7 else ratio
-
-
-def _count(side: int, span: float, step: float, edge: str) -> int:
-    if edge == "drop":
-        return max(0, floor((side - span) / step + _NOISE) + 1)
-    return max(1, min(ceil((side - span) / step - _NOISE) + 1, ceil(side / step - _NOISE)))

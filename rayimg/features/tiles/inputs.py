@@ -1,15 +1,16 @@
 """The inputs of samples that are tiles. Each wraps an input that has a sample for each picture."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from rayimg.core.cropping import count_repeats
 from rayimg.core.headers import HeaderReader
 from rayimg.core.pictures import Picture, Unreadable
-from rayimg.core.samples import Input
+from rayimg.core.samples import Input, SampleTable
 from rayimg.errors import BadFile, reworded
 from rayimg.features.tiles import order
 from rayimg.features.tiles.cutting import CutSpec, Cutter
@@ -18,7 +19,7 @@ from rayimg.formats.dicom.slide_parts import is_whole, missing_parts
 from rayimg.formats.slides.regions import RegionRun, TileCache
 from rayimg.sources.opening import REMOTE_CHUNKS
 from rayimg.sources.storage.request import Part, changed, checked
-from rayimg.table.columns import places_by_key
+from rayimg.table.columns import places_by_key, take
 from rayimg.threads import Pool
 
 # What is known of each picture since it was indexed. `weight` counts all of a sample's inputs.
@@ -29,12 +30,15 @@ KNOWN = np.dtype(
 _RUN_TILES = 64  # that are fetched together
 _SCATTERED_RUN_TILES = 4  # a server gets a request for each, so more runs put more in flight
 _SCAN_TILES = 1024
+_SHARED_ROWS = 4  # of a chunk, so that few pictures are opened before their turn
+_MIXED_PICTURES = 4  # at least, however large they are
+_MOVED_PICTURES = 8  # at most, by which a cut between partitions moves
 
 Opened = TypeVar("Opened")
 
 
 @dataclass(frozen=True)
-class _ByPicture(Input[Any]):
+class ByPicture(Input[Any]):
     pictures: Input
     known: np.ndarray
     owners: np.ndarray  # each tile's picture
@@ -46,6 +50,10 @@ class _ByPicture(Input[Any]):
 
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         return self.pictures.by_sample(amounts)[self.owners] / np.bincount(self.owners)[self.owners]
+
+    def visits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the pictures in the order in which to open them, and which opening each row uses."""
+        return order.visits(self.owners, self.known["weight"])
 
     def _pictures(self, indices: np.ndarray) -> Input:
         pictures = replace(self.pictures, files=self.files)
@@ -59,7 +67,7 @@ class _ByPicture(Input[Any]):
         length: int,
     ) -> Generator[list[Any]]:
         """Each picture is opened and prepared once, cut for its rows in each chunk, and then let go."""
-        owners, visits = order.visits(self.owners, self.known["weight"])
+        owners, visits = self.visits()
         uses_left = np.bincount(visits).tolist()
         opened: dict[int, Opened] = {}
         with closing(open_pictures(self._pictures(owners))) as chunks:
@@ -84,20 +92,73 @@ def _drained(chunks: Iterator[list[Picture]]) -> Iterator[Picture]:
             yield chunk.pop()
 
 
-class Repeated(_ByPicture):
+class Repeated(ByPicture):
     """The same for all the tiles of a picture, as a sidecar is."""
+
+    chunk_rows = _SCAN_TILES
 
     def open(self, reader: HeaderReader) -> Generator[list[Picture]]:
         return self._chunks(
             lambda pictures: pictures.open(reader),
             lambda picture, known: picture,
             lambda picture, rows: [picture] * len(rows),
-            _SCAN_TILES,
+            self.chunk_rows,
         )
 
 
 @dataclass(frozen=True)
-class Windows(_ByPicture):
+class Shared(Repeated):
+    """The whole picture for each of its patches, which are cut when it has been rendered."""
+
+    most: int | None = None  # of the patches that one opening serves
+    chunk_rows = _SHARED_ROWS
+
+    def visits(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.most is None:
+            return super().visits()
+        # An epoch may go round a few pictures many times, and the patches of one round are enough to hold.
+        count = len(self.known)
+        rounds, owners = np.unique(count_repeats(self.owners) // self.most * count + self.owners, False, True)
+        opened, visits = order.visits(owners, self.known["weight"][rounds % count])
+        return rounds[opened] % count, visits
+
+    def permutation(self, random: np.random.RandomState, count: int) -> np.ndarray:
+        pictures = self.pictures.permutation(random, len(self.known))
+        bands = np.ones(len(self.known), np.int64)
+        return order.shuffled(random, pictures, self.owners, np.zeros(count), self.known["weight"], bands)
+
+    def aligned(self, cuts: list[int]) -> list[int]:
+        """No picture has patches on both sides of a cut, unless the rows are too scattered for that."""
+        rows, last = np.arange(len(self.owners)), np.zeros(len(self.known), np.int64)
+        np.maximum.at(last, self.owners, rows)
+        free = np.append(0, np.flatnonzero(np.maximum.accumulate(last[self.owners]) == rows) + 1)
+        nearest = free[((free[1:] + free[:-1]) / 2).searchsorted(cuts)]
+        mixed = max(_MOVED_PICTURES, order.MIXED_BYTES // max(1, int(self.known["weight"].mean())))
+        reach = mixed * int(np.bincount(self.owners).max())
+        return sorted(set(np.where(abs(nearest - cuts) <= reach, nearest, cuts).tolist()))
+
+
+def shared_inputs(
+    pictures: SampleTable,
+    owners: np.ndarray,
+    weights: np.ndarray,
+    sides: np.ndarray | int = 0,
+    most: int | None = None,
+) -> dict[str, Shared]:
+    """Give each row its owner's inputs. `weights` are the bytes that are held of each picture."""
+    known = np.zeros(len(pictures), [("weight", "i8"), ("sides", "i8", 3)])
+    known["weight"], known["sides"] = weights.clip(1, order.MIXED_BYTES // _MIXED_PICTURES), sides
+    return {name: Shared(part.files, part, known, owners, most) for name, part in pictures.inputs.items()}
+
+
+def repeated(pictures: SampleTable, owners: np.ndarray, inputs: Mapping[str, Input]) -> SampleTable:
+    """Give each row its owner's columns."""
+    carried = None if pictures.carried is None else take(pictures.carried, owners)
+    return replace(pictures, columns=take(pictures.columns, owners), inputs=inputs, carried=carried)
+
+
+@dataclass(frozen=True)
+class Windows(ByPicture):
     regions: np.ndarray  # (tiles, 4); NaN where the picture is bad
     spec: CutSpec
 

@@ -1,7 +1,8 @@
 """A source table that lists tiles already, as the result of `scan` does."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +11,30 @@ import pyarrow.compute as pc
 from rayimg.core.samples import Files, SampleTable
 from rayimg.errors import Error, redact
 from rayimg.features.tiles.grid import Tiles
+from rayimg.formats.header import Geometry
 from rayimg.options import Options
 from rayimg.sources.listing.listing import Listing
 from rayimg.table import columns
 from rayimg.table.columns import as_floats, as_mask, edges_of
-from rayimg.table.schema import CROP_KEY, REGION
+from rayimg.table.schema import CROP_KEY, is_result, region_type
 
 _NOTE = b"rayimg.tiles"
 _WAY_OUT = "Drop that column to cut the pictures anew."
+_MOVES = ("orient", "resample")
 
 
-def regions(table: SampleTable) -> np.ndarray | None:
-    """(rows, 4), with NaN for a null or zeros. None without such a column: a user's may hold "neck"."""
-    return _regions(table.carried, table.name_of)
+def regions(table: SampleTable, axes: int = 2) -> np.ndarray | None:
+    """Give a row of edges for each, with NaN for a null or zeros.
+
+    Give None without such a column: a user's may hold "neck".
+    """
+    found = _regions(table.carried, table.name_of)
+    if found is not None and found.shape[1] != 2 * axes:
+        raise Error(
+            f"{table.source}: its column `region` has {found.shape[1]} numbers a row, and these `tiles` "
+            f"need {2 * axes}. {_WAY_OUT}"
+        )
+    return found
 
 
 def _regions(own: pa.Table | None, name_of: Callable[[int], str]) -> np.ndarray | None:
@@ -39,7 +51,7 @@ def _regions(own: pa.Table | None, name_of: Callable[[int], str]) -> np.ndarray 
         raise Error(f"`region` must hold left, top, right and bottom for each row. {_WAY_OUT}") from None
     valid = found.any(1)  # the row of a bad file has zeros
     found[~valid] = np.nan
-    is_sound = (abs(found) < 1 << 40).all(1) & (found[:, 2:] - found[:, :2] > 1e-3).all(1)
+    is_sound = (abs(found) < 1 << 40).all(1) & (_sizes(found) > 1e-3).all(1)
     if (bad := np.flatnonzero(valid & ~is_sound)).size:
         raise Error(
             f"{redact(name_of(bad[0]))}: its region {found[bad[0]].tolist()} is not left, top, "
@@ -48,39 +60,83 @@ def _regions(own: pa.Table | None, name_of: Callable[[int], str]) -> np.ndarray 
     return found
 
 
-def region_field(tiles: Tiles) -> pa.Field:
-    """With `mpp`, a region's size does not tell its tile's, so the column notes both."""
-    note = {_NOTE: json.dumps({"size": tiles.size, "mpp": tiles.mpp})} if tiles.mpp else None
-    return pa.field("region", REGION, metadata=note)
+def _sizes(found: np.ndarray) -> np.ndarray:
+    starts, ends = np.hsplit(found, 2)
+    return (ends - starts)[:, ::-1]
+
+
+def region_field(tiles: Tiles, options: Options) -> pa.Field:
+    """The column notes what its numbers do not tell: the tiles' `mpp`, or the grid of a volume's."""
+    note = {"size": tiles.size, "mpp": tiles.mpp} if tiles.mpp else None
+    if len(tiles.size) == 3:
+        note = {"size": tiles.size, **{name: getattr(options, name) for name in _MOVES}}
+    return pa.field("region", region_type(len(tiles.size)), metadata=note and {_NOTE: json.dumps(note)})
+
+
+def _note(own: pa.Table) -> dict[str, Any]:
+    note: dict[str, Any] = json.loads((own.schema.field("region").metadata or {}).get(_NOTE, "{}"))
+    return {name: tuple(one) if isinstance(one, list) else one for name, one in note.items()}
+
+
+def _on_noted_grid(note: dict[str, Any], listing: Listing, options: Options) -> Options:
+    """A volume's regions mean nothing on another grid than the one that they were laid on."""
+    moves = {name: note.pop(name) for name in _MOVES if name in note}
+    for name, noted in moves.items():
+        if getattr(options, name) not in (None, noted):
+            raise Error(
+                f"{listing.source}: its column `region` was made with {name}={noted!r}, not "
+                f"{getattr(options, name)!r}. {_WAY_OUT}"
+            )
+    return options.changed(**moves)
+
+
+def check_grids(
+    listing: Listing, rows: np.ndarray, planned: Sequence[Geometry | None], options: Options
+) -> None:
+    """Where a library has dropped the note, the geometry of these rows shows the grid of their regions."""
+    own = listing.carried
+    if own is None or _note(own) or not is_result(own.column_names) or rows.max(initial=0) >= len(own):
+        return
+    for name in {"direction", *["spacing"] * (not options.size)} & set(own.column_names):
+        for row, stated, geometry in zip(rows, own[name].take(rows).to_pylist(), planned, strict=True):
+            found = geometry and getattr(geometry, name)
+            if isinstance(stated, list) and found and not np.allclose(stated, found, atol=1e-4):
+                raise Error(
+                    f"{listing.source}, row {row}: its `region` lies on a grid with another {name}. Pass "
+                    "the `orient` and `resample` that the table was made with."
+                )
 
 
 def implied_by(listing: Listing, options: Options) -> Options:
     """A table of tiles whose pictures are files is read as those tiles, though `tiles` is not given."""
     own = listing.carried
-    if options.tiles or options.column or listing.has_own_pixels or own is None:
+    if options.column or listing.has_own_pixels or own is None:
         return options
-    field = own.schema.field("region")
+    field, note = own.schema.field("region"), _note(own)
+    options = _on_noted_grid(note, listing, options)
+    if options.tiles:
+        return options
     if CROP_KEY in (field.metadata or {}) or "flipped" in own.column_names:
         return options
     # After a trip through pandas, only the columns beside it tell our `region` from a user's box.
-    if field.type != REGION and not {"format", "file_bytes"} <= set(own.column_names):
+    if field.type not in (region_type(2), region_type(3)) and not is_result(own.column_names):
         return options
     found = _regions(own, lambda row: f"{listing.source}, row {row}")
-    if found is None or not (sizes := (found[:, :1:-1] - found[:, 1::-1])[~np.isnan(found[:, 0])]).size:
+    if found is None or not (sizes := _sizes(found)[~np.isnan(found[:, 0])]).size:
         return options
-    if note := (field.metadata or {}).get(_NOTE):
-        return _with_tiles(options, Tiles(**json.loads(note)))
+    if note:
+        return _with_tiles(options, Tiles(**note))
     size = np.rint(sizes[0])
     if (abs(sizes - size) > 1e-6).any():
         raise Error(
             f"{listing.source} lists tiles, but its regions do not tell their size. Pass the `tiles` that it "
             "was made with, or drop the column `region` to read the whole pictures."
         )
-    return _with_tiles(options, Tiles((int(size[0]), int(size[1]))))
+    return _with_tiles(options, Tiles(tuple(map(int, size))))
 
 
 def _with_tiles(options: Options, tiles: Tiles) -> Options:
-    is_for_volumes = options.series or options.orient or options.resample
+    is_for_volumes = len(tiles.size) == 2 and (options.series or options.orient or options.resample)
     if is_for_volumes or options.pixels == "encoded" or not isinstance(options.fit, str):
         raise Error(
             "The column `region` makes these rows tiles, which cannot be encoded, cropped or volumes. "
@@ -98,10 +154,14 @@ def tissue(table: SampleTable) -> np.ndarray | None:
 
 def pictures(table: SampleTable) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each picture, and each row's picture. Rows that carry their own bytes share none."""
-    parts = table.inputs.values()
-    if not all(isinstance(part, Files) for part in parts):
-        return np.arange(len(table)), np.arange(len(table))
-    keys = [part.files.paths.to_pylist() if part.files.are_local_files else part.files for part in parts]
+    parts, names = table.inputs.values(), table.columns.column_names
+    files = [part.files for part in parts if isinstance(part, Files)]
+    keys: list[Any] = [one.paths.to_pylist() if one.are_local_files else one for one in files]
+    if len(files) < len(parts):  # a picture of several files is known by their names
+        if "paths" not in names or table.files().has_cells:
+            return np.arange(len(table)), np.arange(len(table))
+        named = [name for name in ("path", "paths", "mask_paths", "mask_names") if name in names]
+        keys += [map(repr, table.columns[name].to_pylist()) for name in named]
     numbers: dict[object, int] = {}
     owners = np.array([numbers.setdefault(key, len(numbers)) for key in zip(*keys, strict=True)])
     return np.unique(owners, return_index=True)[1], owners
@@ -117,7 +177,7 @@ def with_shared_ids(listed: pa.Table, owners: np.ndarray) -> pa.Table:
 
 def check_spans(found: np.ndarray, span: tuple[float, float], name: str) -> None:
     """Regions of another size would be resized to another scale than `mpp`."""
-    sizes = found[:, :1:-1] - found[:, 1::-1]
+    sizes = _sizes(found)
     if (wrong := np.flatnonzero((abs(sizes / span - 1) > 0.01).any(1))).size:
         height, width = sizes[wrong[0]]
         raise Error(

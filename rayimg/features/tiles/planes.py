@@ -145,7 +145,9 @@ class DecodedPlane(Plane):
         super().__init__(picture.header, picture.name, picture.file_bytes, picture.held_bytes, version)
         if prod(picture.header.shape[:-3]) > 1:
             size = "×".join(map(str, picture.header.shape[-2::-1]))
-            raise Unusable(f"it is a {size} stack or volume, and `tiles` cuts 2-D pictures; read it without")
+            raise Unusable(
+                f"it is a {size} stack or volume, and `tiles` of two numbers cuts 2-D pictures; give three"
+            )
         check_size(picture.header.nbytes, max_bytes, "the decoded image")
         self._picture, self._decoding = picture, threading.Lock()
         self._pixels: np.ndarray | BadFile | None = None

@@ -16,7 +16,7 @@ from rayimg.features.tiles import listed
 from rayimg.features.tiles.cutting import CutSpec
 from rayimg.features.tiles.dicom_slides import SlideFiles, Slides, files_beside
 from rayimg.features.tiles.grid import Grid, Tiles, lay_grid
-from rayimg.features.tiles.inputs import KNOWN, Repeated, Windows
+from rayimg.features.tiles.inputs import KNOWN, Repeated, Windows, repeated
 from rayimg.features.tiles.order import BAND_BYTES
 from rayimg.features.tiles.survey import Facts, survey
 from rayimg.formats.registry import promises_image
@@ -38,7 +38,10 @@ class CutTiles(Step):
 
     def extend(self, spec: Spec) -> Spec:
         tiles = self._tiles
-        fields = [listed.region_field(tiles), *[pa.field("tissue", pa.float64())] * bool(tiles.tissue)]
+        fields = [
+            listed.region_field(tiles, self._options),
+            *[pa.field("tissue", pa.float64())] * bool(tiles.tissue),
+        ]
         spec = spec.with_codec(geometry=True) if tiles.mpp else spec
         spec = replace(spec, frame={**spec.frame, "tile": tiles.size}, unit="tiles")
         return spec.adding(*(Column(field, assemble.listed) for field in fields))
@@ -74,9 +77,7 @@ class CutTiles(Step):
                 'smaller than a tile. Tiles(edge="pad") keeps them.'
             )
         owners = np.repeat(np.arange(len(table)), counts)
-        inputs = self._inputs(table, surveys, owners, regions)
-        carried = None if table.carried is None else columns.take(table.carried, owners)
-        table = replace(table, columns=columns.take(table.columns, owners), inputs=inputs, carried=carried)
+        table = repeated(table, owners, self._inputs(table, surveys, owners, regions))
         return self._with_columns(table, regions, shares)
 
     def _choose(

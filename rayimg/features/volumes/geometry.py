@@ -1,5 +1,6 @@
 """Keeping geometry true when the pixels are resized, cropped or padded."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,34 @@ def result_geometry(plan: Plan) -> Geometry | None:
     scale, margin = placement.scale, placement.margin
     offset = placement.box.top - margin[0] * scale[0], placement.box.left - margin[1] * scale[1]
     geometry = resized(geometry, scale, offset)
+    if slab := placement.slab:
+        step = slab.depth / slab.size
+        geometry = resliced(geometry, step, slab.front - slab.margin * step, slab.canvas)
     return mirrored(geometry, placement.canvas[1]) if placement.flip else geometry
+
+
+def part_geometry(geometry: Geometry, corner: Sequence[float], depth: int | None) -> Geometry:
+    """Give the geometry of the patch at `corner`. With a `depth`, that is (z, y, x), and else (y, x)."""
+    geometry = geometry if depth is None else resliced(geometry, 1, corner[0], depth)
+    return resized(geometry, (1, 1), (corner[-2], corner[-1]))
+
+
+def resliced(geometry: Geometry, scale: float, offset: float, count: int) -> Geometry:
+    """Do as `resized` does, along z, for a result of `count` slices."""
+    centres = offset + scale * (np.arange(count) + 0.5) - 0.5
+    spacing = geometry.spacing and (*geometry.spacing[:2], geometry.spacing[2] * scale)
+    if geometry.spacing and geometry.origin and geometry.direction:
+        step = np.reshape(geometry.direction, (3, 3))[:, 2] * geometry.spacing[2]
+        points = geometry.origin + np.outer(centres, step)
+    elif geometry.positions and len(old := np.array(geometry.positions)) > 1:
+        below = np.floor(centres).astype(int).clip(0, len(old) - 2)  # padding goes on with the last gap
+        points = old[below] + (centres - below)[:, None] * (old[below + 1] - old[below])
+    else:  # any move is by an unknown distance
+        return replace(
+            geometry, spacing=spacing, origin=None if centres[0] else geometry.origin, positions=None
+        )
+    positions = geometry.positions and tuple(map(tuple, points.tolist()))
+    return replace(geometry, spacing=spacing, origin=vector(points[0]), positions=positions)
 
 
 def resized(geometry: Geometry, scale: tuple[float, float], offset: tuple[float, float]) -> Geometry:

@@ -31,6 +31,12 @@ class Blend:
     def none(cls, count: int) -> Blend:
         return cls(np.arange(count), np.arange(count), np.zeros(count))
 
+    @classmethod
+    def at(cls, places: np.ndarray) -> Blend:
+        """The new samples lie at these fractional indices of the old."""
+        below = np.floor(places := places.round(6))
+        return cls(below.astype(int), np.ceil(places).astype(int), places - below)
+
     @property
     def is_none(self) -> bool:
         return not self.weight.any() and np.array_equal(self.below, np.arange(len(self.below)))

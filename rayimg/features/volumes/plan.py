@@ -12,7 +12,7 @@ from rayimg.errors import Error, Unusable
 from rayimg.features.volumes.grid import Grid, grid_of, volume_shape
 from rayimg.features.volumes.interpolate import Blend, Share, Slab, in_turn, interpolate, pick, slabs
 from rayimg.features.volumes.orient import Turn, turn_towards
-from rayimg.features.volumes.resample import blend_between, resampled_geometry, resampled_grid
+from rayimg.features.volumes.resample import blend_back, blend_between, resampled_geometry, resampled_grid
 from rayimg.formats.dicom.header import DicomHeader
 from rayimg.formats.header import Geometry, Header, Vector
 
@@ -37,6 +37,11 @@ class VolumePlan:
         if self.turned and self.resampled:
             return list(map(blend_between, self.turned.axes, self.resampled.axes))[::-1]
         return [Blend.none(count) for count in volume_shape(self.shape)]
+
+    def blends_back(self) -> list[Blend]:
+        """For z, y and x: how the turned volume follows from the resampled one."""
+        assert self.turned and self.resampled
+        return list(map(blend_back, self.turned.axes, self.resampled.axes))[::-1]
 
     def apply(
         self,

@@ -43,9 +43,13 @@ def blend_between(old: Axis, new: Axis) -> Blend:
     """How the voxels along an axis of `resampled_grid` follow from the old ones."""
     centres = old.centres
     order = centres.argsort()
-    place = np.interp(centres.min() + new.centres, centres[order], np.arange(len(centres))).round(6)
-    below = np.floor(place)
-    return Blend(order[below.astype(int)], order[np.ceil(place).astype(int)], place - below)
+    blend = Blend.at(np.interp(centres.min() + new.centres, centres[order], np.arange(len(centres))))
+    return Blend(order[blend.below], order[blend.above], blend.weight)
+
+
+def blend_back(old: Axis, new: Axis) -> Blend:
+    """The reverse of `blend_between`. An old voxel beyond the new ones takes the nearest."""
+    return Blend.at(np.interp(old.centres - old.centres.min(), new.centres, np.arange(len(new))))
 
 
 def _count(extent: float, spacing: float) -> int:
