@@ -93,9 +93,7 @@ class Lister:
         if self._spec.root and not os.path.exists(location):
             location = names.absolute(os.fsdecode(source), names.absolute(self._spec.root, None))
         if location not in self._list_files:
-            is_member = names.split_member(location)
-            data = self.place(location).read() if is_member else manifests.fetch(location, self.storage)
-            self._list_files[location] = data
+            self._list_files[location] = manifests.fetch(location, self.storage)
         return location, self._list_files[location]
 
     def forget_list_files(self) -> None:
@@ -218,10 +216,6 @@ class Lister:
             raise Error(f"With path_is_list=True the source is one list file, not a {type(source).__name__}.")
         location, data = self.list_file(source)
         self.forget_list_files()
-        if names.split_member(location) and not root:
-            raise Error(
-                f"{redact(location)}: a list in an archive needs `root`. Give it, or name the archive."
-            )
         root = root or manifests.folder_of(location)
         column = self._spec.column or next(iter(self._spec.picture_columns), None)
         content = manifests.parse_list(data, location, self.storage, column, root)
