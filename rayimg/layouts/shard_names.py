@@ -140,7 +140,7 @@ def _inside(location: str, options: Options, lister: Lister) -> list[Entry] | No
             name = entry if isinstance(entry, str) else names.plain_name(entry.path)
             if not isinstance(entry, str) and entry in walker.tars:
                 tars.append(entry)
-            elif names.is_named_as_image(name) or names.is_archive(name) or getattr(entry, "fault", ""):
+            elif names.is_named_as_image(name) or names.is_archive(name) or getattr(entry, "fault", False):
                 return None
             elif not tars and not names.is_named_as_other(name) and "." not in name[-6:]:
                 return None  # it may be a picture with no suffix, of which there may be millions

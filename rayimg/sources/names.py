@@ -161,6 +161,3 @@ def as_stored(location: str) -> str:
     """Unescape a location, unless it is a URL or a file really has that name."""
     is_escaped = "\\x" in location and not is_url(location) and not os.path.exists(location)
     return unescaped(location) if is_escaped else location
-
-
-IMAGE_SUFFIX = image_suffix()  # of the formats that come with rayimg

@@ -123,7 +123,7 @@ def _carried(
     table: SampleTable, listing: Listing, suffixes: tuple[str, ...]
 ) -> tuple[list[pa.Array], Sidecars]:
     """Do as `_find` does, for sidecars that came with their pictures."""
-    texts, files, places = [], [], np.full((len(listing), len(suffixes)), -1)
+    texts, files, places = [], list[Entries](), np.full((len(listing), len(suffixes)), -1)
     for slot, suffix in enumerate(suffixes):
         texts.append(sidecars.held_texts(own := listing.beside[suffix]))
         if len(unread := np.flatnonzero(own.having("member") & as_mask(texts[-1].is_null()))):

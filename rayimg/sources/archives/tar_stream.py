@@ -46,7 +46,7 @@ class Members:
 
     def __add__(self, other: Members) -> Members:
         lists = (getattr(self, one.name) + getattr(other, one.name) for one in fields(self)[:-1])
-        return Members(*lists, self.unusual | other.unusual)  # type: ignore[call-arg, arg-type]
+        return Members(*lists, self.unusual | other.unusual)  # type: ignore[call-arg]
 
     def __getitem__(self, span: slice) -> Members:
         part = Members(*(getattr(self, one.name)[span] for one in fields(self)[:-1]))

@@ -126,7 +126,7 @@ class Lister:
                 "since their files are listed under other paths. Name one as a source to read it too."
             )
         if not len(listing):
-            raise no_images(listing.source)
+            raise no_images((listing.empty if isinstance(listing, Parts) else listing).source)
         return listing
 
     def entries(self, names: pa.ChunkedArray, root: str | None) -> Entries:
@@ -154,7 +154,9 @@ class Lister:
         if not all(map(names.is_named_as_image, spelt)):
             stems = by_stem(folder.below())
             spelt = [own[0] if len(own := stems.get(name, ())) == 1 else name for name in spelt]
-        return folder.entries([(folder / name).path if name[0] == "." else name for name in spelt]).as_named()
+        return folder.entries(
+            [(folder / name).path if name[:1] == "." else name for name in spelt]
+        ).as_named()
 
     def _from_folder(self, folder: str, given: str, root: str | None, may_stream: bool) -> Listing | Parts:
         """List one local folder. If it begins with a picture, it is no folder of table files."""

@@ -121,7 +121,7 @@ def _distinct(tables: Iterable[pa.Table]) -> pa.Table:
 
 def _without_repeats(tables: list[pa.Table]) -> pa.Table:
     table = pa.concat_tables(tables, promote_options="permissive")
-    keys = np.zeros(len(table), np.int64)
+    keys: np.ndarray = np.zeros(len(table), np.int64)
     for column in table.columns if len(table) else ():
         codes = columns.joined(column.cast(pa.string())).dictionary_encode("encode")
         keys = keys * len(codes.dictionary) + np.from_dlpack(codes.indices)

@@ -85,7 +85,7 @@ class TableParts(Parts):
         ):
             cuts = np.array([start, start + count])
             if isinstance(file, Summary):
-                cuts = _cuts(file, *cuts, most_rows, within_groups)
+                cuts = _cuts(file, start, start + count, most_rows, within_groups)
             owners.append(np.full(len(cuts) - 1, place))
             starts.append(cuts[:-1])
             rows.append(np.diff(cuts))

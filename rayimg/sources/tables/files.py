@@ -162,7 +162,7 @@ class Parquet(TableFile):
             yield from ((pa.table({}), min(most, stop - at)) for at in range(start, stop, most))
             return
         ends = self.counts.cumsum()
-        groups = list(range(ends.searchsorted(start, "right"), min(len(ends), ends.searchsorted(stop) + 1)))
+        groups = np.flatnonzero((ends > start) & (ends - self.counts < stop)).tolist()
         facts, place = (
             [self._groups[group] for group in groups],
             int(self.counts[: min(groups, default=0)].sum()),
