@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rayimg.saving.save import save
     from rayimg.training.dataset import ImageDataset
     from rayimg.training.loader import Loader
+    from rayimg.training.normalize import Normalize
     from rayimg.training.stitching import stitch
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Header",
     "ImageDataset",
     "Loader",
+    "Normalize",
     "RandomCrop",
     "RandomPatch",
     "Tiles",
@@ -53,6 +55,7 @@ __version__ = VERSION
 
 _OUTPUTS = {
     "Loader": "training.loader",
+    "Normalize": "training.normalize",
     "ImageDataset": "training.dataset",
     "duplicates": "inspect.duplicates",
     "save": "saving.save",

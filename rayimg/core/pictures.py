@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from rayimg.formats.codec import Codec, LevelPixels, Reduced
 from rayimg.formats.file import File
 from rayimg.formats.header import Header
 from rayimg.pixels.crop import Box
+
+if TYPE_CHECKING:
+    from rayimg.core.plan import PlanSpec
 
 NO_HEADER = Header("", (0, 0, 0, 0), np.dtype(np.uint8))
 _NO_FILE = File("", b"", 0)
@@ -62,6 +65,10 @@ class Picture(ABC):
 
     def to_display(self, array: np.ndarray, window: tuple[float, float] | None) -> np.ndarray | None:
         """uint8 as a viewer shows it, where the format has a rule for that."""
+        return None
+
+    def measured(self, spec: "PlanSpec") -> Any:
+        """For a part that was cut from a larger picture, what `spec.measure` gives for all of that."""
         return None
 
     def encoded(self) -> Sequence[bytes]:

@@ -109,12 +109,21 @@ def _from_level(sample: Sample, placement: Placement) -> tuple[np.ndarray, Box]:
     return pixels, Box(box.top * down, box.left * across, box.height * down, box.width * across)
 
 
+def in_mode(sample: Sample, array: np.ndarray) -> np.ndarray:
+    """Give the sample's decoded pixels in its `mode`, if it has one."""
+    if not sample.plan.converts:
+        return array
+    spec, picture = sample.plan.spec, sample.image
+    assert spec.mode
+    shown = picture.to_display(array, spec.window)
+    return to_mode(
+        array, picture.header, spec.mode, window=spec.window, background=spec.background, shown=shown
+    )
+
+
 def _converted(sample: Sample, array: np.ndarray) -> tuple[np.ndarray, float | None]:
     """The pixels in `mode`, with what stands for no-data in them, which a resize must not blend."""
-    spec, header = sample.plan.spec, sample.image.header
-    assert spec.mode
-    shown = sample.image.to_display(array, spec.window)
-    shown = to_mode(array, header, spec.mode, window=spec.window, background=spec.background, shown=shown)
+    header, shown = sample.image.header, in_mode(sample, array)
     if header.nodata is None or sample.plan.placement is None:
         return shown, None
     holes = find_holes(array, header.nodata).all(-1, keepdims=True)

@@ -13,7 +13,6 @@ import pyarrow as pa
 from rayimg import checks
 from rayimg.core.assemble import Column, Rows
 from rayimg.core.products import Product, Transformed
-from rayimg.core.render import Normalize
 from rayimg.core.samples import Sample, SampleTable
 from rayimg.core.spec import Spec
 from rayimg.errors import Error
@@ -22,6 +21,8 @@ from rayimg.pixels.mode import CHANNELS
 from rayimg.table.arrays import common_type
 from rayimg.training import returned
 from rayimg.training.loose import LoosePixels
+from rayimg.training.normalize import Normalize, Pair, scaling_of
+from rayimg.training.statistics import Measure, Measured
 from rayimg.training.tensors import MaskTensor, Stack, Tensor, unlike
 from rayimg.training.values import (
     Values,
@@ -35,7 +36,7 @@ from rayimg.training.values import (
 from rayimg.training.views import ViewOutput, ViewPixels, Views, stacked_views
 
 Batch = dict[str, Any]
-Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and std of each channel
+Normalization = Pair | Normalize
 
 
 class Part(NamedTuple):
@@ -74,7 +75,10 @@ class BatchMaker:
         if self._for_torch and find_spec("torch") is None:
             raise Error('tensors="torch" needs PyTorch: pip install torch')
         channels = None if options.transform or is_augmented else CHANNELS.get(options.mode or "")
-        scaling = None if normalize is None else _scaling(normalize, channels)
+        scaling = None if normalize is None else scaling_of(normalize, channels)
+        self._measure = (
+            Measure(scaling.measure, options.transform) if scaling and scaling.needs_statistics else None
+        )
         transformed = options.transform and Transformed(options.transform)
         self.views, self._is_augmented = views, is_augmented
         self.tensors = {name: Tensor(scaling, None if views else transformed) for name in views or ["image"]}
@@ -109,6 +113,8 @@ class BatchMaker:
         if self._is_augmented and not self.views:
             self.mask_column = pixels["mask"] if kind else None
             own = [*filter(None, [self.mask_column and self.mask_column.needs]), self.loose_pixels]
+        if self._measure:
+            spec, own = replace(spec, plan=replace(spec.plan, measure=self._measure)), [Measured(), *own]
         needed = {column.needs for column in self._columns.values()}
         # The geometry asks for `transform` to be run, which the image's own product does.
         others = [one for one in spec.products if one in needed and not isinstance(one, Transformed)]
@@ -191,18 +197,3 @@ class BatchMaker:
             else converted(one)
             for name, one in batch.items()
         }
-
-
-def _scaling(normalize: object, channels: int | None) -> Normalize:
-    wanted = "(mean, std), each with a number for every channel, and no std of 0"
-    try:
-        mean, std = values = np.array(normalize, float)
-    except (TypeError, ValueError):
-        raise checks.refuse("normalize", normalize, wanted) from None
-    if values.ndim != 2 or not values.size or not np.isfinite(values).all() or not std.all():
-        raise checks.refuse("normalize", normalize, wanted)
-    if channels not in (None, len(mean)):
-        raise Error(
-            f"`normalize` has {len(mean)} values, but `mode` gives {channels} channels. Give one for each."
-        )
-    return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)

@@ -46,9 +46,10 @@ class Loader:
     """Batches for training: dicts of `image`, `label_id`, any `mask` and `boxes`, and each of `columns`.
 
     It takes the sources and options of `rayimg.read`. `image` is (N, C, H, W); with `normalize=(mean, std)`
-    it is float32 `(value / 255 - mean) / std`. Each pass is the next epoch, with new crops and, if `shuffle`
-    gives a seed, a new order. Each of `world_size` ranks gets its own rows, in `len(loader)` batches.
-    `rank="auto"` takes both from torch.distributed. `epoch_rows` sets an epoch's rows, over all ranks.
+    it is float32 `(value / 255 - mean) / std`, and a `rayimg.Normalize` scales any pixels in their own units.
+    Each pass is the next epoch, with new crops and, if `shuffle` gives a seed, a new order. Each of
+    `world_size` ranks gets its own rows, in `len(loader)` batches. `rank="auto"` takes both from
+    torch.distributed. `epoch_rows` sets an epoch's rows, over all ranks.
 
     `augment(sample, rng)` changes a whole sample, in the threads. `views` gives several crops of one decode,
     and `buckets` one size for each batch by aspect ratio, both in place of `size`. `weights` is a column to

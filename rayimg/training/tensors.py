@@ -13,13 +13,14 @@ import pyarrow as pa
 from rayimg._native.library import address
 from rayimg._native.resize import Normalize
 from rayimg.core.products import Output, Product, Transformed
-from rayimg.core.render import needs_conversion, render_into
+from rayimg.core.render import needs_conversion, render, render_into
 from rayimg.core.render_chunks import Rooms, decode_ahead, render_ahead, render_chunk, takes_chunks
 from rayimg.core.samples import InputType, Sample
 from rayimg.errors import BadFile, Error, Unusable, redact
 from rayimg.pixels.crop import Box
 from rayimg.pixels.resize import resize_into
 from rayimg.table.arrays import Layout, common_type, way_to_stack
+from rayimg.training.normalize import Scaling
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _SPARE_BUFFERS = 3
@@ -90,10 +91,11 @@ class Stack(Output):
 
 
 class Tensor(Product):
-    """The images as (N, C, H, W), or (N, C, D, H, W). With `normalize`, uint8 pixels become float32."""
+    """The images as (N, C, H, W), or (N, C, D, H, W). With a `scaling`, they become float32."""
 
-    def __init__(self, normalize: Normalize | None = None, transformed: Transformed | None = None) -> None:
-        self._normalize, self._transformed = normalize, transformed
+    def __init__(self, scaling: Scaling | None = None, transformed: Transformed | None = None) -> None:
+        self._scaling, self._transformed = scaling, transformed
+        self.always_has_rooms = scaling is None or scaling.is_always_a_line
         self.is_unbounded = transformed is not None
         self._spare: list[np.ndarray] = []
 
@@ -117,43 +119,36 @@ class Tensor(Product):
         if first is None:
             return None
         layout = samples[first].plan.layout
-        stack.room(start + first, self._normalized(layout) if self._normalize else layout)
-        return stack.rooms(start, start + len(samples), layout[0], self._normalize)
+        line = self._scaling.line(layout) if self._scaling else None
+        if self._scaling and not line:
+            return None
+        stack.room(start + first, (layout[0], _FLOAT32) if line else layout)
+        return stack.rooms(start, start + len(samples), layout[0], line)
 
     def write(self, stack: Stack, place: int, sample: Sample) -> None:
-        normalize, layout = self._normalize, sample.plan.layout
-        if self._transformed is None:
-            render_into(
-                sample, stack.room(place, self._normalized(layout) if normalize else layout), normalize
-            )
-            return
-        image = np.atleast_3d(self._transformed.value(sample, stack.rendered.pop(place, None)))
-        self.put(stack, place, sample, image)
+        layout = sample.plan.layout
+        if self._transformed:
+            image = np.atleast_3d(self._transformed.value(sample, stack.rendered.pop(place, None)))
+            self.put(stack, place, sample, image)
+        elif self._scaling is None:
+            render_into(sample, stack.room(place, layout))
+        elif line := self._scaling.line(layout):
+            render_into(sample, stack.room(place, (layout[0], _FLOAT32)), line)
+        else:
+            self.put(stack, place, sample, render(sample))
 
     def put(self, stack: Stack, place: int, sample: Sample, image: np.ndarray) -> None:
         """Write finished pixels, which have their channels last."""
-        normalize, layout = self._normalize, (image.shape, image.dtype)
+        scaling, layout = self._scaling, (image.shape, image.dtype)
+        normalize = scaling.line(layout) if scaling else None
         views = max(0, image.ndim - len(sample.plan.layout[0]))
-        out = stack.room(place, self._normalized(layout) if normalize else layout, views)
-        if image.dtype == _UINT8 and image.ndim == 3 and image.size:  # several times faster than NumPy
+        out = stack.room(place, (image.shape, _FLOAT32) if scaling else layout, views)
+        if scaling and not normalize:
+            scaling.apply(image, out, stack.samples[place].statistics)
+        elif image.dtype == _UINT8 and image.ndim == 3 and image.size:  # several times faster than NumPy
             resize_into(image, out, Box(0, 0, *image.shape[:2]), "nearest", normalize=normalize)
         else:
             out[...] = image * normalize[0] + normalize[1] if normalize else image
-
-    def _normalized(self, layout: Layout) -> Layout:
-        assert self._normalize
-        (shape, dtype), count = layout, len(self._normalize[0])
-        if dtype.char != "B":
-            raise Error(
-                f"`normalize` needs uint8 pixels, not {dtype}. Drop it, and scale them in "
-                "`transform` or `augment`."
-            )
-        if shape[-1] != count:
-            raise Error(
-                f"`normalize` has {count} values, but a picture has {shape[-1]} channels. "
-                "Give a mean and a std for each channel, and a `mode` if the pictures differ."
-            )
-        return shape, _FLOAT32
 
     def are_measured(self, samples: Sequence[Sample]) -> bool:
         """Say whether the values mean the same in any type, as a scanner's units do."""

@@ -88,7 +88,9 @@ class ViewPixels(Product):
 class ViewOutput(Output):
     def __init__(self, product: ViewPixels, samples: Sequence[Sample]) -> None:
         self._product, self._samples, self._crops = product, samples, crops_of(product.views)
-        self._is_direct = product.stacks and not product.transformed  # so the decoder writes into the stacks
+        has_rooms = all(tensor.always_has_rooms for tensor in product.tensors.values())
+        # Then the decoder writes into the stacks.
+        self._is_direct = product.stacks and has_rooms and not product.transformed
         self._waiting: dict[int, Sequence[Sample]] = {}  # each crop as a sample of its own, by place
         self.loose: dict[int, Sequence[np.ndarray]] = {}  # the pixels of each crop, by place
         self.stacks = view_stacks(product.views, product.tensors, samples)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
 from math import ceil, floor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rayimg.core.options import Interpolation, Mode
 from rayimg.core.pictures import Picture
+from rayimg.core.plan import PlanSpec
 from rayimg.errors import BadFile, Unusable, as_bad_file, check_size, reworded
 from rayimg.features.tiles.planes import Plane, Resolution, Run
 from rayimg.formats.header import Header
@@ -58,6 +60,25 @@ class Cutter:
         self._by_span: dict[tuple[float, float], Header] = {}
         self._warning, self._held_bytes = plane.header.warning, plane.held_bytes
         self.sha256 = sha256
+        self._measured: Any = None
+        self._measuring = threading.Lock()
+
+    def measured(self, spec: PlanSpec) -> Any:
+        """Measure the whole plane, once for all of its tiles."""
+        with self._measuring:
+            if self._measured is None and spec.measure:
+                pixels = self.plane.overview()
+                self._measured = spec.measure(self.in_mode(pixels, spec.window) if spec.mode else pixels)
+            return self._measured
+
+    def in_mode(self, array: np.ndarray, window: tuple[float, float] | None) -> np.ndarray:
+        """As the whole picture would be shown: by its range of values, not the array's own."""
+        plane, spec = self.plane, self.spec
+        assert spec.mode
+        shown = plane.to_display(array, window)
+        if shown is None and array.dtype.kind != "u":
+            window = window or plane.value_range()
+        return to_mode(array, self._header, spec.mode, window=window, background=spec.background, shown=shown)
 
     def describe(self, regions: np.ndarray) -> list[Tile]:
         """Tiles that know their headers. Regions are left, top, right and bottom."""
@@ -254,14 +275,9 @@ class Tile(Picture):
         )
 
     def to_display(self, array: np.ndarray, window: tuple[float, float] | None) -> np.ndarray | None:
-        """As the whole picture would be shown: by its range of values, not the tile's own."""
         assert self._cutter
-        plane, spec, header = self._cutter.plane, self._cutter.spec, self.header
+        spec, shown = self._cutter.spec, self._cutter.in_mode(array, window)
         assert spec.mode
-        shown = plane.to_display(array, window)
-        if shown is None and array.dtype.kind != "u":
-            window = window or plane.value_range()
-        shown = to_mode(array, header, spec.mode, window=window, background=spec.background, shown=shown)
         if (inside := self._inside()) is None:
             return shown
         padded = np.zeros_like(shown)
@@ -269,6 +285,10 @@ class Tile(Picture):
             padded[...] = convert(np.array([[spec.background]], np.uint8), spec.mode)
         padded[inside] = shown[inside]
         return padded
+
+    def measured(self, spec: PlanSpec) -> Any:
+        assert self._cutter
+        return self._cutter.measured(spec)
 
     def sha256(self) -> str:
         assert self._cutter

@@ -80,14 +80,17 @@ class Plane(Picture):
     def decode(self) -> np.ndarray:
         return self.reduced(1).pixels
 
+    def overview(self) -> np.ndarray:
+        """All of its pixels, or a fair sample of them if it is a large picture that is read by region."""
+        most = max(1, 2 * sqrt(self.height * self.width / _RANGE_PIXELS))
+        return self.reduced(most if most > 2 else 1, nearest=True, damaged=self.header.nodata or 0).pixels
+
     def value_range(self) -> tuple[float, float]:
         """The least and greatest value, so that `mode` maps all of its tiles alike."""
         with self._ranging:
             if self._range is None:
-                most = max(1, 2 * sqrt(self.height * self.width / _RANGE_PIXELS))
                 nodata = self.header.nodata
-                pixels = self.reduced(most if most > 2 else 1, nearest=True, damaged=nodata or 0).pixels
-                colours = pixels[..., : 1 if self.channels < 3 else 3]
+                colours = self.overview()[..., : 1 if self.channels < 3 else 3]
                 self._range = own_range(colours, None if nodata is None else colours == nodata)
             return self._range
 
