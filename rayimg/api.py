@@ -9,8 +9,8 @@ import pyarrow as pa
 from rayimg.checks import one_of, whole_number
 from rayimg.core.reading import batch_bytes
 from rayimg.errors import Error
-from rayimg.features.registry import Keywords
 from rayimg.job import Source, parse, prepare, spells_out_options
+from rayimg.keywords import Keywords
 from rayimg.results.streaming import stream_of, within_memory
 from rayimg.sources.tables.in_memory import is_ray_dataset
 

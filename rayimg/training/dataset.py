@@ -19,8 +19,8 @@ from rayimg.core.products import Verified
 from rayimg.core.reading import batch_bytes, record_batches
 from rayimg.core.samples import SampleTable
 from rayimg.errors import Error
-from rayimg.features.registry import Keywords
 from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.keywords import Keywords
 from rayimg.layouts.webdataset import indexed
 from rayimg.pixels.crop import RandomFit
 from rayimg.table.arrays import arrays

@@ -13,8 +13,8 @@ from typing import Any, Literal, Unpack
 from rayimg import checks
 from rayimg.core.cropping import with_own_crops
 from rayimg.errors import Error
-from rayimg.features.registry import Keywords
 from rayimg.job import Job, Source, prepare, spells_out_options
+from rayimg.keywords import Keywords
 from rayimg.pixels.crop import RandomCrop, RandomFit, View
 from rayimg.training.arguments import loader_options
 from rayimg.training.augment import Augment, Augmenter

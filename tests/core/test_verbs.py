@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import rayimg
-from rayimg.features.registry import Keywords
 from rayimg.job import known_options
+from rayimg.keywords import Keywords
 from tests.expected import assert_matches, expected_lines
 from tests.pictures import PETS, assert_holds, encode, picture, sample_files, write
 
