@@ -28,6 +28,7 @@ from rayimg.table import columns
 from rayimg.table.columns import as_mask
 
 _STREAMED_BYTES, _STREAMED_REMOTE_BYTES = 32 * 10**9, 10**9
+_TRIED_SHARDS = 3  # so that a damaged first one does not cost the others their labels
 _USUAL_SHARD_BYTES = 256 << 20
 
 
@@ -50,8 +51,10 @@ class WebDataset(Layout):
         if splits is not None and options.split:
             places = np.flatnonzero(as_mask(pc.is_in(splits, columns.strings(_chosen(splits, candidate)))))
             shards, splits = shards.take(places), splits.take(columns.numbers(places))
-        entry = next(iter(shards.slice(0, 1)))
-        first = first_samples(storage, entry.location or entry.path)
+        for number, entry in enumerate(shards.slice(0, _TRIED_SHARDS)):
+            first = first_samples(storage, entry.location or entry.path, number)
+            if first.is_telling:
+                break
         if first.head and first.size is not None and len(first.head.data) >= min(first.size, HEAD_BYTES):
             candidate.lister.resolver.indexer.heads[entry.location or entry.path] = first.head
         is_asked = options.layout == self.name or (options.indexed is False and not first.has_folders)
@@ -130,7 +133,7 @@ def _streamed(
         nbytes // first.sample_bytes + 1,
         nbytes,
         np.arange(len(shards)),
-        {0: first.head} if first.head and shards.has_urls else {},
+        {first.number: first.head} if first.head and shards.has_urls else {},
         options.sidecars,
         mask,
         splits,

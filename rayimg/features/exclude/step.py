@@ -322,12 +322,14 @@ def _edges(regions: pa.ChunkedArray) -> np.ndarray:
     try:
         return edges_of(regions)
     except pa.ArrowException:
-        raise Error(f"exclude: its column 'region' holds {regions.type}, not four numbers a row.") from None
+        raise Error(
+            f"exclude: its column 'region' holds {regions.type}, not four or six numbers a row."
+        ) from None
 
 
 def _tile_keys(paths: pa.Array, edges: np.ndarray) -> pa.Array:
     """Each path with its region's bytes."""
-    packed = pa.Array.from_buffers(pa.binary(32), len(edges), [None, pa.py_buffer(edges)])
+    packed = pa.Array.from_buffers(pa.binary(8 * edges.shape[1]), len(edges), [None, pa.py_buffer(edges)])
     nothing = columns.binaries([b""])[0]
     return pc.binary_join_element_wise(paths.cast(pa.large_binary()), packed.cast(pa.large_binary()), nothing)
 

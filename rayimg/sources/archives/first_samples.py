@@ -22,6 +22,8 @@ _LABEL = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:-?\d+)?\s*")
 
 
 class FirstSamples(NamedTuple):
+    number: int  # of the shard
+    is_telling: bool  # no fault came before the end of a sample
     is_webdataset: bool
     has_folders: bool
     has_labels: bool  # in .cls files
@@ -34,7 +36,7 @@ class FirstSamples(NamedTuple):
         return any(one.endswith(f".{suffix}") for one in self.suffixes)
 
 
-def first_samples(storage: Storage, location: str) -> FirstSamples:
+def first_samples(storage: Storage, location: str, number: int) -> FirstSamples:
     """A fault only cuts the look short. Whoever reads the tar meets it again."""
     download, head, members = Download(storage, location), bytearray(), Members()
 
@@ -64,7 +66,7 @@ def first_samples(storage: Storage, location: str) -> FirstSamples:
     size = None if download.size == UNKNOWN_SIZE else download.size
     kept = Part(bytes(head), download.size, download.version) if head else None
     if not members:
-        return FirstSamples(False, False, False, [], 1 << 16, size, kept)
+        return FirstSamples(number, False, False, False, False, [], 1 << 16, size, kept)
     keys = Keys(members.texts())
     groups, is_row = keys.groups, keys.pictures(keys.groups) & keys.are_named_pictures
     is_judged = ~keys.is_hidden & (is_whole | (groups < max(1, groups[-1])))
@@ -72,6 +74,8 @@ def first_samples(storage: Storage, location: str) -> FirstSamples:
     labels = [data for name, data in zip(members.names, members.data, strict=True) if name.endswith(b".cls")]
     has_sidecars = bool(samples) and samples <= set(groups[~is_row & is_judged].tolist())
     return FirstSamples(
+        number,
+        is_whole or groups[-1] > 0 or len(members) > _MOST_MEMBERS,
         has_sidecars and (bool(labels) or not keys.has_folders),
         keys.has_folders,
         bool(labels) and all(_LABEL.fullmatch(data or b"") for data in labels[:1]),

@@ -241,6 +241,15 @@ def test_labels_come_from_cls_and_never_from_folders(tmp_path, indexed):
         rayimg.scan(tmp_path, indexed=indexed, classes=["a"])
 
 
+@both_ways
+@pytest.mark.parametrize("length", [0, 700, 2000])
+def test_a_damaged_first_shard_costs_the_others_no_labels(http, indexed, length):
+    pattern = write_shards(http.folder)
+    (path := http.folder / "shard-000.tar").write_bytes(path.read_bytes()[:length])
+    rows = rayimg.read(f"{http.url}/{pattern}", indexed=indexed, on_error="record")
+    assert rows["label_id"].to_pylist()[-10:] == [number % 3 for number in range(5, 15)]
+
+
 def test_a_tar_of_class_folders_is_no_webdataset(tmp_path):
     (tmp_path / "a.tar").write_bytes(tar_of([("cat/a.png", grey(1)), ("dog/b.png", grey(2))]))
     assert rayimg.scan(tmp_path)["label"].to_pylist() == ["cat", "dog"]
