@@ -46,8 +46,13 @@ class Input(ABC, Generic[Value]):
         return replace(self, files=self.files.take(indices))
 
     def stored(self) -> tuple[Input, np.ndarray | None]:
-        """Give the pictures that the samples are made of and, if a sample has several, where each's start."""
+        """Give the pictures that the samples are made of and, if a sample has several, where each starts."""
         return self, None
+
+    def file_by_file(self) -> Input:
+        """Give the input that this one only rearranges, sample for sample, or else itself."""
+        pictures, starts = self.stored()
+        return pictures if starts is None else self
 
     def by_sample(self, amounts: np.ndarray) -> np.ndarray:
         """Each sample's share of an amount, such as bytes, that is known for each file."""

@@ -150,7 +150,7 @@ def images_of(job: Job) -> SampleTable:
         doubtful = np.flatnonzero(
             np.bincount(image.owners)[image.owners] == 1
         )  # as a file that is no picture has
-    elif type(image) is Files or (job.options.series and not job.options.tiles):
+    elif type(image.file_by_file()) is Files or (job.options.series and not job.options.tiles):
         pattern = "(?i)(?:{})$".format(
             "|".join(map(re.escape, filter(registry.promises_image, registry.IMAGE_SUFFIXES)))
         )

@@ -27,7 +27,7 @@ def measure(channel: np.ndarray, clip: Sequence[float] | None, nonzero: bool) ->
     """Give the mean and the standard deviation of the finite values, in one pass where that is exact."""
     count, total, squares = 0, 0.0, 0.0
     for stored, values in _chunks(channel, clip, nonzero):
-        count += np.count_nonzero((values if clip else stored) != 0) if nonzero else len(values)
+        count += int(np.count_nonzero((values if clip else stored) != 0)) if nonzero else len(values)
         total += float(np.einsum("i->", values))
         squares += float(np.einsum("i,i->", values, values))
     if not count:
@@ -53,7 +53,7 @@ def _chunks(
     """Give pieces in the order of memory, each as it is stored and as clipped float64 that the next
     reuses.
     """
-    forwards = np.flip(channel, [axis for axis, step in enumerate(channel.strides) if step < 0])
+    forwards = np.flip(channel, tuple(axis for axis, step in enumerate(channel.strides) if step < 0))
     ordered = forwards.transpose(np.argsort(forwards.strides)[::-1])
     voxels = ordered.reshape(-1)  # a view, of planar and of interleaved channels alike
     room = np.empty(min(len(voxels), _CHUNK_VOXELS))

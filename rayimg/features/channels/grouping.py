@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from rayimg.features.channels.naming import split_name
 from rayimg.features.volumes.slices import Slices
 from rayimg.features.volumes.step import GroupSeries, named_slices
 from rayimg.formats.registry import promises_image
-from rayimg.sources.entries import Entries
+from rayimg.sources.entries import Entries, Failure
 from rayimg.sources.listing.lister import Lister, ListSpec
 from rayimg.sources.tables.cells import is_text
 from rayimg.table import columns
@@ -63,6 +64,14 @@ def by_name(table: SampleTable, names: Sequence[str], context: Context) -> Group
     for row, (channel, name, scene) in found.items():
         rows[name, scene][names[channel]].append(row)
     groups = [Group(_first(members), members, name) for (name, _), members in rows.items()]
+    # An archive or a folder that could not be listed may hold any channel, so it keeps its bad row.
+    failures = np.flatnonzero(table.inputs["image"].files.are(Failure)).tolist()
+    if failures and isinstance(table.inputs["image"], Files):
+        groups += [
+            Group(row, {None: [row]})
+            for row in failures
+            if not promises_image(paths[row] or "") and row not in found
+        ]
     return Grouping(table, table.inputs["image"], sorted(groups, key=lambda group: group.leader))
 
 
@@ -104,7 +113,7 @@ def _acquisition(picture: Picture) -> tuple[str, str] | None:
 
 def by_column(table: SampleTable, names: Sequence[str], are_series: bool, context: Context) -> Grouping:
     groups = [Group(row, {name: [] for name in names}) for row in range(len(table))]
-    parts: list[Input] = []
+    parts: list[Any] = []  # all `Slices`, or all `Files`
     count = 0
     for name in names:
         part, owners = table.inputs["image"], list(range(len(table)))  # the listing has taken this column
@@ -134,7 +143,7 @@ def _volumes_at(places: pa.ChunkedArray, context: Context) -> tuple[Input, list[
     files = SampleTable(listing.columns, {"image": Files(listing.files)}, listing.carried)
     volumes = GroupSeries().apply(files, context)
     assert volumes.carried is not None
-    by_place = defaultdict(list)
+    by_place: dict[str, list[int]] = defaultdict(list)
     are_other = context.survey(volumes, _is_other)
     for volume, place in enumerate(volumes.carried["place"].to_pylist()):
         by_place[place] += [] if are_other[volume] else [volume]
@@ -164,7 +173,8 @@ def as_listed(table: SampleTable, names: Sequence[str], are_series: bool, contex
         for path, channel in zip(paths, channels, strict=True):
             files[channel] += [path] if path else []
         members: dict[str | None, list[int]] = {}
-        for name in list(files) if None in files else names or list(files):
+        wanted: list[str | None] = [*names] if names and None not in files else [*files]
+        for name in wanted:
             found = [files[name]] if are_series and files[name] else [[path] for path in files[name]]
             members[name] = list(range(len(pictures), len(pictures) + len(found)))
             pictures += found

@@ -154,7 +154,7 @@ def tissue(table: SampleTable) -> np.ndarray | None:
 
 def pictures(table: SampleTable) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each picture, and each row's picture. Rows that carry their own bytes share none."""
-    parts, names = table.inputs.values(), table.columns.column_names
+    parts, names = [part.file_by_file() for part in table.inputs.values()], table.columns.column_names
     files = [part.files for part in parts if isinstance(part, Files)]
     keys: list[Any] = [one.paths.to_pylist() if one.are_local_files else one for one in files]
     if len(files) < len(parts):  # a picture of several files is known by their names

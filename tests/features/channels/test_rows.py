@@ -179,6 +179,30 @@ def test_time_becomes_channels(tmp_path):
     assert_array_equal(batch["image"][0], voxels[::-1].T)
 
 
+def test_time_counts_only_pictures(tmp_path):
+    put(tmp_path / "a.nii", 1)
+    (tmp_path / "LICENCE").write_text("Free to use.")
+    with pytest.warns(UserWarning, match="LICENCE"):
+        assert len(rayimg.Loader(tmp_path, 1, channels="time")) == 1
+
+
+def test_an_archive_that_cannot_be_listed_keeps_its_bad_row(cases):
+    (cases / "more.zip").write_bytes(b"PK\3\4 cut short")
+    table = rayimg.read(cases, channels=PARTS, on_error="record")
+    assert firsts(table) == [[0, 1], [10, 11], None]
+
+
+def test_predictions_are_named_by_their_case(cases):
+    loader = rayimg.Loader(cases, channels=PARTS, tiles=rayimg.Tiles((2, 4, 4), edge="shift"), orient="LPS")
+    saved = rayimg.save(
+        rayimg.stitch(loader, lambda images: images), cases.parent / "out", "nifti", name="{stem}"
+    )
+    assert [path.rpartition("/")[2] for path in saved["path"].to_pylist()] == [
+        "case_0000.nii.gz",
+        "case_0001.nii.gz",
+    ]
+
+
 def test_tiles_have_all_channels_and_reload(tmp_path):
     bands = noise((8, 12, 2))
     for number in range(2):
