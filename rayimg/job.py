@@ -35,8 +35,8 @@ from rayimg.sources.entries import Entries
 from rayimg.sources.listing.labels import require_labels
 from rayimg.sources.listing.lister import Lister, ListSpec, no_images
 from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.parts import Parts
 from rayimg.sources.names import is_url
-from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streaming import until_error
 from rayimg.sources.tables.in_memory import SourceTable

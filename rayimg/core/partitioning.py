@@ -26,7 +26,7 @@ from rayimg.sources.archives.compressed_tar import MemberLoader, between_archive
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import Parts
+from rayimg.sources.listing.parts import Parts
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streaming import MIXED_PARTS, listings, seeded
 from rayimg.sources.tables.rows import RowPlaces

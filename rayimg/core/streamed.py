@@ -13,7 +13,7 @@ from rayimg.core.partitioning import Costs, Listed, Streamed, Workers, estimate,
 from rayimg.core.spec import Spec
 from rayimg.errors import Error, redact
 from rayimg.sources.entries import Entries
-from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced
+from rayimg.sources.listing.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS
 

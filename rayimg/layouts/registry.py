@@ -19,8 +19,8 @@ from rayimg.sources import names as paths
 from rayimg.sources.listing import braces
 from rayimg.sources.listing.lister import Lister
 from rayimg.sources.listing.listing import Listing
+from rayimg.sources.listing.parts import Parts
 from rayimg.sources.listing.places import Archive, Place
-from rayimg.sources.parts import Parts
 
 # Each is a module here. They are tried in this order, and loaded only for a source that shows their sign:
 # how the name of a file ends, or the name of a folder.

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from rayimg.errors import Error, redact
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import taken
+from rayimg.sources.listing.parts import taken
 from rayimg.sources.tables.cells import is_text
 from rayimg.table import columns
 

@@ -19,11 +19,11 @@ from rayimg.sources import names
 from rayimg.sources.archives.first_samples import FirstSamples, first_samples
 from rayimg.sources.archives.index import Indexer
 from rayimg.sources.archives.keys import Keys
-from rayimg.sources.archives.shards import Shards, with_masks
 from rayimg.sources.entries import Entries, Failure
 from rayimg.sources.listing.lister import Lister
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import taken
+from rayimg.sources.listing.parts import taken
+from rayimg.sources.listing.shards import Shards, with_masks
 from rayimg.table import columns
 from rayimg.table.columns import as_mask
 

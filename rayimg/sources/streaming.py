@@ -13,7 +13,7 @@ import numpy as np
 
 from rayimg.errors import Error
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced, taken
+from rayimg.sources.listing.parts import CHUNK_BYTES, Parts, held_bytes, joined, sliced, taken
 from rayimg.sources.storage.storage import Storage
 from rayimg.threads import Pool
 

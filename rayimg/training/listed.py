@@ -3,10 +3,12 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 import pyarrow.compute as pc
@@ -17,7 +19,8 @@ from rayimg.credentials import column_without_secrets
 from rayimg.errors import Error
 from rayimg.features.tiles.inputs import Shared
 from rayimg.formats import registry
-from rayimg.job import Job
+from rayimg.job import Job, Source, prepare
+from rayimg.options import Options
 from rayimg.sources.archives.members import TarEntry
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.tables.rows import RowPlaces, mixing
@@ -141,6 +144,16 @@ def fingerprint(samples: SampleTable, clean: Callable[[Any], Any] = column_witho
     if listed["path"].null_count:  # bytes in memory have nothing else to tell them by
         digest.update(samples.inputs["image"].files.numbers("size").tobytes())
     return digest.hexdigest()[:32]
+
+
+def with_layout(state: Mapping[str, Any], source: Source, options: Options, job: Job) -> Mapping[str, Any]:
+    """Format 1 knew no layouts, so it saw other labels. Its place holds if the rows are the same."""
+    with suppress(Error), catch_warnings(action="ignore"):
+        old = images_of(prepare(source, options.changed(layout="files"), counted=True, rereads=True))
+        is_same = old.columns["path"].equals(job.samples.columns["path"])
+        if is_same and state["dataset"] == fingerprint(old, lambda paths: paths):
+            return {**state, "dataset": fingerprint(job.samples)}
+    return state
 
 
 def images_of(job: Job) -> SampleTable:

@@ -23,7 +23,7 @@ from rayimg.training.buckets import checked_buckets, sort_into_buckets
 from rayimg.training.class_folders import refuse_empty_classes
 from rayimg.training.deferred import DeferredEpochs
 from rayimg.training.epochs import Epochs, Setting
-from rayimg.training.listed import ListedEpochs, images_of
+from rayimg.training.listed import ListedEpochs, images_of, with_layout
 from rayimg.training.order import Batching, Order
 from rayimg.training.parts import PartReader
 from rayimg.training.passes import Pass, batches
@@ -91,6 +91,7 @@ class Loader:
         job = prepare(source, checked.changed(shuffle=None), counted=True, rereads=epoch_rows is None)
         refuse_empty_classes(source, job)
         check_mask_names(job)
+        self._as_given = (source, checked.changed(shuffle=None)) if job.spec.layout else None
         self._epochs: Epochs
         if job.streamed:
             self._epochs = StreamedEpochs(job, self._batching, self._rank, self._shuffle, self._epoch_rows)
@@ -161,6 +162,8 @@ class Loader:
                 f"The state has format {state['format']}, and this rayimg knows 1 and 2. Upgrade rayimg."
             )
         state = self._epochs.upgraded(state)
+        if "format" not in state and self._as_given and state["dataset"] != self._settings()["dataset"]:
+            state = with_layout(state, *self._as_given, self._job)
         for name, ours in self._settings().items():
             if (theirs := state.get(name)) != ours:
                 other = _OTHER.get(name, f"Loader, with {name}={theirs} and not {ours}")

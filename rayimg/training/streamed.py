@@ -22,7 +22,7 @@ from rayimg.formats.registry import promises_image
 from rayimg.job import Job
 from rayimg.sources.listing.lister import no_images
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import sliced
+from rayimg.sources.listing.parts import sliced
 from rayimg.sources.streaming import LEAST_ROWS, MIXED_PARTS, Mixer, Opener, Recipe, Round, seeded
 from rayimg.training.epochs import Epochs, Run, Setting, Spares
 from rayimg.training.order import Batching, refuse_too_few

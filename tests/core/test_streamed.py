@@ -11,7 +11,7 @@ import rayimg
 from rayimg import job
 from rayimg.layouts.registry import Dataset
 from rayimg.sources.listing.listing import Listing
-from rayimg.sources.parts import Parts, sliced
+from rayimg.sources.listing.parts import Parts, sliced
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ def test_patch_store_2():
 def stored():
     """A state depends on its files' paths, which are the same in memory wherever the checkout is."""
     memory, top = fsspec.filesystem("memory"), HERE / "loader_state_1"
-    for path in top.rglob("*.p*"):
+    for path in [*top.rglob("*.p*"), *top.rglob("*.tar")]:
         memory.pipe(f"/released/{path.relative_to(top).as_posix()}", path.read_bytes())
     yield "memory://released"
     memory.rm("/released", recursive=True)
@@ -74,6 +74,12 @@ def test_loader_state_1_of_a_folder(stored):
     loader.load_state_dict(recorded["state"])
     rest = [(batch["id"].tolist(), batch["region"].tolist()) for batch in loader]
     assert rest == list(zip(recorded["ids"], recorded["regions"], strict=True))
+
+
+def test_loader_state_1_of_shards_that_had_other_labels(stored):
+    loader, recorded = rayimg.Loader(f"{stored}/shards/s{{0..1}}.tar", 2, shuffle=1), STATES["shards"]
+    loader.load_state_dict(recorded["state"])
+    assert [batch["image"][:, 0, 0, 0].tolist() for batch in loader] == recorded["pixels"]
 
 
 def test_loader_state_1_of_parquet_finishes_its_epoch_in_its_old_order(stored):

@@ -7,7 +7,7 @@ import pytest
 
 import rayimg
 from rayimg.sources import streaming
-from rayimg.sources.archives import shards
+from rayimg.sources.listing import shards
 from rayimg.training import streamed
 from tests.shards import ids, samples, tar_of, write_shards
 

@@ -24,6 +24,7 @@ from rayimg.sources.listing import manifests, scenes
 from rayimg.sources.listing.builder import ListingBuilder
 from rayimg.sources.listing.from_table import list_table
 from rayimg.sources.listing.listing import Listing, ListSpec
+from rayimg.sources.listing.parts import Parts
 from rayimg.sources.listing.path_lists import plain_files
 from rayimg.sources.listing.places import Place, place_of
 from rayimg.sources.listing.resolve import Found, Resolver, make_indexer, missing
@@ -31,7 +32,6 @@ from rayimg.sources.listing.stems import Stems, ambiguity, by_stem
 from rayimg.sources.listing.table_files import WholeTables, named_rows, table_names, whole_tables
 from rayimg.sources.listing.table_rows import list_with_tables
 from rayimg.sources.listing.walk import Walker, without_companions
-from rayimg.sources.parts import Parts
 from rayimg.sources.storage.storage import Request, Storage
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns

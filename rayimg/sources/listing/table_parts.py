@@ -20,11 +20,11 @@ from rayimg.sources.listing import labels
 from rayimg.sources.listing.builder import ListingBuilder
 from rayimg.sources.listing.from_table import Resolve
 from rayimg.sources.listing.listing import BulkyColumn, Listing, ListSpec
+from rayimg.sources.listing.parts import CHUNK_BYTES, NAME_BYTES, Parts, held_bytes, sliced
 from rayimg.sources.listing.table_files import Summary, WholeTables, table_fault
 from rayimg.sources.listing.table_footers import Numbering, Outline, outline, whole_of
 from rayimg.sources.listing.table_rows import ListingPart, bad_part, file_part, files_with_rows, merged, shown
 from rayimg.sources.names import is_url
-from rayimg.sources.parts import CHUNK_BYTES, NAME_BYTES, Parts, held_bytes, sliced
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.tables.files import Parquet, open_table
 from rayimg.sources.tables.in_memory import as_paths

@@ -9,7 +9,7 @@ import pytest
 import rayimg
 from rayimg.layouts import webdataset
 from rayimg.sources import streaming
-from rayimg.sources.archives import shards
+from rayimg.sources.listing import shards
 from rayimg.sources.storage import retries
 from tests.shards import grey, greys, ids, samples, tar_of, write_shards
 

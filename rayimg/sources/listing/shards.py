@@ -22,7 +22,7 @@ from rayimg.sources.archives.tar import TarMember
 from rayimg.sources.archives.tar_stream import Members, TarStream
 from rayimg.sources.entries import Entries, Entry, Failure
 from rayimg.sources.listing.listing import BulkyColumn, Listing
-from rayimg.sources.parts import CHUNK_BYTES, Parts, joined
+from rayimg.sources.listing.parts import CHUNK_BYTES, Parts, joined
 from rayimg.sources.storage.request import ANY_VERSION, UNKNOWN_SIZE, Part, is_absent
 from rayimg.sources.storage.storage import Storage
 from rayimg.sources.storage.stream import Download
