@@ -18,6 +18,14 @@ def spread(names: Sequence[str]) -> Sequence[str]:
     return names[:: len(names) // PROBES + 1]
 
 
+def spellings(files: Sequence[str], suffix: str) -> dict[str, str]:
+    """Give, by stem, the files that have `suffix` only in another letter case."""
+    cut = -len(suffix)
+    odd = {name[:cut]: name for name in files if not name.endswith(suffix) and name[cut:].lower() == suffix}
+    present = set(files if odd else ())
+    return {stem: name for stem, name in odd.items() if stem + suffix not in present}
+
+
 def listing_of(pictures: dict[str, Entries], candidate: Candidate, root: str) -> Listing:
     """List each split's pictures. The one split of a dataset that has none is named ""."""
     listing = Listing.unlabelled(Entries.concat(pictures.values()), redact(candidate.location or ""), root)

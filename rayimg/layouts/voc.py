@@ -24,7 +24,7 @@ from rayimg.features.annotations.objects import AddObjects, LabelFiles, Objects
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.header import Header
 from rayimg.layouts import splits
-from rayimg.layouts.detection import dataset_of, listing_of
+from rayimg.layouts.detection import dataset_of, listing_of, spellings
 from rayimg.layouts.reading import read_names
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources.entries import Entries, Failure
@@ -47,7 +47,7 @@ class Voc(Layout):
         if top is None or "JPEGImages" not in folders or not (has_boxes or "SegmentationClass" in folders):
             return None
         others = (top / "Annotations").below() if has_boxes else []
-        label_files = [name for name in others if name.endswith(".xml")]
+        label_files = [name for name in others if name.lower().endswith(".xml")]
         if others and not (label_files or "SegmentationClass" in folders):  # DAVIS keeps masks there
             return None
         if has_masks and "SegmentationClass" not in folders:
@@ -64,7 +64,9 @@ class Voc(Layout):
         listing, rows = listing_of(files, candidate, top.location), list(chain(*stems.values()))
         steps: list[Step] = []
         if has_boxes:
-            labels = LabelFiles((top / "Annotations").entries([f"{stem}.xml" for stem in rows]), _parse)
+            spelt = spellings(label_files, ".xml")
+            wanted = [spelt.get(stem) or f"{stem}.xml" for stem in rows]
+            labels = LabelFiles((top / "Annotations").entries(wanted), _parse)
             classes = options.classes or _classes(top / "Annotations", label_files, candidate)
             steps.append(AddObjects(labels, classes, options.classes, str(top), _DIFFICULT))
         if has_masks:

@@ -12,7 +12,7 @@ import yaml
 from rayimg.errors import Error, Unusable, redact
 from rayimg.features.annotations.objects import AddObjects, LabelFiles, Objects
 from rayimg.layouts import splits
-from rayimg.layouts.detection import dataset_of, listing_of, spread
+from rayimg.layouts.detection import dataset_of, listing_of, spellings, spread
 from rayimg.layouts.reading import read, read_names
 from rayimg.layouts.registry import Candidate, Dataset, Layout, register
 from rayimg.sources import names
@@ -146,15 +146,17 @@ def _listed(split: str, file: Place, bases: list[Place]) -> list[str]:
 
 def _label_paths(paths: list[str], top: Place) -> Iterator[str]:
     """The last folder `images` becomes `labels`. With none, the label files lie beside the pictures."""
-    folders: dict[str, str] = {}
+    folders: dict[str, tuple[str, dict[str, str]]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
         if folder not in folders:
             above, found, below = (folder + "/").rpartition("/images/")
             twin = f"{above}/labels/{below}"
             is_above_top = (top.path + "/").startswith(above + found)  # and so perhaps no part of the dataset
-            folders[folder] = twin if found and (not is_above_top or (top / twin).files()) else folder + "/"
-        yield folders[folder] + name.rpartition(".")[0] + ".txt"
+            own = twin if found and (not is_above_top or (top / twin).files()) else folder + "/"
+            folders[folder] = own, spellings((top / own).files_at_hand(), ".txt")
+        (own, spelt), stem = folders[folder], name.rpartition(".")[0]
+        yield own + (spelt.get(stem) or stem + ".txt")
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class _Parser:
             xs, ys = values[::2], values[1::2]
             width, height = max(xs) - min(xs), max(ys) - min(ys)
             x, y = min(xs) + width / 2, min(ys) + height / 2
+        elif len(values) == 5:
+            raise ValueError("it has a sixth number, such as a prediction's confidence or a track's id")
         else:
             raise ValueError("a class is followed by x, y, width and height, or by the points of a polygon")
         if not (_LOWEST <= x <= _HIGHEST >= y >= _LOWEST and 0 <= width <= _HIGHEST >= height >= 0):

@@ -30,6 +30,7 @@ KIND_KEY = b"rayimg"  # says what a column that is measured in the result's pixe
 FRAME_KEY = b"rayimg.frame"  # of such a column: the options that led to those pixels from the file's, as JSON
 GRID_KEY = b"rayimg.grid"  # the same, of `image`
 CROP_KEY = b"rayimg.crop"  # marks a `region` that is a crop
+BY_BOX_KEY = b"rayimg.by_box"  # marks masks that have a channel for each box
 
 
 def region_type(axes: int) -> pa.DataType:
@@ -39,6 +40,10 @@ def region_type(axes: int) -> pa.DataType:
 
 def is_measured(field: pa.Field) -> bool:
     return KIND_KEY in (field.metadata or {})
+
+
+def is_by_box(field: pa.Field) -> bool:
+    return BY_BOX_KEY in (field.metadata or {})
 
 
 def is_result(names: Collection[str]) -> bool:

@@ -19,6 +19,7 @@ from rayimg.errors import Error
 from rayimg.options import Options
 from rayimg.pixels.mode import CHANNELS
 from rayimg.table.arrays import common_type
+from rayimg.table.schema import is_by_box
 from rayimg.training import returned
 from rayimg.training.loose import LoosePixels
 from rayimg.training.normalize import Normalize, Pair, scaling_of
@@ -97,7 +98,8 @@ class BatchMaker:
             # Each view plans anew, so this plan only serves to weigh the work.
             largest = max((one.size for one in self.views.values()), key=prod)
             spec, pixels = replace(spec, plan=replace(spec.plan, size=largest)), {}
-        if kind := next((one for one in spec.input_types if one.name == "mask" and options.masks), None):
+        stacks_masks = "mask" in pixels and not is_by_box(pixels["mask"].field)
+        if kind := next((one for one in spec.input_types if one.name == "mask" and stacks_masks), None):
             self.tensors["mask"] = MaskTensor(kind)
         if unknown := [name for name in self._names if name not in known and name not in pixels]:
             raise Error(f"columns: there is no column {unknown[0]!r}, only {', '.join(known)}.")
@@ -124,7 +126,7 @@ class BatchMaker:
         if annotated := "masks" if options.masks else options.boxes and "boxes":
             raise Error(
                 f"`views` cannot go with `{annotated}`, whether given or a column of the source. "
-                "Drop those, or use `size` and `fit`."
+                'Drop those, as layout="files" does for a dataset\'s own, or use `size` and `fit`.'
             )
         taken = {"label_id", *self._names}
         if clash := taken & {*self.views, *["view"] * self._is_augmented}:

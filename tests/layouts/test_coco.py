@@ -134,4 +134,20 @@ def test_masks_of_no_channels_are_batched_shown_saved_and_read_again(tmp_path):
         rayimg.save(table, tmp_path / f"{pack}", "png", pack=pack)
     again = rayimg.read(tmp_path / "parquet")
     assert_boxes(again)
-    assert again["mask"].take([0, 2, 3]) == table["mask"].take([0, 2, 3])
+    assert again["mask"] == table["mask"]
+
+
+@pytest.mark.parametrize("augment", [None, lambda sample, rng: sample])
+def test_a_result_gives_a_loader_the_masks_of_its_source(tmp_path, augment):
+    folder = write(tmp_path / "coco", coco())
+    table = rayimg.read(folder, split="train", masks=True)
+    rayimg.save(table, tmp_path / "pack", pack="parquet")
+
+    def masks(source, **options):
+        loader = rayimg.Loader(source, 2, size=(20, 28), augment=augment, **options)
+        return [(mask.shape, mask.tolist()) for batch in loader for mask in batch["mask"]]
+
+    expected = masks(folder, split="train", masks=True)
+    assert [shape for shape, _ in expected] == [(2, 20, 28), (0, 20, 28), (1, 20, 28)]
+    for source in (table, table.to_pandas(), rayimg.read(table, size=(20, 28)), tmp_path / "pack"):
+        assert masks(source) == masks(source, column="image") == expected

@@ -97,3 +97,14 @@ def test_a_summary_and_a_sheet(folder, capsys):
     assert f"Layout      {folder.name}" in capsys.readouterr().out
     for rows in (rayimg.scan(folder), rayimg.read(folder)):
         assert "ant<" in rayimg.show(rows)._repr_html_()
+
+
+@pytest.mark.parametrize("layout", ["yolo", "voc"])
+def test_label_files_may_have_upper_case_suffixes(tmp_path, layout):
+    files = {
+        name[:-3] + name[-3:].upper() if name.endswith(("c.txt", "1.txt", "c.xml")) else name: data
+        for name, data in LAYOUTS[layout]().items()
+    }
+    folder = write(tmp_path / "set", files)
+    assert_boxes(rayimg.scan(folder))
+    assert_boxes(rayimg.scan(shutil.make_archive(tmp_path / "set", "zip", folder)))

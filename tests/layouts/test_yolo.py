@@ -110,3 +110,7 @@ def test_boxes_in_fractions_are_not_taken_for_pixels(tmp_path):
     )
     with pytest.raises(rayimg.Error, match="fractions"):
         rayimg.read(table, boxes="boxes")
+
+
+def test_a_sixth_number_is_named_as_the_cause(tmp_path):
+    assert "confidence" in with_labels(tmp_path, "0 .5 .5 .1 .1 .9")["error"]

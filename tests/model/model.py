@@ -129,6 +129,7 @@ def samples(entries, options):
                 **entry.columns,
             }
             tiles = [None]
+            # A scene that its mask fits is cut, and then each tile is bad, as it is beside boxes.
             if "tiles" in options and picture and mask_fits(entry, picture, options):
                 tiles = tiles_of(picture.size, options["tiles"])
             listed += [Sample(entry, dict(columns), picture, tile) for tile in tiles]
@@ -140,7 +141,7 @@ def mask_fits(entry, picture, options):
         return True
     if entry.mask is None:
         return False
-    return Image.open(io.BytesIO(entry.mask)).size == picture.size and len(decode(entry.data)) == 1
+    return Image.open(io.BytesIO(entry.mask)).size == picture.size
 
 
 # What each row holds
@@ -152,8 +153,8 @@ def header(sample, options):
         raise Bad("no header")
     if picture.image is None and (options.get("pixels", "decoded") == "decoded" or options.get("verify")):
         raise Bad("damaged pixels")
-    if "boxes" in options and len(decode(sample.entry.data)) > 1:
-        raise Bad("nothing says which scene the boxes are of")
+    if ("boxes" in options or "masks" in options) and len(decode(sample.entry.data)) > 1:
+        raise Bad("nothing says which scene the boxes or the mask are of")
     if not mask_fits(sample.entry, picture, options):
         raise Bad("no mask of the picture's size")
     stored = {} if picture.format == "array" else {"file_bytes": len(sample.entry.data)}

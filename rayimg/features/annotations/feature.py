@@ -16,7 +16,7 @@ from rayimg.core.steps import Feature, Step
 from rayimg.errors import Error
 from rayimg.options import Option, Options, names, value
 from rayimg.sources.listing.listing import Listing, ListSpec
-from rayimg.table.schema import is_measured
+from rayimg.table.schema import is_by_box, is_measured
 
 
 def _masks(name: str, given: object) -> object:
@@ -104,7 +104,13 @@ class Annotations(Feature):
         if not (options.masks or options.boxes or options.mask_fill or _may_be_annotated(listing)):
             return
         from rayimg.features.annotations.boxes import MoveBoxes, NumberBoxLabels
-        from rayimg.features.annotations.frames import Frame, MarkAsLost, earlier_annotations, loses_frame
+        from rayimg.features.annotations.frames import (
+            Frame,
+            MarkAsLost,
+            earlier_annotations,
+            loses_frame,
+            stored_field,
+        )
         from rayimg.features.annotations.mask_pairing import FollowMask, NoteForeignMask, PairMasks
 
         boxes, masks = earlier_annotations(listing)
@@ -127,7 +133,7 @@ class Annotations(Feature):
             yield PairMasks(options)
         for name, frame in masks.items():
             if name == options.masks or name != "mask":
-                yield FollowMask(name, frame, options)
+                yield FollowMask(name, frame, options, is_by_box(stored_field(listing, name)))
         for name, frame in (({options.boxes: Frame()} if options.boxes else {}) | boxes).items():
             yield MoveBoxes(name, frame)
         if options.classes and _has_only_box_labels(listing):

@@ -21,7 +21,7 @@ from rayimg.pixels.crop import Box, Placement, place
 from rayimg.sources.listing.listing import Listing
 from rayimg.table.columns import as_mask, edges_of, region_column
 from rayimg.table.image import IMAGE
-from rayimg.table.schema import FRAME_KEY, KIND_KEY, is_measured, is_result
+from rayimg.table.schema import BY_BOX_KEY, FRAME_KEY, KIND_KEY, is_measured, is_result
 
 Kind = Literal["boxes", "mask"]
 REREAD = 'read its pixels with column="image", or start again from the first source'
@@ -123,8 +123,14 @@ def earlier_regions(listed: pa.Table) -> np.ndarray:
     return edges_of(listed["earlier region"]) if has_them else np.zeros((len(listed), 4))
 
 
-def marked_field(name: str, kind: pa.DataType, holds: Kind) -> pa.Field:
-    return pa.field(name, kind, metadata={KIND_KEY: holds})
+def marked_field(name: str, kind: pa.DataType, holds: Kind, by_box: bool = False) -> pa.Field:
+    return pa.field(name, kind, metadata={KIND_KEY: holds} | ({BY_BOX_KEY: "true"} if by_box else {}))
+
+
+def stored_field(listing: Listing, name: str) -> pa.Field:
+    """Give a carried column's field as the source has it."""
+    assert listing.carried is not None
+    return listing.bulky[name].field if name in listing.bulky else listing.carried.schema.field(name)
 
 
 def earlier_annotations(listing: Listing) -> tuple[dict[str, Frame], dict[str, Frame]]:

@@ -38,12 +38,13 @@ Masks = str | os.PathLike[str] | Callable[[str], str | os.PathLike[str] | None]
 class FollowMask(Step):
     """Move a column of masks that an earlier read made. The one that `masks` names becomes `mask`."""
 
-    def __init__(self, column: str, frame: Frame, options: Options) -> None:
+    def __init__(self, column: str, frame: Frame, options: Options, by_box: bool) -> None:
         self._column, self._frame, self._classes = column, frame, options.classes
         name = "mask" if column == options.masks else column
         self._kind = (
             Mask(options, name, may_be_null=True) if frame == Frame() else EarlierMask(options, name, frame)
         )
+        self._kind.by_box = by_box
 
     def extend(self, spec: Spec) -> Spec:
         return self._kind.added_to(spec, with_column=True)

@@ -50,6 +50,7 @@ class Mask(Annotation[Picture | None]):
     """A sample keeps its mask as a sample of its own, or None if it has none."""
 
     covers_image = True
+    by_box = False  # whether it has a channel for each box
 
     def __init__(self, options: Options, name: str = "mask", may_be_null: bool = False) -> None:
         self.name, self.orient, self.resample = name, options.orient, options.resample
@@ -59,7 +60,7 @@ class Mask(Annotation[Picture | None]):
     def added_to(self, spec: Spec, with_column: bool) -> Spec:
         """With no column, as in a scan, each mask is only checked to be there and to fit."""
         column = made(self.name, IMAGE, _MaskPixels(self))._replace(
-            field=marked_field(self.name, IMAGE, "mask")
+            field=marked_field(self.name, IMAGE, "mask", self.by_box)
         )
         return spec.with_codec(geometry=True).adding(*[column] * with_column, input_type=self)
 
@@ -166,6 +167,11 @@ class _MaskPixels(BufferProduct):
             sample.warning = mask.image.header.warning
 
     def column(self, samples: Sequence[Sample], data: pa.Buffer, starts: np.ndarray) -> pa.Array:
-        return packed_column(
-            data, starts, [None if one is NO_PLAN else one.layout for one in self._plans(samples)]
-        )
+        return packed_column(data, starts, list(map(self._layout, samples)))
+
+    def _layout(self, sample: Sample) -> tuple[tuple[int, ...], np.dtype] | None:
+        if mask := self._kind.of(sample):
+            return mask.plan.layout
+        if self._kind.by_box and not sample.fault:  # `save` writes no mask for a picture with no boxes
+            return (*sample.plan.layout[0][-3:-1], 0), np.dtype(np.uint8)
+        return None

@@ -36,7 +36,7 @@ class DrawOutlines(Step):
     def extend(self, spec: Spec) -> Spec:
         column = made("mask", IMAGE, _Drawn(self._fill, spec.codec.max_bytes))
         return (
-            spec.adding(column._replace(field=marked_field("mask", IMAGE, "mask")))
+            spec.adding(column._replace(field=marked_field("mask", IMAGE, "mask", by_box=True)))
             if spec.plan.has_pixels
             else spec
         )

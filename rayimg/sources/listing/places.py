@@ -55,6 +55,10 @@ class Place:
         """Give the names of the files in this folder, in order. There are none if it is no folder."""
         return self.tree.seen(self.path)[0]
 
+    def files_at_hand(self) -> list[str]:
+        """Give `files`, or none if that would take a request."""
+        return self.files() if self.tree.is_at_hand(self.path) else []
+
     def folders(self) -> list[str]:
         return self.tree.seen(self.path)[1]
 
@@ -86,6 +90,9 @@ class Tree(ABC):
             files, folders = self.scan(folder)
             self._seen[folder] = files, folders, "/".join(files) + "/"
         return self._seen[folder]
+
+    def is_at_hand(self, folder: str) -> bool:
+        return True
 
     @abstractmethod
     def location(self, path: str) -> str: ...
@@ -184,6 +191,9 @@ class Remote(_Flat):
         if not self._is_http:
             return self._origin + path
         return self._origin + quote(path, "/@:,;=+&()!$'") + self._query
+
+    def is_at_hand(self, folder: str) -> bool:
+        return self._covering(posixpath.join(folder, "")) is not None
 
     def _covering(self, path: str) -> list[str] | None:
         return next((paths for folder, paths in self._listed.items() if path.startswith(folder)), None)

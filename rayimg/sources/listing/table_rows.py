@@ -25,6 +25,7 @@ from rayimg.sources.storage.request import is_absent
 from rayimg.sources.tables import cells
 from rayimg.sources.tables import in_memory as tables
 from rayimg.table import columns
+from rayimg.table.grids import grid_note
 from rayimg.table.schema import FRAME_KEY
 
 
@@ -38,6 +39,7 @@ class ListingPart(NamedTuple):
     classes: tuple[str, ...] = ()
     order: Sequence[str] = ()  # of the columns in their file
     has_pictures: bool = False  # in that file itself
+    grid: bytes | None = None  # as in a `Listing`
 
 
 def shown(location: str) -> str:
@@ -94,8 +96,9 @@ def file_part(
             own.append_column("path", files.paths),
             classes or labels.if_true_of(own, file.noted),
         )
+    grid = grid_note(file.schema) if file.column == "image" else None
     return ListingPart(
-        table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures
+        table.replace_schema_metadata(), files, places, bulky, classes, file.order, file.has_pictures, grid
     )
 
 
@@ -141,6 +144,8 @@ def merged(parts: Sequence[ListingPart], like: Listing) -> Merged:
     listing = replace(
         listing, bulky=bulky, has_own_pixels=has_pixels, source_columns=tuple(dict.fromkeys(present))
     )
+    grids = {part.grid for part in parts if part.has_pictures}
+    listing = replace(listing, grid=grids.pop() if len(grids) == 1 else None)
     return Merged(table, listing, known, places[order])
 
 

@@ -214,3 +214,11 @@ def test_load_gives_the_same_rows_and_its_driver_reads_no_picture(shards, local_
         rayimg.load(local_ray.data.read_parquet(str(shards / "data"), file_extensions=["parquet"]))
     )
     assert sorted(pixels(table)) == sorted(pixels(expected)) and set(table["label_id"].to_pylist()) == {0, 2}
+
+
+@pytest.mark.parametrize("size", [(3, 2), (3, 8), (3, 16), (1, 4), (2, 3), (4, 4)])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_tiny_resized_result_keeps_its_axes(tmp_path, size, mode):
+    table = rayimg.read(write(tmp_path / "in", {"a.jpg": encode(picture(40, 56))}), size=size, mode=mode)
+    pq.write_table(table, tmp_path / "tiny.parquet")
+    assert rayimg.read(tmp_path / "tiny.parquet", column="image")["image"] == table["image"]
