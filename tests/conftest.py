@@ -75,3 +75,16 @@ def mixed(tmp_path):
     volume[2] = 200
     tifffile.imwrite(folder / "b/4.tif", volume, photometric="minisblack")
     return folder
+
+
+@pytest.fixture
+def forget_formats(monkeypatch):
+    """Takes back the formats that a test registers."""
+    from rayimg.formats import registry
+
+    for name in ("IMAGE_SUFFIXES", "_added", "_signatures"):
+        monkeypatch.setattr(registry, name, getattr(registry, name))
+    known = set(registry.FORMATS)
+    yield
+    for name in set(registry.FORMATS) - known:
+        del registry.FORMATS[name]

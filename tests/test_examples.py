@@ -46,7 +46,7 @@ def write_readme_inputs(folder):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, request, tmp_path, monkeypatch):
+def test_a_page(page, request, tmp_path, monkeypatch, forget_formats):
     examples = EXAMPLE.findall(page.read_text())
     prepare_for("".join(examples), request)
     monkeypatch.chdir(tmp_path)

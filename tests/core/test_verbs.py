@@ -136,7 +136,7 @@ def test_hashes(tmp_path):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("size", 224),
+        ("size", 0),
         ("size", (0, 5)),
         ("size", (2.5, 5)),
         ("mode", "rgb"),

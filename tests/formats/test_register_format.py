@@ -34,13 +34,7 @@ FILES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def forget_formats(monkeypatch):
-    for name in ("IMAGE_SUFFIXES", "_added", "_signatures"):
-        monkeypatch.setattr(registry, name, getattr(registry, name))
-    yield
-    for name in ("plain", "local"):
-        registry.FORMATS.pop(name, None)
+pytestmark = pytest.mark.usefixtures("forget_formats")
 
 
 def test_unpickling_older_work_forgets_no_format(pets, tmp_path):

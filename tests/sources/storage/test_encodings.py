@@ -19,7 +19,7 @@ FILES = {"a.bmp": LARGE, "list.txt": b"a.bmp\n" * 9, "shard.tar": SHARD}
 
 
 def send_packed(request, data):
-    body, headers = gzip.compress(data, 1), {"Content_Encoding": "gzip"}
+    body, headers = gzip.compress(data, 1, mtime=0), {"Content_Encoding": "gzip"}
     if not (span := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))):
         return request.send(200, body, **headers)
     start, part = int(span[1]), body[int(span[1]) : int(span[2]) + 1]
