@@ -27,7 +27,7 @@ from rayimg.sources.listing.places import Archive, Place
 _SIGNS = {
     "huggingface": ((".parquet", "dataset_dict.json", "state.json"), ""),
     "webdataset": None,
-    "yolo": ((".yaml", ".yml"), ""),
+    "yolo": ((".yaml", ".yml", ".YAML", ".YML"), ""),
     "voc": ((), "JPEGImages"),
     "coco": ((".json",), f"annotations|{SPLIT}"),
     "imagefolder": (("metadata.csv", "metadata.jsonl"), SPLIT),

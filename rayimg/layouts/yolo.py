@@ -72,8 +72,8 @@ def _description(candidate: Candidate) -> tuple[Place, dict[str, Any]] | None:
         return file, content
     if (top := candidate.top) is None:
         return None
-    present = [name for name in top.files() if name.endswith(_SUFFIXES)]
-    usual = [name for name in present if name.rpartition(".")[0] in _USUAL]
+    present = [name for name in top.files() if name.lower().endswith(_SUFFIXES)]
+    usual = [name for name in present if name.rpartition(".")[0].lower() in _USUAL]
     # A plain folder may have a YAML file for each picture, and on a server each costs a request.
     tried = list(dict.fromkeys([*usual, *present]))[: 2 if names.is_url(top.location) else 16]
     found = {name: content for name in tried if (content := _content(top / name)) is not None}
@@ -145,18 +145,27 @@ def _listed(split: str, file: Place, bases: list[Place]) -> list[str]:
 
 
 def _label_paths(paths: list[str], top: Place) -> Iterator[str]:
-    """The last folder `images` becomes `labels`. With none, the label files lie beside the pictures."""
     folders: dict[str, tuple[str, dict[str, str]]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
         if folder not in folders:
-            above, found, below = (folder + "/").rpartition("/images/")
-            twin = f"{above}/labels/{below}"
-            is_above_top = (top.path + "/").startswith(above + found)  # and so perhaps no part of the dataset
-            own = twin if found and (not is_above_top or (top / twin).files()) else folder + "/"
-            folders[folder] = own, spellings((top / own).files_at_hand(), ".txt")
+            own = _label_folder(folder + "/", top)
+            folders[folder] = own, spellings((top / own).files() if (top / own).is_at_hand() else (), ".txt")
         (own, spelt), stem = folders[folder], name.rpartition(".")[0]
         yield own + (spelt.get(stem) or stem + ".txt")
+
+
+def _label_folder(folder: str, top: Place) -> str:
+    """The last folder `images` becomes `labels`. With none, the label files lie beside the pictures."""
+    if not (match := re.fullmatch("(?is)(.*)/(images)/(.*)", folder)):
+        return folder
+    above, images, below = match.groups()
+    parent = top / f"{above}/"
+    present = [one for one in (parent.folders() if parent.is_at_hand() else ()) if one.lower() == "labels"]
+    twin = f"{above}/{max(present, default='labels')}/{below}"  # lower case sorts last
+    # A folder above the dataset, or one that is spelt otherwise, may have nothing to do with labels.
+    is_doubtful = images != "images" or (top.path + "/").startswith(f"{above}/{images}/")
+    return folder if is_doubtful and not (top / twin).files() else twin
 
 
 @dataclass(frozen=True)

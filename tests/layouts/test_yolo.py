@@ -114,3 +114,12 @@ def test_boxes_in_fractions_are_not_taken_for_pixels(tmp_path):
 
 def test_a_sixth_number_is_named_as_the_cause(tmp_path):
     assert "confidence" in with_labels(tmp_path, "0 .5 .5 .1 .1 .9")["error"]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"), [("Images", "Labels"), ("images", "LABELS"), ("Images", "Images")]
+)
+def test_folders_may_be_in_any_letter_case(tmp_path, images, labels):
+    files = {name.replace("images", images).replace("labels", labels): data for name, data in yolo().items()}
+    files["DATA.YAML"] = files.pop("data.yaml").replace(b"images", images.encode())
+    assert_boxes(rayimg.scan(write(tmp_path, files)))

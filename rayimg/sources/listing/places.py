@@ -55,9 +55,9 @@ class Place:
         """Give the names of the files in this folder, in order. There are none if it is no folder."""
         return self.tree.seen(self.path)[0]
 
-    def files_at_hand(self) -> list[str]:
-        """Give `files`, or none if that would take a request."""
-        return self.files() if self.tree.is_at_hand(self.path) else []
+    def is_at_hand(self) -> bool:
+        """Say whether this folder's files and folders can be had with no request."""
+        return self.tree.is_at_hand(self.path)
 
     def folders(self) -> list[str]:
         return self.tree.seen(self.path)[1]
