@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from operator import length_hint
 from typing import Any, Literal, Unpack
 
 from rayimg import checks
@@ -127,6 +128,10 @@ class Loader:
 
     def __len__(self) -> int:
         return len(self._epochs)
+
+    def __bool__(self) -> bool:
+        """`if loader:` must also work for a streamed source, which may have no length."""
+        return length_hint(self._epochs, 1) > 0
 
     def __repr__(self) -> str:
         return f"<Loader of {self._epochs}>"

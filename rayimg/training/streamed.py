@@ -31,6 +31,9 @@ from rayimg.training.streamed_tables import joined, part_of
 
 _WAYS_OUT = "Give the length of an epoch as `epoch_rows`, or pass indexed=True to count the rows first."
 _KEPT_MARKS = 4096  # far more batches than are ever read ahead
+_BORROWING = (
+    1 << 30
+)  # the first lap of a rank whose own parts had no rows, and which goes round all the parts
 
 
 class NoLength(Error, TypeError):
@@ -199,9 +202,10 @@ class StreamedEpochs(Epochs):
         owner, share = self._rank % parts, self._rank // parts
         sharers, met = len(range(owner, ranks, parts)), mark.met if mark else 0
         deal = np.arange(parts) if self._seed is None else seeded(self._seed, 0, epoch).permutation(parts)
-        for lap in count(mark.lap if mark else 0) if self._epoch_rows else [0]:
+        lap = mark.lap if mark else 0
+        while True:
             key = None if self._seed is None else (self._seed, 1, epoch, owner, lap)
-            own, is_empty = deal[owner::ranks], mark is None
+            own, is_empty = deal[owner::ranks] if lap < _BORROWING else np.roll(deal, -owner), mark is None
             own = seeded(*key).permutation(own) if key and lap else own
             with Opener(self._parts, own.tolist(), self._job.storage()) as opener:
                 mixer = Mixer(opener, key)
@@ -225,10 +229,11 @@ class StreamedEpochs(Epochs):
                         yield _Piece(table, Mark(lap, recipe, start, stop, skip, met), is_plain)
                         start, met, is_empty = stop, met + total, is_empty and not total
                     mark = None
-            if is_empty and (self._epoch_rows or self._job.options.exclude is None):
-                raise no_images(
-                    f"The share of rank {self._rank} in " * (ranks > 1) + self._job.samples.source
-                )
+            if is_empty and len(own) == parts and (self._epoch_rows or self._job.options.exclude is None):
+                raise no_images(self._job.samples.source)
+            if not self._epoch_rows:
+                return
+            lap = _BORROWING if is_empty else lap + 1
 
     def _samples(self, listing: Listing) -> SampleTable:
         """Give the samples that give rows. Only files that are not named as pictures are opened for that."""

@@ -142,3 +142,21 @@ def test_views_of_streamed_rows(tmp_path):
     write_shards(tmp_path)
     views = {"small": rayimg.View((2, 2), rayimg.RandomCrop(), count=3)}
     assert [batch["small"].shape[:2] for batch in make(tmp_path, 8, views=views)] == [(3, 8), (3, 7)]
+
+
+def test_a_loader_with_no_length_is_true(tmp_path):
+    write_shards(tmp_path)
+    assert make(tmp_path)
+
+
+@pytest.mark.parametrize("shuffle", [None, 3])
+def test_a_rank_whose_shards_have_no_rows_borrows_others(tmp_path, shuffle):
+    write_shards(tmp_path, 3, 5)
+    options = {"exclude": rayimg.scan(tmp_path)[5:10], "epoch_rows": 42, "world_size": 3, "shuffle": shuffle}
+    for rank in range(3):
+        loader, resumed = make(tmp_path, rank=rank, **options), make(tmp_path, rank=rank, **options)
+        first = next(batches := iter(loader))
+        resumed.load_state_dict(loader.state_dict())
+        rest = ids_of(batches)
+        assert len(first["id"]) + len(rest) == 14 and not set(rest) & set(ids(3, 5)[5:10])
+        assert ids_of(resumed) == rest
