@@ -70,6 +70,8 @@ class WebDataset(Layout):
             options = indexed(options, "`series`" if options.series else "`label_levels`")
         if channel_names(options):
             options = indexed(options, "`channels`")
+        if options.exclude is not None and len(shards.paths.unique()) < len(shards):
+            options = indexed(options, "`exclude`, with a shard that is named twice,")
         if first.has_labels and options.label_levels is None and "cls" not in options.sidecars:
             options = options.changed(sidecars=(*options.sidecars, "cls"), unasked_sidecars=("cls",))
         mask = None

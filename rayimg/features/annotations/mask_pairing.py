@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -72,13 +73,27 @@ class NoteForeignMask(Step):
         return table
 
 
+class _Folder(NamedTuple):
+    """It holds a folder of masks, listed."""
+
+    name: str
+    files: Entries
+    by_name: dict[str, list[int]]  # the places in `files` of each relative path, less its suffix
+    paths: set[str]  # of the files that are masks
+
+
 class PairMasks(Step):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, is_streamed: bool = False) -> None:
         self._masks: Masks = options.masks
-        self._options = options
+        self._options, self._is_streamed = options, is_streamed
+        self._folder: _Folder | None = None  # once it is listed
 
     def extend(self, spec: Spec) -> Spec:
         return Mask(self._options).added_to(spec, spec.plan.has_pixels)
+
+    def for_parts(self, context: Context) -> Step:
+        """The step is first applied to no rows, on the driver, and so takes any listed folder with it."""
+        return PairMasks(self._options, is_streamed=context.is_part)
 
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         masks, own = self._masks, table.carried
@@ -96,9 +111,16 @@ class PairMasks(Step):
             is_mask &= ~_is_own_mask(table, files)
         else:
             hint = f" The source's columns are {', '.join(own.column_names)}." if own is not None else ""
-            files, is_mask = _by_folder(os.fsdecode(masks), table, context, self._options.root, hint)
+            root = self._options.root
+            self._folder = self._folder or _listed(os.fsdecode(masks), context, root, hint)
+            files, is_mask = _by_folder(self._folder, table, context, root)
         paired = replace(table, inputs={**table.inputs, "mask": Files(files)})
-        if is_mask.all():
+        if self._is_streamed and is_mask.any():  # its picture may come in another chunk
+            raise Error(
+                f"masks: {redact(table.name_of(int(is_mask.argmax())))} is a mask under a key of its own, "
+                "which only an index can tell from a picture. Pass indexed=True."
+            )
+        if len(table) and is_mask.all():
             raise Error(
                 f"masks: every file of {table.source} is among the masks. For masks that lie beside their "
                 "pictures, pass a function from a picture's path to its mask's."
@@ -145,10 +167,7 @@ def _is_own_mask(table: SampleTable, files: Entries) -> np.ndarray:
     return as_mask(pc.equal(table.columns["path"], files.paths)) & ~as_mask(pc.is_in(files.paths, shared))
 
 
-def _by_folder(
-    folder: str, table: SampleTable, context: Context, root: str | None, hint: str
-) -> tuple[Entries, np.ndarray]:
-    """Each picture's mask, and which of the pictures lie among the masks themselves."""
+def _listed(folder: str, context: Context, root: str | None, hint: str) -> _Folder:
     options, limit = context.lister.storage.options, context.spec.codec.max_bytes
     try:
         spec = ListSpec(root, storage_options=options, label_levels=0, max_bytes=limit, keeps_companions=True)
@@ -165,7 +184,14 @@ def _by_folder(
             if stem := pictures_stem(path.removeprefix(mask_base)):
                 saved[stem].append(index)
     masks = set(mask_paths) - {mask_paths[index] for stem in saved for index in by_name.get(stem, ())}
-    by_name.update(saved)
+    return _Folder(folder, listing.files, {**by_name, **saved}, masks)
+
+
+def _by_folder(
+    listed: _Folder, table: SampleTable, context: Context, root: str | None
+) -> tuple[Entries, np.ndarray]:
+    """Each picture's mask, and which of the pictures lie among the masks themselves."""
+    folder, files, by_name, masks = listed
     paths = [path or "" for path in table.columns["path"].to_pylist()]
     is_mask = np.array([path in masks for path in paths], bool)
     if ROW_NAME in table.columns.column_names:
@@ -175,7 +201,7 @@ def _by_folder(
     pictures = [stem for stem, among in zip(stems, is_mask, strict=True) if not among]
     source = context.source
     given = _folder_of(os.fsdecode(source), root) if isinstance(source, str | os.PathLike) else None
-    base = _picture_base(pictures, given, set(by_name))
+    base = _picture_base(pictures, given, by_name)
     chosen, faults = np.zeros(len(paths), np.int64), {}
     for row, stem in enumerate(stems):
         name = stem.removeprefix(base)
@@ -185,9 +211,9 @@ def _by_folder(
             case []:
                 faults[row] = f"it is missing: {redact(folder)} has no {name} with an image suffix"
             case several:
-                listed = " and ".join(redact(mask_paths[index]) for index in several[:4])
-                faults[row] = f"{len(several)} masks match, {listed}; keep one"
-    return _with_faults(listing.files, chosen, faults), is_mask
+                named = " and ".join(redact(files.paths[index].as_py()) for index in several[:4])
+                faults[row] = f"{len(several)} masks match, {named}; keep one"
+    return _with_faults(files, chosen, faults), is_mask
 
 
 def _folder_of(source: str, root: str | None) -> str:
@@ -202,7 +228,7 @@ def _folder_of(source: str, root: str | None) -> str:
     return folder.rstrip("/") + "/"
 
 
-def _picture_base(stems: Sequence[str], given: str | None, masks: set[str]) -> str:
+def _picture_base(stems: Sequence[str], given: str | None, masks: Container[str]) -> str:
     """Where the pictures' relative paths start: the source's own folder, if masks match from there.
 
     A list or table has no such folder, and a data set's top folder has its pictures one further down. Then it
@@ -229,6 +255,8 @@ def _picture_base(stems: Sequence[str], given: str | None, masks: set[str]) -> s
 
 def _with_faults(files: Entries, chosen: np.ndarray, faults: dict[int, str]) -> Entries:
     """The entries at `chosen`, but for the rows that have a fault in their place."""
+    if not faults:
+        return files.take(chosen)
     chosen[list(faults)] = len(files) + np.arange(len(faults))
     return Entries.concat([files, Entries.failures(list(faults.values()))]).take(chosen)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, groupby, pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -59,10 +60,14 @@ class Keys:
 
     def pictures(self, groups: np.ndarray) -> np.ndarray:
         """Mark the members that give rows. Beside KEY.jpg, neither KEY.seg.png nor KEY.txt does."""
+        return (self._ranks == self.best_ranks(groups)) & (self._ranks != _OTHER)
+
+    def best_ranks(self, groups: np.ndarray) -> np.ndarray:
+        """Give each member the highest rank in its group."""
         best = np.zeros(groups.max(initial=0) + 1, np.int8)
         for rank in (_UNKNOWN, _NAMED_PICTURE, _PICTURE):
             best[groups[self._ranks == rank]] = rank
-        return (self._ranks == best[groups]) & (self._ranks != _OTHER)
+        return best[groups]
 
     @property
     def are_named_pictures(self) -> np.ndarray:
@@ -94,6 +99,47 @@ class Keys:
             at = pairs.searchsorted(wanted).clip(max=len(pairs) - 1)
             found = np.where((found < 0) & (codes >= 0) & (pairs[at] == wanted), members[at], found)
         return found
+
+
+class SplitSamples:
+    """It finds a key whose members lie apart in a shard, so that a stream cannot pair them.
+
+    One run of such a key has the picture, and another has only a sidecar or a lesser picture. So nothing is
+    looked up while all the runs have the same rank. A key that comes again with a suffix that it has had
+    already is another sample.
+    """
+
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self._wanted = tuple(f".{suffix}" for suffix in wanted)  # other sidecars may lie anywhere
+        self._ranks: set[int] = set()
+        self._waiting: list[tuple[Keys, np.ndarray]] = []
+        self._runs: dict[str, tuple[int, set[str]]] = {}  # by key, the rank and suffixes of its latest
+
+    def find(self, keys: Keys) -> str | None:
+        """Take the shard's next members, and give a key that is now seen to be split."""
+        ranks = keys.best_ranks(keys.groups)
+        is_wanted = np.array([suffix.endswith(self._wanted) for suffix in keys.suffixes], bool)[keys.codes]
+        is_judged = ~keys.is_hidden & (is_wanted | (ranks != _OTHER))
+        self._ranks.update(np.flatnonzero(np.bincount(ranks[is_judged])).tolist())
+        self._waiting.append((keys, is_judged))
+        if len(self._ranks) < 2:
+            return None
+        waiting, self._waiting = self._waiting, []
+        for key, rank, suffixes in chain.from_iterable(starmap(_runs, waiting)):
+            earlier_rank, earlier = self._runs.get(key, (rank, suffixes))
+            if earlier_rank != rank and earlier.isdisjoint(suffixes):
+                return key
+            self._runs[key] = rank, suffixes
+        return None
+
+
+def _runs(keys: Keys, is_judged: np.ndarray) -> Iterator[tuple[str, int, set[str]]]:
+    """Give the key, rank and suffixes of each run of neighbours."""
+    texts, ranks = keys.keys.to_pylist(), keys.best_ranks(keys.groups).tolist()
+    codes, groups = keys.codes.tolist(), keys.groups.tolist()
+    for _, run in groupby(np.flatnonzero(is_judged).tolist(), groups.__getitem__):
+        places = list(run)
+        yield texts[places[0]], ranks[places[0]], {keys.suffixes[codes[at]] for at in places}
 
 
 def _rank(suffix: str, sidecars: tuple[str, ...]) -> int:

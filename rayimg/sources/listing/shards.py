@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from rayimg.errors import BadFile, Error, as_bad_file, redact
 from rayimg.sources import names
-from rayimg.sources.archives.keys import Keys, key_of
+from rayimg.sources.archives.keys import Keys, SplitSamples, key_of
 from rayimg.sources.archives.members import Archive, CompressedTarEntry, TarEntry
 from rayimg.sources.archives.tar import TarMember
 from rayimg.sources.archives.tar_stream import Members, TarStream
@@ -137,6 +137,8 @@ class _ShardLister:
     ) -> None:
         self._shards, self._archive, self._download, self._stream = shards, archive, download, stream
         self._next_id = number * IDS_A_SHARD
+        self._suffixes = [*shards.sidecars, *filter(None, [shards.mask])]  # of what lies beside a picture
+        self._split = SplitSamples(self._suffixes)
         self._seen: set[str] = set()
         self._repeats: Counter[str] = Counter()
         self._path_parts = columns.strings(["tar://", f"::{archive.path}", ""])
@@ -144,6 +146,12 @@ class _ShardLister:
     def listing(self, members: Members) -> Listing:
         texts, shards = members.texts(), self._shards
         keys = Keys(texts, shards.sidecars)
+        if (key := self._split.find(keys)) is not None:
+            # This is no bad row, since the picture may have been given already, without its label.
+            raise Error(
+                f"The files of the sample {key!r} lie apart in {redact(self._archive.path)}, so streaming "
+                "cannot pair them. Pass indexed=True, or write the shard again with `tar --sort=name`."
+            )
         rows = np.flatnonzero(keys.pictures(keys.groups))
         if not len(rows):
             return shards.empty
@@ -151,15 +159,13 @@ class _ShardLister:
             inner = rows[np.isin(keys.codes[rows], archives)].tolist()
             members.unusual |= {members.offsets[at]: _INNER_ARCHIVE for at in inner}
         files = self._entries(members, texts, rows, are_rows=True)
-        suffixes = [*shards.sidecars, *filter(None, [shards.mask])]
         return self._listed(
-            files, {one: self._entries(members, texts, keys.beside(rows, one)) for one in suffixes}
+            files, {one: self._entries(members, texts, keys.beside(rows, one)) for one in self._suffixes}
         )
 
     def failure(self, fault: BadFile) -> Listing:
         """Make the one bad row of a shard that is damaged."""
-        shards, absent = self._shards, Entries.of([Failure("")])
-        beside = dict.fromkeys([*shards.sidecars, *filter(None, [shards.mask])], absent)
+        beside = dict.fromkeys(self._suffixes, Entries.of([Failure("")]))
         return self._listed(Entries.of([self._archive.failed(fault)]), beside)
 
     def _listed(self, files: Entries, beside: dict[str, Entries]) -> Listing:

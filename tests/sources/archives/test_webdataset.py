@@ -307,3 +307,49 @@ def test_shuffle_mixes_sixteen_shards_at_a_time(tmp_path, monkeypatch):
     assert [int(re.sub(r"\D", "", text)) for text in rows["txt"].to_pylist()] == greys(rows)
     assert order == rayimg.scan(tmp_path, indexed=False, shuffle=5)["id"].to_pylist()
     assert order != rayimg.scan(tmp_path, indexed=False, shuffle=6)["id"].to_pylist()
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+@pytest.mark.parametrize("stray", [("0020.cls", b"1"), ("0020.seg.png", grey(9))], ids=["label", "mask"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_members_that_lie_apart_need_an_index(tmp_path, on_error, stray, order):
+    first, last = [("0020.png", grey(20)), stray][::order]
+    (tmp_path / "a.tar").write_bytes(tar_of([*samples(range(5)), first, *samples(range(5, 15)), last]))
+    with pytest.raises(rayimg.Error, match=r"'0020' lie apart in .*a\.tar.*indexed=True"):
+        rayimg.read(tmp_path, indexed=False, on_error=on_error)
+    assert len(rayimg.read(tmp_path, indexed=True)) == 16
+
+
+def test_unwanted_sidecars_and_samples_with_no_picture_may_lie_anywhere(tmp_path):
+    strays = [("0001.json", b"{}"), ("0030.cls", b"1"), ("0002.cls", b"1")]
+    (tmp_path / "a.tar").write_bytes(tar_of([*samples(range(9)), *strays, *samples([9])]))
+    assert greys(rayimg.read(tmp_path, indexed=False)) == list(range(10))
+
+
+@pytest.mark.parametrize("kind", ["folder", "function"])
+def test_streamed_shards_take_masks_from_outside(tmp_path, kind):
+    source, folder = tmp_path / "shards", tmp_path / "masks"
+    source.mkdir()
+    write_shards(source, rows=9)
+    for number in range(27):
+        (path := folder / f"shard-{number // 9:03}/{number:04}.png").parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(grey(100 + number))
+    masks = folder if kind == "folder" else lambda path: folder / path[-13:-4] / path[6:14]
+    table = rayimg.read(source, indexed=False, masks=masks)
+    assert [int(mask.flat[0]) for mask in table["mask"].to_pylist()] == list(range(100, 127))
+    assert rows_of(table) == rows_of(rayimg.read(source, indexed=True, masks=masks))
+
+
+def test_a_mask_under_a_key_of_its_own_needs_an_index(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_FIRST_SPAN", 1 << 20)
+    members = [*samples([0]), ("0000_mask.png", grey(7))]
+    (tmp_path / "a.tar").write_bytes(tar_of([*members, *samples([1]), ("0001_mask.png", grey(8))]))
+    with pytest.raises(rayimg.Error, match=r"key of its own.*indexed=True"):
+        rayimg.read(tmp_path, indexed=False, masks=lambda path: path.replace(".png", "_mask.png"))
+
+
+def test_resuming_a_shard_that_is_named_twice_loses_no_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(webdataset, "_STREAMED_BYTES", 1)
+    twice = [tmp_path / "shard-000.tar"] * 2
+    write_shards(tmp_path, 1)
+    assert greys(rayimg.read(twice, exclude=rayimg.scan(twice)[:7])) == [2, 3, 4]
