@@ -11,6 +11,7 @@ SUITES = [
         "shards",
         "slides",
         "medical",
+        "volumes",
         "hdf5",
         "events",
     ),

@@ -111,13 +111,14 @@ def monai_inference(folder, size, out):
         save(back(case)["scores"].max(0, keepdim=True)[1], filename=str(out / case["name"]))
 
 
-def torchio_subjects(folder, has_labels):
-    import torch
-    import torchio
+def normalized(image):
+    """TorchIO's own ZNormalization would pool the channels."""
+    image = image.float()
+    return (image - image.mean((1, 2, 3), keepdim=True)) / image.std((1, 2, 3), keepdim=True)
 
-    def normalized(image):  # ZNormalization would pool the channels
-        std, mean = torch.std_mean(image := image.float(), (1, 2, 3), keepdim=True)
-        return (image - mean) / std
+
+def torchio_subjects(folder, has_labels):
+    import torchio
 
     subjects = [
         torchio.Subject(
@@ -194,7 +195,8 @@ def check_predictions(folder, ours, *peers):
             other = nibabel.load(peer / f"{case['name']}.nii.gz")
             for saved in (own, other):
                 np.testing.assert_allclose(saved.affine, source.affine, atol=1e-3)
-            assert (np.asarray(own.dataobj) == np.asarray(other.dataobj))[is_head].mean() > least
+            share = (np.asarray(own.dataobj) == np.asarray(other.dataobj))[is_head].mean()
+            assert share > least, f"{share:.1%} of the head agrees, not {least:.0%}"
 
 
 def race(bench, title, target, runners):

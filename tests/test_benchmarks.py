@@ -34,6 +34,7 @@ EXPECTED = {
     "driver": (2, ["cv2"]),
     "slides": (5, ["fastslide", "openslide"]),
     "medical": (9, ["SimpleITK", "dcm2niix", "nibabel"]),
+    "volumes": (2, ["monai", "torchio"]),
     "hdf5": (4, ["tables"]),
     "events": (5, []),
     "load": (3, ["daft"]),

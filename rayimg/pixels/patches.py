@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -59,16 +59,25 @@ def overhangs(array: np.ndarray, corners: np.ndarray, size: Sequence[int]) -> bo
     return bool((corners < 0).any() or (corners + size > array.shape[-1 - len(size) : -1]).any())
 
 
+def overlap(sides: Sequence[int], corner: Sequence[int], size: Sequence[int]) -> tuple[Any, Any]:
+    """Index what a picture and a patch share: along the last axes of the picture, and of the patch."""
+    axes = [
+        (at, max(0, at), max(0, at, min(side, at + length)))
+        for side, at, length in zip(sides, corner, size, strict=True)
+    ]
+    in_picture = [slice(start, stop) for _, start, stop in axes]
+    return (..., *in_picture), (..., *(slice(start - at, stop - at) for at, start, stop in axes))
+
+
 def window(array: np.ndarray, corner: Sequence[int], size: Sequence[int], fill: object = 0) -> np.ndarray:
     """Give the part of `array` at `corner` of the axes before its channels. It is a view unless padded."""
-    spans = [slice(max(0, at), max(0, at + length)) for at, length in zip(corner, size, strict=True)]
-    part = array[..., *spans, :]
-    if (sides := part.shape[-1 - len(size) : -1]) == tuple(size):
+    in_array, in_window = overlap(array.shape[-1 - len(size) : -1], corner, size)
+    part = array[*in_array, :]
+    if part.shape[-1 - len(size) : -1] == tuple(size):
         return part
     out = np.empty_like(array, shape=(*array.shape[: -1 - len(size)], *size, array.shape[-1]))
     out[...] = fill
-    inside = [slice(max(0, -at), max(0, -at) + side) for at, side in zip(corner, sides, strict=True)]
-    out[..., *inside, :] = part
+    out[*in_window, :] = part
     return out
 
 

@@ -13,6 +13,7 @@ from rayimg.features.volumes.interpolate import Blend, interpolate
 from rayimg.features.volumes.plan import plan_volume
 from rayimg.options import Options
 from rayimg.pixels.crop import Placement
+from rayimg.pixels.patches import overlap
 
 _SIGMA = 1 / 8  # of a tile's side, as in nnU-Net and MONAI
 _SLAB_VOXELS = 1 << 18  # of the source, whose scores are made at a time
@@ -49,15 +50,8 @@ class Canvas:
             top, left, height, width = picture.window
             corner = [round(top), round(left)]
             scores = _resized(scores, (round(top + height) - corner[0], round(left + width) - corner[1]))
-        size, sides = scores.shape[-len(corner) :], self._sides[-len(corner) :]
-        spans = [
-            (max(0, at), min(side, at + length)) for at, length, side in zip(corner, size, sides, strict=True)
-        ]
-        here = (..., *(slice(*span) for span in spans))
-        inside = (
-            ...,
-            *(slice(start - at, stop - at) for (start, stop), at in zip(spans, corner, strict=True)),
-        )
+        size = scores.shape[-len(corner) :]
+        here, inside = overlap(self._sides[-len(corner) :], corner, size)
         weights, weighted = _gaussian(size)[inside], None
         self._weights[here] += weights
         for total, own in zip(self._scores, scores, strict=True):

@@ -28,7 +28,9 @@ OPTIONS = {
     "background": (5, st.sampled_from([(200, 30, 90), False])),
     "tiles": (
         2,
-        st.builds(rayimg.Tiles, tile_sizes, st.none() | tile_sizes, edge=st.sampled_from(["drop", "pad"])),
+        st.builds(
+            rayimg.Tiles, tile_sizes, st.none() | tile_sizes, edge=st.sampled_from(["drop", "pad", "shift"])
+        ),
     ),
     "masks": (5, st.just(True)),
     "mask_fill": (5, st.just(255)),

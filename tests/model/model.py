@@ -105,7 +105,8 @@ def tiles_of(size, tiles):
     def starts(side, length, stride):
         if tiles.edge == "drop":
             return range(0, side - length + 1, stride)
-        return range(0, min(side, max(side - length, 0) + stride), stride)
+        padded = range(0, min(side, max(side - length, 0) + stride), stride)
+        return padded if tiles.edge == "pad" else [min(start, max(side - length, 0)) for start in padded]
 
     corners = itertools.product(starts(size[1], height, down), starts(size[0], width, across))
     return [(left, top, left + width, top + height) for top, left in corners]

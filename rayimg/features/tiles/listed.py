@@ -70,7 +70,9 @@ def region_field(tiles: Tiles, options: Options) -> pa.Field:
     note = {"size": tiles.size, "mpp": tiles.mpp} if tiles.mpp else None
     if len(tiles.size) == 3:
         note = {"size": tiles.size, **{name: getattr(options, name) for name in _MOVES}}
-    return pa.field("region", region_type(len(tiles.size)), metadata=note and {_NOTE: json.dumps(note)})
+    return pa.field(
+        "region", region_type(len(tiles.size)), metadata={_NOTE: json.dumps(note)} if note else None
+    )
 
 
 def _note(own: pa.Table) -> dict[str, Any]:

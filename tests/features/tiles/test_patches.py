@@ -181,8 +181,8 @@ def test_the_tiles_of_a_series_reload_with_their_positions():
 def test_exclude_leaves_out_the_tiles_that_are_done():
     write_case("a")
     regions = (table := rayimg.scan("images", tiles=SHIFTED))["region"].to_pylist()
-    left = rayimg.read("images", tiles=SHIFTED, exclude=table.slice(0, 13))
-    assert left["region"].to_pylist() == regions[13:]
+    left = rayimg.read("images", tiles=SHIFTED, exclude=table.take(list(range(0, len(table), 2))))
+    assert left["region"].to_pylist() == regions[1::2]
 
 
 def test_a_patch_is_saved_where_it_lay():
