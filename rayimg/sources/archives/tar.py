@@ -20,6 +20,7 @@ Read = Callable[[int, int], bytes]
 
 BLOCK = 512
 _LARGEST_RECORD = 1 << 20  # of a long name, of extended attributes, or of a sparse file's map
+_MOST_PADDING = 4 << 20  # tar pads to its record size, which is 10 KiB unless it is told otherwise
 _PAX_KEYS = re.compile(rb" (?:path|linkpath|size|GNU\.sparse\.\w+)=")
 _ONLY_A_TIME = [b"%d mtime=" % size for size in range(BLOCK + 1)]  # how the usual record of each size begins
 _FILE, _PAX = b"0x"
@@ -249,15 +250,26 @@ class _Parser:
         return block
 
     def _sound(self, header: bytes) -> bytes | None:
-        """Check a header. Zeros end the tar, unless the header of another tar follows them."""
+        """Check a header. Zeros end the tar, unless the header of another tar follows them.
+
+        An unfinished download has zeros too: far more of them, or with the rest of some member after them.
+        """
         if header.strip(b"\0"):
             if not _checks_out(header):
                 raise _damaged(self._position - BLOCK)
             return header
+        start = self._position - BLOCK
         while header and not header.strip(b"\0"):
+            if self._position - start > _MOST_PADDING:
+                raise _blank(start)
             header = self._block(may_end=True)
         self._overrides.clear()
-        return header if len(header) == BLOCK and _checks_out(header) else None
+        if len(header) == BLOCK and _checks_out(header):
+            return header
+        while header:  # other bytes may follow a tar, such as a signature
+            if (header := self._block(may_end=True)).startswith(b"ustar", 257) and _checks_out(header):
+                raise _blank(start)
+        return None
 
     def _unusual(self, block: bytes) -> tuple[TarMember | None, bytes]:
         """Parse any header. Give its member, if it has one, and the block before the member's data."""
@@ -310,6 +322,13 @@ def _failing(headers: list[bytes]) -> list[int]:
 
 def _damaged(position: int) -> BadFile:
     return BadFile(f"the tar archive is damaged at byte {position:,}" if position else "it is no archive")
+
+
+def _blank(position: int) -> BadFile:
+    return BadFile(
+        f"the tar archive has zeros in place of members from byte {position:,}, as an unfinished download "
+        "does; fetch it again"
+    )
 
 
 def _pax_fields(record: bytes) -> dict[bytes, bytes]:

@@ -353,3 +353,22 @@ def test_resuming_a_shard_that_is_named_twice_loses_no_row(tmp_path, monkeypatch
     twice = [tmp_path / "shard-000.tar"] * 2
     write_shards(tmp_path, 1)
     assert greys(rayimg.read(twice, exclude=rayimg.scan(twice)[:7])) == [2, 3, 4]
+
+
+@both_ways
+@pytest.mark.parametrize("is_hole", [True, False])
+def test_the_zeros_of_an_unfinished_download_are_damage(tmp_path, indexed, is_hole):
+    data = tar_of(samples(range(9)))  # 3,072 bytes a sample
+    rest = bytes(3584) + data[4 * 3072 + 512 :] if is_hole else bytes(5 << 20)
+    (tmp_path / "a.tar").write_bytes(data[: 3 * 3072] + rest)
+    table = rayimg.read(tmp_path, indexed=indexed, on_error="record")
+    assert [one for one in greys(table) if one is not None] == [0, 1, 2]
+    (error,) = table["error"].drop_null().to_pylist()
+    assert "zeros in place of members from byte 9,216" in error
+
+
+@both_ways
+@pytest.mark.parametrize("tail", [bytes(1 << 20), b"signature" * 300], ids=["padding", "signature"])
+def test_what_follows_a_whole_shard_is_no_damage(tmp_path, indexed, tail):
+    (tmp_path / "a.tar").write_bytes(tar_of(samples(range(3))) + tail)
+    assert greys(rayimg.read(tmp_path, indexed=indexed)) == [0, 1, 2]
