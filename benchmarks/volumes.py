@@ -103,11 +103,14 @@ def monai_inference(folder, size, out):
     from monai import data, inferers, transforms
 
     steps = transforms.Compose(monai_steps(["image"]))
-    back = transforms.Invertd("scores", steps, "image", nearest_interp=False)
+    back = transforms.Invertd(
+        "scores", transforms.Compose(steps.transforms[:-1]), "image", nearest_interp=False
+    )
     save = transforms.SaveImage(output_dtype=np.uint8, resample=False, print_log=False)
     for batch in data.DataLoader(data.Dataset(cases_in(folder), steps), 2):
         batch["scores"] = inferers.sliding_window_inference(batch["image"], size, 2, model, 0.5, "gaussian")
         (case,) = data.decollate_batch(batch)
+        case["image"].applied_operations.pop()  # scores are not to be scaled back to the scanner's units
         save(back(case)["scores"].max(0, keepdim=True)[1], filename=str(out / case["name"]))
 
 

@@ -6,13 +6,14 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import rayimg
 from rayimg import Loader, Tiles, stitch
 from tests.features.tiles.volumes import GRIDS, MOVES, write_case
-from tests.features.volumes.making import noise
+from tests.features.volumes.making import noise, write_slice
 
 TILES = Tiles((8, 12, 10), stride=(5, 7, 10), edge="shift")
 FINE = {"orient": "RAS", "resample": (0.35, 0.35, 0.35), "interpolation": "nearest"}
@@ -169,3 +170,29 @@ def test_a_table_that_lacks_tiles_is_refused():
     table = rayimg.scan("labels", tiles=TILES)
     with pytest.raises(rayimg.Error, match=r"a\.nii\.gz: its tiles leave part of it unseen"):
         stitch(Loader(table.slice(1), 2, tiles=TILES), one_hot).read_all()
+
+
+def test_a_series_comes_back_on_its_own_grid():
+    Path("ct").mkdir()
+    for z in range(4):
+        write_slice(Path(f"ct/{z}.dcm"), 2 * z, z)
+    loader = Loader("ct", 2, series=True, tiles=TILES, **FINE)
+    saved = sitk.ReadImage(rayimg.save(stitch(loader, one_hot), "out", "nifti")["path"][0].as_py())
+    source = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("ct"))
+    assert_array_equal(sitk.GetArrayFromImage(saved), sitk.GetArrayFromImage(source))
+    for name in ("GetOrigin", "GetSpacing", "GetDirection"):
+        assert_allclose(getattr(saved, name)(), getattr(source, name)(), atol=1e-5)
+
+
+def test_a_time_axis_is_kept():
+    labels = noise((13, 11, 9, 3), "uint8", 0, 4)
+    nibabel.save(nibabel.Nifti1Image(labels, np.diag([1, -1, 1, 1])), "a.nii.gz")
+    (classes,) = images_of(stitch(Loader("a.nii.gz", 8, tiles=TILES, **FINE), one_hot))
+    assert_array_equal(classes[..., 0], labels.T)
+
+
+def test_tiles_at_another_scale_come_back_at_full_size():
+    mask = noise((10, 13), "uint8", 0, 4).repeat(2, 0).repeat(2, 1)
+    tifffile.imwrite("a.tif", mask, tile=(16, 16), resolution=(20_000, 20_000), resolutionunit="CENTIMETER")
+    loader = Loader("a.tif", 3, tiles=Tiles(8, 5, mpp=1, edge="shift"), interpolation="nearest")
+    assert_array_equal(images_of(stitch(loader, one_hot))[0][..., 0], mask)

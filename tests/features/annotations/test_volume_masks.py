@@ -166,7 +166,7 @@ def test_picture_mask_and_geometry_stay_together_through_a_resize(pair, fit, ori
 
 def test_patches_keep_their_masks(pair, tmp_path):
     table = rayimg.read(**pair)
-    assert rayimg.hdf5.write(table, tmp_path / "store.h5", patch=(2, 6, 7)) == 8
+    assert rayimg.hdf5.write(table, tmp_path / "store.h5", patch=(2, 6, 7), edge="drop") == 8
     with PatchDataset(tmp_path / "store.h5", masks=True) as patches:
         patch, mask = patches[7]
     np.testing.assert_array_equal(np.asarray(patch)[0], sitk.GetArrayFromImage(CT)[2:4, 6:, 7:])

@@ -1,5 +1,6 @@
 """Three numbers in `size` and `Tiles`, `edge="shift"`, and `RandomPatch`."""
 
+import weakref
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -340,3 +341,47 @@ def test_the_patch_store_cuts_as_tiles_do(edge):
     with h5py.File("a.h5") as store:
         for name, column in (("data", "image"), ("masks", "mask")):
             assert_array_equal(np.squeeze(store[name]), np.squeeze([row[column] for row in rows]))
+
+
+@pytest.mark.parametrize("cut", [{"tiles": SHIFTED}, {"size": (4, 4, 4), "fit": RandomPatch(count=2)}])
+def test_only_a_few_volumes_are_held(cut, monkeypatch):
+    from rayimg.features.tiles import patches
+
+    for number in range(24):
+        write_case(str(number))
+    volumes, held, render = [], [], patches.render
+
+    def watched(sample):
+        volumes.append(weakref.ref(array := np.array(render(sample))))
+        held.append(sum(one() is not None for one in volumes))
+        return array
+
+    monkeypatch.setattr(patches, "render", watched)
+    monkeypatch.setattr(patches, "_FEW_BYTES", 0)  # as if they were large
+    for _ in rayimg.Loader("images", 12, threads=2, **cut):
+        pass
+    assert len(held) == 24
+    assert max(held) <= 5
+
+
+def test_the_tiles_of_joined_channels_reload_with_one_decode(decodes):
+    write_case("a_0000"), write_case("a_0001")
+    options = {"channels": ["_0000", "_0001"], "tiles": SHIFTED, **MOVES}
+    rows = rows_of(rayimg.scan("images", **options))
+    assert list(decodes.values()) == [1, 1]
+    assert_same(rows, rows_of(**options), ("region", "image", "origin"))
+
+
+def test_a_dataset_gives_each_patch_by_its_number():
+    write_case("a"), write_case("b")
+    options = {"size": (4, 4, 4), "fit": RandomPatch(count=3, seed=2)}
+    dataset, rows = rayimg.ImageDataset("images", **options), rows_of(**options)
+    assert_array_equal(
+        [dataset[at][0][0] for at in range(len(dataset))], [row["image"][..., 0] for row in rows]
+    )
+
+
+def test_show_draws_the_tiles_of_a_scan():
+    write_case("a")
+    shown = [rayimg.show(verb("images", tiles=SHIFTED, **MOVES)) for verb in (rayimg.scan, rayimg.read)]
+    assert shown[0]._repr_png_() == shown[1]._repr_png_()
