@@ -83,6 +83,7 @@ def test_masks_are_those_of_pycocotools(tmp_path):
     "options",
     [
         {"size": (24, 104)},
+        {"size": (9, 104), "fit": rayimg.RandomPatch(count=2, seed=0), "mask_fill": 255},
         {"size": (64, 64), "fit": "pad", "mask_fill": 255},
         {"size": (16, 16), "fit": rayimg.RandomCrop(flip=1, seed=1)},
         {"tiles": rayimg.Tiles((32, 32), edge="pad")},

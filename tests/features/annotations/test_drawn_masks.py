@@ -72,6 +72,18 @@ def test_each_volume_gets_its_own(export, archive):
     assert_paired(sorted(rayimg.read(source, shuffle=1, **MASKS).to_pylist(), key=lambda row: row["id"]))
 
 
+def test_drawn_masks_follow_tiles_and_reload(export):
+    table = rayimg.scan(export, tiles=rayimg.Tiles((4, 12, 12), edge="shift"), **MASKS)
+    rows = rayimg.read(table, **MASKS).to_pylist()
+    assert len(rows) == 24
+    for row in rows:
+        left, top, front, right, bottom, back = map(int, row["region"])
+        if (whole := {"a": organs(), "d": BOX}.get(row["label"])) is None:
+            assert row["mask"] is None
+        else:
+            np.testing.assert_array_equal(row["mask"][..., 0], whole[front:back, top:bottom, left:right])
+
+
 def test_on_ray(export, local_ray, monkeypatch):
     monkeypatch.setattr("rayimg.ray.load._WORTH_THE_CLUSTER", 0)
     source = shutil.make_archive(export, "zip", export)
