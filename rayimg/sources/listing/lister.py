@@ -154,9 +154,8 @@ class Lister:
         if not all(map(names.is_named_as_image, spelt)):
             stems = by_stem(folder.below())
             spelt = [own[0] if len(own := stems.get(name, ())) == 1 else name for name in spelt]
-        return folder.entries(
-            [(folder / name).path if name[:1] == "." else name for name in spelt]
-        ).as_named()
+        inside = [(folder / name).path if str(name).startswith(".") else name for name in spelt]
+        return folder.entries(inside).as_named()
 
     def _from_folder(self, folder: str, given: str, root: str | None, may_stream: bool) -> Listing | Parts:
         """List one local folder. If it begins with a picture, it is no folder of table files."""
