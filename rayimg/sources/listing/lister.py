@@ -153,7 +153,7 @@ class Lister:
         spelt = [posixpath.normpath((name or "").replace("\\", "/")) for name in given]
         if not all(map(names.is_named_as_image, spelt)):
             stems = by_stem(folder.below())
-            spelt = [own[0] if len(own := stems.get(name, ())) == 1 else name for name in spelt]
+            spelt = [own[0] if len(own := stems.get(name, [])) == 1 else name for name in spelt]
         inside = [(folder / name).path if str(name).startswith(".") else name for name in spelt]
         return folder.entries(inside).as_named()
 
