@@ -31,6 +31,7 @@ EXPECTED = {
     "shards": (5, ["torch", "webdataset"]),
     "streamed": (4, ["cv2", "torch", "webdataset"]),
     "first_batch": (1, ["cv2", "s3fs"]),
+    "first_rows": (1, []),
     "driver": (2, ["cv2"]),
     "slides": (5, ["fastslide", "openslide"]),
     "medical": (9, ["SimpleITK", "dcm2niix", "nibabel"]),
