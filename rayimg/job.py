@@ -290,7 +290,8 @@ def _steps(
         steps.append(DrawPatches(options))
     elif not isinstance(options.fit, str):
         steps.append(Crop(options.fit))
-    if counted or any(step.counts_rows for step in steps):
+    needs_split = counted or any(step.counts_rows for step in steps)
+    if needs_split and not any(step.joins_files for step in steps):
         steps.insert(0, SplitScenes())
     return [*first, *sorted(steps, key=lambda step: step.drops_rows)]
 

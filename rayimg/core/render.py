@@ -8,6 +8,7 @@ from rayimg.core.samples import Sample
 from rayimg.formats.samples import to_mode
 from rayimg.pixels.crop import Box, Placement
 from rayimg.pixels.mode import convert
+from rayimg.pixels.patches import least_pixel
 from rayimg.pixels.resize import resize_depth, resize_into
 from rayimg.pixels.resize_weighted import find_holes
 
@@ -138,4 +139,7 @@ def padding_of(sample: Sample, array: np.ndarray | None) -> np.ndarray:
     if spec.background:
         colour = np.array([[spec.background]], np.uint8)
         return convert(colour, spec.mode)[0, 0] if spec.mode else colour[0, 0, 0]
-    return np.asarray(np.nanmin(array) if array is not None and sample.image.header.medical else 0)
+    header = sample.image.header
+    if array is None or not header.medical:
+        return np.asarray(0)
+    return least_pixel(array, is_colour=bool(spec.mode) or header.photometric != "bands")

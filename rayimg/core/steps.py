@@ -53,6 +53,7 @@ class Step:
     """A step may add columns and inputs, and may group, split, pair or drop samples before they are read."""
 
     counts_rows = False  # it needs a sample for each row, so files of several pictures are split beforehand
+    joins_files = False  # it makes a row of several files, which are then never split into their scenes
     multiplies = False  # it makes many samples of each, and raises `TooManySamples` past `most_samples`
     drops_rows = False  # it comes last, since the others may need to see all the rows
 

@@ -14,7 +14,7 @@ from rayimg.errors import Error
 from rayimg.hdf5.annotations import Annotations, Values, to_values
 from rayimg.hdf5.encode import Encoder, Packed
 from rayimg.hdf5.pieces import Piece, rows_of
-from rayimg.pixels.patches import PatchGrid, stacked_windows
+from rayimg.pixels.patches import PatchGrid, least_pixel, stacked_windows
 from rayimg.table.arrays import has_masks
 
 _MOST_PIECES = 1024  # in a task, however little they hold
@@ -72,7 +72,8 @@ class Cutter:
             grid = self._grid(image, piece, edge)
             count, dtype = grid.count, self.encoder.dtype or image.dtype
             size = max(64, math.prod(self._shape(image)) * dtype.itemsize)
-            fill = np.nanmin(image) if piece.is_medical and grid.is_padded else 0
+            is_colour = image.shape[-1] in (3, 4) and image.dtype == np.uint8
+            fill = least_pixel(image, is_colour) if piece.is_medical and grid.is_padded else 0
             piece.problem = "" if count else "too small"
             kinds = [(self._shape(one), one.dtype) for one in (image, mask) if one is not None]
             start, earlier_kind, kind = 0, kind, kinds

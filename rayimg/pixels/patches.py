@@ -69,6 +69,13 @@ def overlap(sides: Sequence[int], corner: Sequence[int], size: Sequence[int]) ->
     return (..., *in_picture), (..., *(slice(start - at, stop - at) for at, start, stop in axes))
 
 
+def least_pixel(array: np.ndarray, is_colour: bool) -> np.ndarray:
+    """Give what pads medical data. Each channel has its own units, but the padding of colours is grey."""
+    if is_colour:
+        return np.asarray(np.nanmin(array))
+    return np.array([np.fmin.reduce(channel, axis=None) for channel in np.moveaxis(array, -1, 0)])
+
+
 def window(array: np.ndarray, corner: Sequence[int], size: Sequence[int], fill: object = 0) -> np.ndarray:
     """Give the part of `array` at `corner` of the axes before its channels. It is a view unless padded."""
     in_array, in_window = overlap(array.shape[-1 - len(size) : -1], corner, size)

@@ -14,6 +14,7 @@ from typing import Any, Literal, Unpack
 from rayimg import checks
 from rayimg.core.cropping import with_own_crops
 from rayimg.errors import Error
+from rayimg.features.tiles.grid import Tiles
 from rayimg.job import Job, Source, prepare, spells_out_options
 from rayimg.keywords import Keywords
 from rayimg.pixels.crop import RandomCrop, RandomFit, View
@@ -86,6 +87,7 @@ class Loader:
         checked = loader_options(options, augment, views, weights, self._buckets)
         self._maker = BatchMaker(checked, normalize, columns, tensors, views, augment is not None)
         self._shuffle = 0 if checked.shuffle is True else checked.shuffle
+        self._given_tiles = checked.tiles  # the job's may instead stand for the regions of a table
         self._needs_rank = checked.shuffle is not None and rank is NO_RANK and world_size is NO_WORLD_SIZE
         if self._needs_rank:
             refuse_in_group()
@@ -183,7 +185,7 @@ class Loader:
         self._has_begun = self._epoch_was_set = False
         self._epochs.resume(state)
 
-    def _for_stitching(self) -> tuple[Job, BatchMaker, int]:
+    def _for_stitching(self) -> tuple[Job, BatchMaker, int, Tiles | None]:
         """Give what `stitch` reads with. The batches must show each row once, in order and unchanged."""
         unfit = {
             "`shuffle`": self._shuffle is not None,
@@ -199,7 +201,7 @@ class Loader:
                 f"stitch needs every part of each picture once, in order and in its place, and this Loader "
                 f"has {cause}. Make one without."
             )
-        return self._job, self._maker, self._batching.batch_size
+        return self._job, self._maker, self._batching.batch_size, self._given_tiles
 
     def _settings(self) -> dict[str, Setting]:
         """Give what a place depends on."""

@@ -16,6 +16,7 @@ from rayimg.core.policy import ErrorPolicy
 from rayimg.core.reading import read_rows
 from rayimg.core.samples import SampleTable
 from rayimg.errors import BadFile, Error, redact, warn
+from rayimg.features.tiles.grid import Tiles
 from rayimg.features.tiles.inputs import ByPicture
 from rayimg.job import Job
 from rayimg.options import Options
@@ -44,14 +45,15 @@ def stitch(loader: Loader, predict: Callable[[Any], Any], scores: bool = False) 
         raise checks.refuse("stitch's loader", loader, "a rayimg.Loader")
     if not callable(predict):
         raise checks.refuse("predict", predict, "a function from a batch's `image` to (N, K, …) scores")
-    job, maker, batch_size = loader._for_stitching()
-    _refuse_unseen(job.options)
+    job, maker, batch_size, tiles = loader._for_stitching()
+    _refuse_unseen(job.options, tiles)
     stitcher = _Stitcher(job, maker, batch_size, predict, checks.flag("scores", scores))
     return as_stream(stitcher.schema, stitcher.batches)
 
 
-def _refuse_unseen(options: Options) -> None:
-    tiles, fit, cause = options.tiles, options.fit, ""
+def _refuse_unseen(options: Options, tiles: Tiles | None) -> None:
+    """Gaps between the tiles that a table lists show only when a picture is finished."""
+    fit, cause = options.fit, ""
     if not isinstance(fit, str) or (options.size and fit == "crop"):
         cause = 'its `fit` crops. Use "stretch" or "pad", or `tiles`'
     elif tiles and tiles.edge == "drop":
@@ -72,7 +74,10 @@ class _Stitcher:
         self._maker, self._batch_size = maker, batch_size
         self._predict, self._keeps_scores = predict, keeps_scores
         self._columns = [one for one in job.spec.columns if _is_of_source(one)]
-        fields = [*(one.field for one in self._columns), *(pa.field(name, VECTOR) for name in GEOMETRY)]
+        self._geometry = [pa.field(name, VECTOR) for name in GEOMETRY]
+        if any(one.field.name == "positions" for one in job.spec.columns):  # for slices with uneven gaps
+            self._geometry.append(pa.field("positions", pa.list_(VECTOR)))
+        fields = [*(one.field for one in self._columns), *self._geometry]
         self.schema = pa.schema([*fields, pa.field("image", IMAGE)])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -128,7 +133,7 @@ class _Stitcher:
     def _row(self, rows: Rows, place: int, canvas: Canvas, pool: Pool) -> pa.RecordBatch:
         image, geometry = canvas.on_source(pool.share), canvas.source.geometry
         arrays = [one.make(rows, one.field).slice(place, 1) for one in self._columns]
-        arrays += [pa.array([geometry and getattr(geometry, name)], VECTOR) for name in GEOMETRY]
+        arrays += [pa.array([geometry and getattr(geometry, one.name)], one.type) for one in self._geometry]
         data, starts = pa.py_buffer(image.reshape(-1).view(np.uint8)), np.array([0, image.nbytes])
         pixels = packed_column(data, starts, [(image.shape, image.dtype)])
         return pa.RecordBatch.from_arrays([*arrays, pixels], schema=self.schema)

@@ -172,6 +172,24 @@ def test_a_table_that_lacks_tiles_is_refused():
         stitch(Loader(table.slice(1), 2, tiles=TILES), one_hot).read_all()
 
 
+def test_a_table_of_tiles_is_stitched_with_no_options():
+    write_case("a")
+    table = rayimg.scan("labels", tiles=Tiles((24, 24, 24), 16, edge="shift"), orient="SPL")
+    (classes,) = images_of(stitch(Loader(table, 2), one_hot))
+    assert_array_equal(classes[..., 0], np.asarray(nibabel.load("labels/a.nii.gz").dataobj).T)
+    with pytest.raises(rayimg.Error, match="its tiles leave part of it unseen"):
+        stitch(Loader(rayimg.scan("labels", tiles=TILES).slice(1), 2), one_hot).read_all()
+
+
+@pytest.mark.filterwarnings("ignore:.*slice gaps are uneven")
+def test_slices_with_uneven_gaps_keep_their_positions():
+    Path("ct").mkdir()
+    for z in (0, 2, 6):
+        write_slice(Path(f"ct/{z}.dcm"), z)
+    loader = Loader("ct", 2, series=True, tiles=TILES, resample=(1, 1, 1))
+    assert stitch(loader, one_hot).read_all()["positions"].to_pylist() == [[[10, 20, z] for z in (0, 2, 6)]]
+
+
 def test_a_series_comes_back_on_its_own_grid():
     Path("ct").mkdir()
     for z in range(4):

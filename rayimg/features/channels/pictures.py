@@ -16,7 +16,7 @@ _SHARED_BYTES = 256 << 10  # a smaller picture is not worth handing its files to
 
 def joined(parts: list[Picture], names: Sequence[str | None], fault: str | None, pool: Pool) -> Picture:
     """Give one picture with the channels of all the `parts`, or one that says why there is none."""
-    if len(parts) == 1 and not fault:
+    if len(parts) == 1 and not fault and not isinstance(parts[0], ManyScenes):
         return parts[0]
     size = sum(part.file_bytes or 0 for part in parts)
     if fault:
@@ -25,7 +25,10 @@ def joined(parts: list[Picture], names: Sequence[str | None], fault: str | None,
     for part, name in zip(parts, names, strict=True):
         try:
             if isinstance(part, ManyScenes):
-                raise Unusable(f"it holds {part.header.scenes} scenes; name one, as in its path + #scene=1")
+                raise Unusable(
+                    f"it holds {part.header.scenes} scenes; name one, as in its path + #scene=1, "
+                    "or pass the result of scan to join them scene by scene"
+                )
             if part.fault:
                 raise part.fault if isinstance(part.fault, BadFile) else Unusable(str(part.fault))
             placings.append(plan_placing(part.header, parts[0].header))

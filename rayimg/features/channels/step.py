@@ -29,12 +29,19 @@ _TEXTS = pa.list_(pa.string())
 
 
 class TimeAsChannels(Step):
+    counts_rows = True  # a scene that is split off later would keep its time axis
+
+    def extend(self, spec: Spec) -> Spec:
+        return spec.with_codec(volumes=True)  # else time and depth share the axis of a TIFF's pages
+
     def apply(self, table: SampleTable, context: Context) -> SampleTable:
         image = table.inputs["image"]
         return replace(table, inputs={**table.inputs, "image": TimePoints(image.files, image)})
 
 
 class JoinChannels(Step):
+    joins_files = True
+
     def __init__(self, options: Options, names: tuple[str, ...], reloads: bool) -> None:
         self._options, self._names, self._reloads = options, names, reloads
 

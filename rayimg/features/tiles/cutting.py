@@ -179,6 +179,8 @@ class Cutter:
                 return colour
         if header.nodata is not None:
             return header.nodata
+        if header.medical and header.photometric == "bands" and not spec.mode:
+            return self.plane.least_values()
         return self.plane.value_range()[0] if header.medical else 0  # 0 is water on a CT
 
 

@@ -27,6 +27,7 @@ from rayimg.formats.slides.reduced import read_reduced
 from rayimg.formats.slides.regions import Fill, RegionRun, Stride, TileCache
 from rayimg.formats.tiff.axes import check_stains_have_a_mode
 from rayimg.pixels.mode import own_range
+from rayimg.pixels.patches import least_pixel
 from rayimg.sources.entries import Entries
 
 _RANGE_PIXELS = 16 << 20  # the range of values in a larger picture is taken from about so many
@@ -57,6 +58,7 @@ class Plane(Picture):
         self.weight = header.nbytes + held_bytes  # in memory, for as long as its tiles are being read
         self.strips = 0  # if it is read by region but stored in strips, how many
         self._range: tuple[float, float] | None = None
+        self._least: np.ndarray | None = None
         self._ranging = threading.Lock()
 
     @property
@@ -84,6 +86,13 @@ class Plane(Picture):
         """All of its pixels, or a fair sample of them if it is a large picture that is read by region."""
         most = max(1, 2 * sqrt(self.height * self.width / _RANGE_PIXELS))
         return self.reduced(most if most > 2 else 1, nearest=True, damaged=self.header.nodata or 0).pixels
+
+    def least_values(self) -> np.ndarray:
+        """Give the least value of each channel."""
+        with self._ranging:
+            if self._least is None:
+                self._least = least_pixel(self.overview(), is_colour=False)
+            return self._least
 
     def value_range(self) -> tuple[float, float]:
         """The least and greatest value, so that `mode` maps all of its tiles alike."""

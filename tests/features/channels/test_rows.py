@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -253,3 +254,56 @@ def test_on_ray(cases, local_ray):
     paths = {part: [str(cases / f"case_0001{part}.nii.gz")] for part in PARTS}
     (row,) = rayimg.load(ray.data.from_arrow(pa.table(paths)), channels=PARTS).take_all()
     assert row["image"][0, 0, 0].tolist() == [10, 11]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": (9, 4, 6), "fit": "pad"},
+        {"size": (9, 6), "fit": "pad"},
+        {"size": (5, 5, 7), "fit": rayimg.RandomPatch()},
+        {"tiles": rayimg.Tiles((5, 5, 7), edge="shift")},
+    ],
+)
+def test_each_channel_is_padded_with_its_own_least_value(tmp_path, options):
+    put(tmp_path / "a_ct.nii", -1000, "int16")
+    put(tmp_path / "a_pet.nii", 2, "float32")
+    (image,) = rayimg.arrays(rayimg.read(tmp_path, channels=["ct", "pet"], **options)["image"])
+    assert image.size > 2 * 72
+    assert (image == [-1000, 2]).all()
+
+
+def write_scenes(path, *shapes, value=0):
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        for number, shape in enumerate(shapes):
+            axes = "TZYX"[-len(shape) :]
+            pixels = np.full(shape, value + number, np.uint8)
+            writer.write(pixels, photometric="minisblack", metadata={"axes": axes})
+
+
+@pytest.mark.parametrize("names", [["_a", "_b"], ["_a"]])
+def test_a_file_of_several_scenes_is_a_bad_channel_in_every_verb(tmp_path, names):
+    write_scenes(tmp_path / "w_a.tif", (4, 4), (4, 4), value=10)
+    write_scenes(tmp_path / "w_b.tif", (4, 4), (4, 4), value=20)
+    for options in ({}, {"tiles": rayimg.Tiles(4)}, {"size": 4, "fit": rayimg.RandomPatch()}):
+        (error,) = rayimg.read(tmp_path, channels=names, on_error="record", **options)["error"].to_pylist()
+        assert "holds 2 scenes" in error
+    with pytest.raises(rayimg.Error, match="holds 2 scenes"):
+        list(rayimg.Loader(tmp_path, 1, channels=names))
+    by_scene = rayimg.read(rayimg.scan(tmp_path), channels=names)
+    assert firsts(by_scene) == [[10, 20][: len(names)], [11, 21][: len(names)]]
+
+
+def test_time_becomes_the_channels_of_each_scene(tmp_path):
+    write_scenes(tmp_path / "a.tif", (2, 3, 5, 6), (2, 3, 5, 6))
+    images = rayimg.arrays(rayimg.read(tmp_path, channels="time")["image"])
+    assert [one.shape for one in images] == [(3, 5, 6, 2)] * 2
+
+
+def test_the_patch_store_pads_each_channel_with_its_own_least_value(tmp_path):
+    put(tmp_path / "in" / "a_ct.nii", -1000, "int16")
+    put(tmp_path / "in" / "a_pet.nii", 2, "int16")
+    table = rayimg.read(tmp_path / "in", channels=["ct", "pet"])
+    rayimg.hdf5.write(table, tmp_path / "a.h5", patch=(5, 5, 7), edge="shift", dtype="int16")
+    patch, _ = rayimg.hdf5.PatchDataset(tmp_path / "a.h5")[0]
+    assert [np.unique(channel).tolist() for channel in patch] == [[-1000], [2]]
