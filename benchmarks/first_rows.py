@@ -25,7 +25,7 @@ def first_batch(verb, source, is_tiled):
         batch = next(batches := iter(rayimg.stream(source, BATCH, mode="RGB", **options)))
         assert batch["id"][0].as_py() == 0
     else:
-        ranks = {"rank": 7, "world_size": 16, "epoch_rows": 10**8}
+        ranks = {"rank": 7, "world_size": 16, "epoch_rows": 10**6}
         batch = next(
             batches := iter(rayimg.Loader(source, BATCH, shuffle=True, mode="RGB", **ranks, **options))
         )

@@ -142,7 +142,8 @@ def mask_fits(entry, picture, options):
         return True
     if entry.mask is None:
         return False
-    return Image.open(io.BytesIO(entry.mask)).size == picture.size
+    (across, down), (width, height) = Image.open(io.BytesIO(entry.mask)).size, picture.size
+    return abs(down * width - across * height) < max(width + height, across + down)  # the aspect, rounded
 
 
 # What each row holds

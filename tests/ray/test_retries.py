@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rayimg
+from rayimg.core import partitioning
 from rayimg.ray import load as distribute
 from tests.pictures import encode, table_of, write
 
@@ -19,7 +20,7 @@ def load(tmp_path, monkeypatch):
     """One shard of many blocks, whose first try dies near its end. `change` may tell the tries apart."""
     files = {f"{n:03d}.png": encode(np.full((100, 100, 3), n, np.uint8), "PNG") for n in range(COUNT)}
     folder, died = write(tmp_path / "pictures", files), tmp_path / "died"
-    monkeypatch.setattr(distribute, "even_cuts", lambda *arguments: [0, COUNT])
+    monkeypatch.setattr(partitioning, "even_cuts", lambda *arguments: [0, COUNT])
     monkeypatch.setattr(distribute.engine, "block_bytes", lambda: 250_000)
 
     def load(change, on_error):

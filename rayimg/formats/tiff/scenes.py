@@ -67,7 +67,7 @@ def _scenes(file: File, tiff: TiffFile, indices: bool) -> list[Scene]:
         owners = _owners(tiff, images, count)
     except (ParseError, ValueError) as error:
         damage = str(error)
-    is_slide = first.is_svs or first.is_philips or first.is_qpi
+    is_slide = first.description.startswith("Aperio") or first.is_philips or first.is_qpi
     groups: dict[object, Scene] = {}
     kinds: dict[object, object] = {}  # a stack has thousands of pages, all alike
     scene = opening = None

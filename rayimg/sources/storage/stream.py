@@ -15,6 +15,7 @@ from rayimg.sources.storage.request import (
     Request,
     changed,
     checked,
+    make_version,
     size_only,
     unwrap,
 )
@@ -49,7 +50,8 @@ class Download:
                         if stop and at >= stop:
                             return
                 if self.size == UNKNOWN_SIZE:
-                    self.size = at
+                    mark = self.version ^ size_only(self.version)
+                    self.size, self.version = at, size_only(make_version(at, None)) | mark
                 elif at == before < self.size:
                     raise ConnectionError("the reply was cut short")
             except (ConnectionError, TimeoutError) as error:
