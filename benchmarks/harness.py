@@ -87,6 +87,6 @@ def in_fresh_process(function, *arguments):
     )
     command = [sys.executable, "-c", code, json.dumps(arguments, default=os.fspath)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent)
-    if done.returncode:
+    if "\nRESULT " not in done.stdout:  # Ray may fail afterwards, as it shuts down in mid-job
         raise RuntimeError(f"{function.__name__} failed:\n{done.stderr[-4000:]}")
     return json.loads(done.stdout.rpartition("\nRESULT ")[2].splitlines()[0])

@@ -29,7 +29,7 @@ def simpleitk_pair(series, mask, in_one_pass):
     extent = (np.array(image.GetSize()) - 1) * image.GetSpacing()
     origin = np.array(image.GetOrigin()) + extent * (1, 1, 0)  # the series is LPS
     grid = {
-        "size": [int(length + 1e-3) + 1 for length in extent],
+        "size": [int(length + 0.5 - 1e-3) + 1 for length in extent],
         "outputOrigin": origin.tolist(),
         "outputSpacing": (1, 1, 1),
         "outputDirection": (-1, 0, 0, 0, -1, 0, 0, 0, 1),
@@ -73,8 +73,9 @@ def check_pairs(ours, *peers):
     for peer in peers:
         image, mask = peer()
         np.testing.assert_allclose(row["origin"], image.GetOrigin(), atol=1e-3)
-        assert np.abs(row["image"][..., 0] - SimpleITK.GetArrayViewFromImage(image)).max() <= 1
-        assert np.array_equal(row["mask"][..., 0], SimpleITK.GetArrayViewFromImage(mask))
+        inner = np.s_[:-1, :-1, :-1]  # a last voxel may lie beyond the scan, where SimpleITK gives 0
+        assert np.abs(row["image"][..., 0] - SimpleITK.GetArrayViewFromImage(image))[inner].max() <= 1
+        assert np.array_equal(row["mask"][..., 0][inner], SimpleITK.GetArrayViewFromImage(mask)[inner])
     return row["image"].nbytes + row["mask"].nbytes
 
 
