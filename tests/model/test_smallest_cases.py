@@ -76,3 +76,13 @@ def test_a_resumed_job_gives_a_scene_the_same_crop(scenes):
 def test_tiles_refuse_a_cell_of_several_scenes():
     with pytest.raises(rayimg.Error, match="scenes"):
         rayimg.read(pa.table({"image": [SCENES]}), tiles=rayimg.Tiles((10, 10)))
+
+
+def test_a_scene_in_an_archive_finds_its_files_mask(tmp_path, scenes):
+    write(tmp_path / "masks/a.png", File("gray mask png", 20, 12).data)
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(scenes, "a.tif")
+    options = {"masks": tmp_path / "masks", "tiles": rayimg.Tiles((10, 10)), "on_error": "record"}
+    assert all(
+        "several scenes" in error for error in rayimg.read(tmp_path / "a.tar", **options)["error"].to_pylist()
+    )

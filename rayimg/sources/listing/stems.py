@@ -24,7 +24,10 @@ def unpacked(path: str) -> str:
     """A path as it would be if its archive were a folder, and a URL without its query."""
     member, archive = names.split_member(path) or ("", path)
     if member:  # the second picture of a name pairs with the second mask of that name
-        archive, number = repeats.split_number(archive)
+        scene = re.search(r"(?:#scene=\d+)?$", archive)
+        assert scene
+        archive, number = repeats.split_number(archive[: scene.start()])
+        member += scene[0]
         member = re.sub(r"(?=\.[^/]*$)", f"#{number}", member, count=1) if number > 1 else member
     plain = names.public(names.plain_name(archive)).replace(os.sep, "/")
     return f"{names.folder_name(plain)}/{member}" if member or names.is_archive(plain) else plain
