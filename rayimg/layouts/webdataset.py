@@ -56,8 +56,9 @@ class WebDataset(Layout):
             if first.is_telling:
                 break
         if first.head and first.size is not None and len(first.head.data) >= min(first.size, HEAD_BYTES):
-            # Given a whole tar, the indexer would not learn whether its server gives ranges.
-            kept = HEAD_BYTES if len(first.head.data) == first.size else None
+            # Given a whole plain tar, the indexer would not learn whether its server gives ranges.
+            is_plain = first.head.data[257:262] == b"ustar"
+            kept = HEAD_BYTES if is_plain and len(first.head.data) == first.size else None
             head = first.head._replace(data=first.head.data[:kept])
             candidate.lister.resolver.indexer.heads[entry.location or entry.path] = head
         is_asked = options.layout == self.name or (options.indexed is False and not first.has_folders)

@@ -143,6 +143,8 @@ def mask_fits(entry, picture, options):
     if entry.mask is None:
         return False
     (across, down), (width, height) = Image.open(io.BytesIO(entry.mask)).size, picture.size
+    if "tiles" not in options:
+        return (across, down) == (width, height)
     return abs(down * width - across * height) < max(width + height, across + down)  # the aspect, rounded
 
 
