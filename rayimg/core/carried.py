@@ -20,6 +20,7 @@ from rayimg.errors import BadFile, reworded
 from rayimg.formats.file import PixelFile
 from rayimg.sources.entries import Entries
 from rayimg.sources.listing.listing import Listing, Traits
+from rayimg.sources.listing.parts import cell_places
 from rayimg.sources.tables.cells import Cells, without_views
 from rayimg.sources.tables.rows import RowLoader
 from rayimg.table import columns
@@ -57,8 +58,7 @@ def carry(table: SampleTable, spec: Spec, listing: Listing) -> tuple[SampleTable
 
 
 def bulky_cells(carried: pa.Table, name: str, listing: Listing) -> Entries:
-    places = np.from_dlpack(columns.joined(carried[name])) if len(carried) else np.empty(0, np.int64)
-    return listing.bulky[name].cells.take(places)
+    return listing.bulky[name].cells.take(cell_places(carried, name))
 
 
 class _Cells(Input[pa.Array | BadFile]):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import pyarrow as pa
@@ -32,25 +33,38 @@ def all_batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
     return iter(reader)
 
 
-class _Shared(Iterator[pa.RecordBatch]):
-    """Threads take turns, and a failure stays one.
+Item = TypeVar("Item")
 
-    A generator that has raised is simply empty afterwards, which a reader would take for the end.
+
+class StaysFailed(Iterator[Item]):
+    """A generator that has raised is simply empty afterwards, which a loop would take for the end.
+
+    This raises again instead. After an interrupt, it raises an error with the message `if_interrupted`.
     """
 
-    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._batches, self._turn = batches, threading.Lock()
+    def __init__(self, items: Iterator[Item], if_interrupted: str) -> None:
+        self._items, self._if_interrupted = items, if_interrupted
         self._failure: Exception | None = None
+
+    def __next__(self) -> Item:
+        if self._failure:
+            raise self._failure
+        try:
+            return next(self._items)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._failure = error if isinstance(error, Exception) else Error(self._if_interrupted)
+            raise
+
+
+class _Shared(StaysFailed[pa.RecordBatch]):
+    """Threads take turns."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        super().__init__(batches, "This stream was interrupted, so it lacks rows. Call rayimg.stream again.")
+        self._turn = threading.Lock()
 
     def __next__(self) -> pa.RecordBatch:
         with self._turn:
-            if self._failure:
-                raise self._failure
-            try:
-                return next(self._batches)
-            except StopIteration:
-                raise
-            except BaseException as error:
-                stopped = Error("This stream was interrupted, so it lacks rows. Call rayimg.stream again.")
-                self._failure = error if isinstance(error, Exception) else stopped
-                raise
+            return super().__next__()

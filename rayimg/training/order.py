@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayimg.errors import Error
+from rayimg.sources.streaming import seeded
 
 # Gives a shuffled order of some rows, or of all for None. A source may keep near what it stores together.
 Mix = Callable[[np.ndarray | None, np.random.RandomState], np.ndarray]
@@ -136,9 +137,7 @@ class Order:
 
 
 def random_state(seed: int, epoch: int) -> np.random.RandomState:
-    """RandomState, unlike Generator, promises the same numbers in every NumPy release."""
-    seeds = np.random.SeedSequence(seed, spawn_key=(epoch,) if epoch else ())
-    return np.random.RandomState(np.random.PCG64(seeds))
+    return seeded(seed, epoch) if epoch else seeded(seed)
 
 
 def _picks(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from itertools import count
 from rayimg.core.policy import ErrorPolicy
 from rayimg.core.samples import SampleTable
 from rayimg.errors import BadFile, Error, NotAnImage, redact, warn
+from rayimg.sources.streams import StaysFailed
 from rayimg.training.batches import Batch
 from rayimg.training.epochs import Run
 from rayimg.training.order import Batching
@@ -49,27 +50,16 @@ def batches(
     policy.report(warn)
 
 
-class Pass(Iterator[Batch]):
-    """A generator that has raised is simply empty afterwards, which a loop would take for the epoch's end."""
+class Pass(StaysFailed[Batch]):
+    """The batches of one epoch."""
 
     def __init__(self, batches: Generator[Batch]) -> None:
-        self._batches, self.close = batches, batches.close
-        self._failure: Exception | None = None
-
-    def __next__(self) -> Batch:
-        if self._failure:
-            raise self._failure
-        try:
-            return next(self._batches)
-        except StopIteration:
-            raise
-        except BaseException as error:
-            stopped = Error(
-                "This pass was interrupted, so it lacks batches. To go on with it, call "
-                "loader.load_state_dict(loader.state_dict()) and begin a new loop."
-            )
-            self._failure = error if isinstance(error, Exception) else stopped
-            raise
+        super().__init__(
+            batches,
+            "This pass was interrupted, so it lacks batches. To go on with it, call "
+            "loader.load_state_dict(loader.state_dict()) and begin a new loop.",
+        )
+        self.close = batches.close
 
 
 class _Policy(ErrorPolicy):

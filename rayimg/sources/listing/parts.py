@@ -71,7 +71,7 @@ def taken(listing: Listing, places: np.ndarray) -> Listing:
     """Copy some rows."""
     carried, bulky = None if listing.carried is None else columns.take(listing.carried, places), {}
     for name, column in listing.bulky.items():
-        bulky[name] = BulkyColumn(column.field, column.cells.take(_places(carried, name)))
+        bulky[name] = BulkyColumn(column.field, column.cells.take(cell_places(carried, name)))
         carried = _with_places(carried, name, np.arange(len(places)))
     return replace(
         listing,
@@ -87,7 +87,7 @@ def sliced(listing: Listing, start: int, stop: int) -> Listing:
     """Give some rows without copying them."""
     carried, bulky = None if listing.carried is None else listing.carried.slice(start, stop - start), {}
     for name, column in listing.bulky.items():
-        places = _places(carried, name)
+        places = cell_places(carried, name)
         first, end = (int(places.min()), int(places.max()) + 1) if len(places) else (0, 0)
         bulky[name] = BulkyColumn(column.field, column.cells.slice(first, end))
         carried = _with_places(carried, name, places - first)
@@ -101,7 +101,7 @@ def sliced(listing: Listing, start: int, stop: int) -> Listing:
     )
 
 
-def _places(carried: pa.Table, name: str) -> np.ndarray:
+def cell_places(carried: pa.Table, name: str) -> np.ndarray:
     return np.from_dlpack(columns.joined(carried[name])) if len(carried) else np.empty(0, np.int64)
 
 
@@ -121,7 +121,7 @@ def joined(chunks: Sequence[Listing]) -> Listing:
         for name, column in first.bulky.items():
             cells = [one.bulky[name].cells for one in chunks]
             starts = columns.offsets([len(some) for some in cells])[:-1].repeat([len(one) for one in chunks])
-            carried = _with_places(carried, name, _places(carried, name) + starts)
+            carried = _with_places(carried, name, cell_places(carried, name) + starts)
             bulky[name] = BulkyColumn(column.field, Entries.concat(cells))
     return replace(
         first,
