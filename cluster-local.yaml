@@ -1,7 +1,7 @@
 # A cluster of machines that you already have. Put in their addresses, then, from this folder:
 #   ray up cluster-local.yaml && ray submit cluster-local.yaml job.py && ray down cluster-local.yaml
 # Each needs sshd, rsync and the same Python, 3.11 or later. Ray listens on every interface, so keep the
-# machines on a private network. See docs/clusters.md.
+# machines on a private network. See docs/jobs/cluster.md.
 cluster_name: rayimg
 auth_mode: token
 

@@ -1,6 +1,6 @@
 # An autoscaling AWS cluster. From this folder, once clusters/aws-roles.yaml is deployed:
 #   ray up cluster.yaml && ray submit cluster.yaml job.py && ray down cluster.yaml
-# The tests hold this file to Ray's schema. It has not been run on AWS. See docs/clusters.md.
+# The tests hold this file to Ray's schema. It has not been run on AWS. See docs/jobs/cluster.md.
 cluster_name: rayimg
 max_workers: 8
 idle_timeout_minutes: 5

@@ -1,4 +1,15 @@
-"""Turn any pile of images into a table."""
+"""Turn any pile of images into a table.
+
+`read` gives an Arrow table, `stream` gives it a batch at a time, `scan` reads only the headers, and `load`
+gives a Ray Dataset. `Loader` gives batches for training. All take the same sources and options, which
+`help(rayimg.read)` lists.
+
+>>> table = rayimg.read("photos", size=224, mode="RGB")
+>>> rayimg.to_numpy(table["image"]).shape
+(48, 224, 224, 3)
+
+The examples use the folder that the command `rayimg demo photos` draws.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

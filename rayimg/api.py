@@ -28,11 +28,15 @@ def load(
     read_on: Literal["workers", "driver"] | None = None,
     **options: Unpack[Keywords],
 ) -> ray.data.Dataset:
-    """The images of `source` as a lazy Ray Dataset, in the listing's order.
+    """Give the images of `source` as a lazy Ray Dataset, with the rows of `read` in the same order.
 
-    Joins the Ray that is connected or running, else starts a local one. `actors` fixes the size of the
-    pool. `read_on="driver"` reads files on this node for workers that cannot see them; the default finds
-    out which applies. `source` may also be a Ray Dataset of paths, bytes or pixels.
+    This joins the Ray that is running, or else starts one. `source` may also be a Ray Dataset of paths, bytes
+    or pixels. `actors` fixes the size of the pool that decodes. `read_on="driver"` reads the files on this
+    node, for workers that cannot see them. By default each worker finds out whether it can.
+
+    >>> dataset = rayimg.load("photos", size=64, mode="RGB")
+    >>> dataset.take_batch(8)["image"].shape
+    (8, 64, 64, 3)
     """
     checked = parse(options)
     if actors is not None:
@@ -50,11 +54,15 @@ def load(
 
 @spells_out_options()
 def read(source: Source, **options: Unpack[Keywords]) -> pa.Table:
-    """The images of `source` as an Arrow table, decoded by threads in this process.
+    """Give the images of `source` as an Arrow table, decoded by threads in this process.
 
-    `source` is a file, folder, glob, ZIP, tar or URL, a list of those, Parquet files of pictures, or a
-    table of paths, bytes or pixels. The options used most are `size=(height, width)`, `mode="RGB"` and
-    `on_error="record"`. docs/reference.md explains them all.
+    `source` is a file, folder, glob, ZIP, tar, URL or bucket, or a list of those. It may also be a YOLO, VOC,
+    COCO or Hugging Face dataset, a CSV, Parquet files, or a table of paths, bytes or pixels. Each row has an
+    `image`, its `path`, a `label` from its folder, and the stored `width`, `height` and `format`.
+
+    >>> table = rayimg.read("photos", size=(224, 224), mode="RGB", on_error="record")
+    >>> table["label"][0].as_py(), table["image"][0].as_py().shape
+    ('circle', (224, 224, 3))
     """
     job = prepare(source, parse(options))
     return pa.Table.from_batches(list(within_memory(job.run(_READ_BATCH_ROWS))), job.spec.schema)
@@ -62,9 +70,17 @@ def read(source: Source, **options: Unpack[Keywords]) -> pa.Table:
 
 @spells_out_options()
 def stream(source: Source, batch_size: int = 256, **options: Unpack[Keywords]) -> pa.RecordBatchReader:
-    """Like `read`, but a batch at a time, in constant memory.
+    """Give the rows of `read` a batch at a time, in constant memory.
 
-    A batch has `batch_size` rows, but for the last and one that grows large in bytes.
+    A batch has `batch_size` rows, except the last. A batch of large images is cut short at 96 MiB, or at
+    384 KiB × `batch_size` if that is more.
+
+    >>> [len(batch) for batch in rayimg.stream("photos", batch_size=20, size=64, mode="RGB")]
+    [20, 20, 8]
+
+    Threads may share a stream, but a forked child cannot go on with its parent's. One that has failed raises
+    again when it is read again. `show`, `summarize` and `save` read a stream afresh from its first row, and
+    leave it where it was.
     """
     rows = whole_number("batch_size", batch_size)
     job = prepare(source, parse(options))
@@ -73,7 +89,14 @@ def stream(source: Source, batch_size: int = 256, **options: Unpack[Keywords]) -
 
 @spells_out_options(pixels="none")
 def scan(source: Source, **options: Unpack[Keywords]) -> pa.Table:
-    """Like `read`, but from the headers alone: paths, labels, sizes and tags, and no pixels."""
+    """Give the table of `read` from the headers alone, with paths, labels, sizes and tags, and no pixels.
+
+    The table is a source itself, so you can filter it and read what is left.
+
+    >>> files = rayimg.scan("photos").to_pandas()
+    >>> len(rayimg.read(files[files.label == "star"]))
+    12
+    """
     if options.setdefault("pixels", "none") != "none":
         raise Error(f"scan gives no pixels. Use read for pixels={options['pixels']!r}.")
     return read(source, **options)

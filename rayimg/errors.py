@@ -21,13 +21,27 @@ _MISTAKES = (AssertionError, AttributeError, ImportError, NameError, NotImplemen
 
 
 class Error(Exception):
-    """Any refusal by rayimg. The message gives the path, the cause and the way out."""
+    """rayimg raises this for every refusal. The message gives the path, the cause and the way out.
+
+    >>> try:
+    ...     rayimg.read("no such folder")
+    ... except rayimg.Error as error:
+    ...     print("no such folder" in str(error))
+    True
+    """
 
     __module__ = "rayimg"
 
 
 class BadFile(Error):
-    """One file cannot be read. The message is the cause alone; whoever knows the path adds it."""
+    """A `Codec` raises this for a file that it cannot read.
+
+    The message is the cause alone. rayimg adds the path, and `on_error` decides what follows.
+
+    >>> def read_header(self, file):
+    ...     if file.size < 8:
+    ...         raise rayimg.BadFile("it is cut short")
+    """
 
 
 class Unusable(BadFile):

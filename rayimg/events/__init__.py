@@ -1,4 +1,8 @@
-"""Slice an event camera's events, IMU samples and frames together, and cache the slices."""
+"""Slice an event camera's events, IMU samples and frames together, and cache the slices.
+
+>>> sliced = rayimg.events.SlicedDataset(["walk"], rayimg.events.SliceByTime(200_000))
+>>> (events, imu, images), poses = sliced[0]
+"""
 
 from rayimg.events.cache import CachedDataset
 from rayimg.events.frames import ToFrame, ToVoxelGrid

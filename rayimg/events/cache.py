@@ -28,6 +28,10 @@ class CachedDataset:
     The key is taken now, from the recordings' content and the settings and code of the dataset, its slicer
     and its transform. Where those read files, environment variables or random numbers, `key` is needed. It is
     any value, and replaces the automatic one: change it whenever the items would change.
+
+    >>> sliced = rayimg.events.SlicedDataset(["walk"], rayimg.events.SliceByTime(200_000))
+    >>> cached = rayimg.events.CachedDataset(sliced, "cache")
+    >>> (events, imu, images), poses = cached[0]
     """
 
     def __init__(

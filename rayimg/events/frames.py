@@ -119,6 +119,14 @@ class ToFrame(_Rasterizer):
     Frames span `start_time` up to `end_time`, which default to the window that the events were sliced by,
     or else to the events' own extent. `overlap` is in the units of `time_window` or `event_count`. A last,
     partial frame is kept unless `include_incomplete` is False. A `sensor_size` ending in 1 merges polarities.
+
+    >>> recording = rayimg.events.open("walk")
+    >>> rayimg.events.ToFrame(recording.sensor_size, n_time_bins=4)(recording.events).shape
+    (4, 2, 48, 64)
+
+    It also takes a slice's `(events, imu, images)`, and replaces the events. A slice's array remembers its
+    window through masks and copies, so call `np.asarray` on it before you rescale its times. A count past
+    32,767, an event outside the sensor, and a result over 16 GiB are errors.
     """
 
     sensor_size: SensorSize
@@ -194,6 +202,10 @@ class ToVoxelGrid(_Rasterizer):
 
     Each event adds +1 or −1, shared between the two bins nearest in time. The first bin lies at the start
     and the last at the final microsecond before the end; those are as for `ToFrame`.
+
+    >>> recording = rayimg.events.open("walk")
+    >>> rayimg.events.ToVoxelGrid(recording.sensor_size, n_time_bins=5)(recording.events).shape
+    (5, 1, 48, 64)
     """
 
     sensor_size: SensorSize

@@ -19,7 +19,22 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recording:
-    """Holds every stream of one recording, in time order, in microseconds since its earliest sample."""
+    """A recording holds every stream in time order, in int64 microseconds since its earliest sample.
+
+    >>> recording = rayimg.events.open("walk")
+    >>> recording.events.dtype.names, recording.imu["acc"].shape
+    (('t', 'x', 'y', 'p'), (1000, 3))
+
+    Attributes:
+        events: A structured array. `x` and `y` are int16, so widen them before multiplying. `p` is 1 for on.
+        imu: A dict of `ts`, `acc`, `angV` and, where recorded, `rotQ` and `mag`, in the file's own units.
+        images: A dict of `ts` and `frames`, which is (n, H, W, C).
+        poses: A dict of `ts`, `position` and `orientation`. Quaternions are (x, y, z, w).
+        sensor_size: (W, H, 2) as the file declares it, or else from the frames or the events.
+        t0: The earliest sample, in the file's own microseconds.
+
+    A stream that was never recorded is None.
+    """
 
     events: np.ndarray  # fields t, x, y, p
     imu: Columns | None  # ts, acc, angV and, where recorded, rotQ and mag
@@ -43,8 +58,14 @@ def open(
 ) -> Recording:
     """Read a whole recording: DAVIS text (folder, ZIP or lone file), ROS 1 bag, AEDAT 4, RAW or DAT.
 
-    `sensor_size` overrides the file's. `topics` maps "events", "imu", "images" or "poses" to a bag's topic
-    or an AEDAT stream's number, or to None to leave that stream out. `storage_options` go to fsspec.
+    >>> rayimg.events.open("walk", topics={"images": None}, sensor_size=(64, 48, 2))
+    <Recording of 20,000 events, 1,000 IMU samples; sensor_size=(64, 48, 2)>
+
+    Args:
+        path: A path, or any URL of fsspec, which gets `storage_options`.
+        sensor_size: (W, H, 2), in place of the file's. Pass it for files that declare none.
+        topics: Maps "events", "imu", "images" or "poses" to a bag's topic or an AEDAT stream's number, or to
+            None to leave that stream out. The IMU and frames follow the camera that is chosen for events.
     """
     file = RecordingFile.checked(path, sensor_size, topics, storage_options)
     survey = Survey()

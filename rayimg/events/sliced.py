@@ -85,6 +85,12 @@ class SlicedDataset:
 
     With `label_levels`, the paths may be folders or globs of recordings, the target is the id of the label
     that the folders give, and `.classes` names the ids. The other options are those of `events.open`.
+
+    >>> slicer = rayimg.events.SliceByTime(200_000)
+    >>> sliced = rayimg.events.SlicedDataset(["walk"], slicer, metadata_path="metadata")
+    >>> (events, imu, images), poses = sliced[2]
+    >>> int(imu["ts"][0])
+    400000
     """
 
     # An instance sets these only when it has labels, since its attributes are part of a cache's key.

@@ -53,6 +53,7 @@ class Slicer(ABC):
     def _plan(self, tracks: list[Track]) -> np.ndarray: ...
 
     def get_slice_metadata(self, data: Any, targets: Any) -> list[tuple[int, ...]]:
+        """Plan the slices, for `slice_with_metadata`."""
         tracks = replace((data, targets), is_stream, MemoryTrack)
         if not all(is_sorted(np.asarray(track.times)) for track in find(tracks, is_track)):
             raise Error(
@@ -68,6 +69,7 @@ class Slicer(ABC):
         return [part for part, _ in slices], [target for _, target in slices] if are_timed else targets
 
     def slice(self, data: Any, targets: Any) -> tuple[list[Any], Any]:
+        """Plan the slices and cut them."""
         return self.slice_with_metadata(data, targets, self.get_slice_metadata(data, targets))
 
 
@@ -108,7 +110,11 @@ class SliceByTime(Slicer):
     """Cuts windows of `time_window` microseconds from the first sample on, which share `overlap`.
 
     A last window that the recording does not fill is kept only with `include_incomplete`, or if it is the
-    only one.
+    only one. A negative `overlap` leaves gaps.
+
+    >>> slicer = rayimg.events.SliceByTime(200_000, include_incomplete=True)
+    >>> len(rayimg.events.SlicedDataset(["walk"], slicer))  # a recording of one second
+    5
     """
 
     time_window: int
@@ -142,6 +148,12 @@ class SliceByEventCount(Slicer):
 
     The other streams are cut from the time of a slice's first event to that of the event after its last.
     The first slice also takes what came before any event, and one that ends the events what came after.
+
+    >>> (events, imu, images), poses = rayimg.events.SlicedDataset(
+    ...     ["walk"], rayimg.events.SliceByEventCount(5_000)
+    ... )[0]
+    >>> len(events)
+    5000
     """
 
     event_count: int
@@ -174,7 +186,12 @@ class SliceByEventCount(Slicer):
 
 @dataclass(frozen=True, repr=False)
 class SliceAtTimePoints(Slicer):
-    """Cuts a slice from each time in `start_tw` up to its match in `end_tw`, on the recording's clock."""
+    """Cuts a slice from each time in `start_tw` up to its match in `end_tw`, on the recording's clock.
+
+    >>> slicer = rayimg.events.SliceAtTimePoints([0, 500_000], [100_000, 900_000])
+    >>> len(rayimg.events.SlicedDataset(["walk"], slicer))
+    2
+    """
 
     start_tw: Sequence[int] | np.ndarray
     end_tw: Sequence[int] | np.ndarray

@@ -54,6 +54,14 @@ def load(
     the columns; Ray's workers cut and transform the slices when the Dataset runs. A worker that cannot see
     `metadata_path` converts its own copy from the recording. With `label_levels`, the rows also have
     `label` and `label_id`, and the Dataset has `.classes`.
+
+    >>> dataset = rayimg.events.load(["walk"], rayimg.events.SliceByTime(200_000))
+    >>> dataset.take(1)[0]["imu_acc"].shape
+    (200, 3)
+
+    Arrays are named like `events_t`, `imu_acc` and `images_frames`, and are null where never recorded. Once a
+    transform has made the events one array, that is `events`. If it gives a dict, its keys name the columns,
+    and any other value is `data`. Every slice must have the parts that the first has.
     """
     from rayimg.ray import dataset as engine
 

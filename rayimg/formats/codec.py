@@ -51,7 +51,18 @@ class LevelPixels(NamedTuple):
 
 
 class Codec(ABC, Generic[H]):
-    """Reads one format, from many threads at once. It raises `BadFile` with the cause, or `NotAnImage`.
+    """A codec reads one format. Subclass it with `read_header` and `decode`, and call `register_format`.
+
+    >>> class Raw16(rayimg.Codec):
+    ...     def read_header(self, file):
+    ...         height, width = np.frombuffer(file.read_range(4, 4), "<u2").tolist()
+    ...         return rayimg.Header("raw16", (height, width, 1), np.uint16)
+    ...
+    ...     def decode(self, file, header):
+    ...         return np.frombuffer(file.read(), "<u2", offset=8).reshape(header.shape)
+
+    `file` has `size`, `read()` and `read_range(start, length)`. Many threads call one codec at once. For a
+    file that it cannot read, it raises `BadFile` with the cause.
 
     The caller holds `file.size` and `header.nbytes` to `max_bytes`; a codec bounds what else it allocates.
     """
@@ -135,13 +146,22 @@ def _header(shape: tuple[int, ...], dtype: np.dtype) -> Header:
 def register_format(
     name: str, codec: type[Codec], *, suffixes: Sequence[str] | None = None, magic: bytes | None = None
 ) -> None:
-    """Teach rayimg a format, in this process and on its workers. Registering `name` again replaces it.
+    """Teach rayimg a format, in this process and on its workers.
+
+    >>> class Square(rayimg.Codec):
+    ...     def read_header(self, file):
+    ...         return rayimg.Header("square", (2, 2), np.uint8)
+    ...
+    ...     def decode(self, file, header):
+    ...         return np.frombuffer(file.read(), np.uint8).reshape(header.shape)
+    >>> rayimg.register_format("square", Square, suffixes=[".square"])
 
     Args:
-        name: What the column `format` says of such files.
+        name: What the column `format` says of such files. Registering it again replaces it.
         codec: A subclass of `rayimg.Codec`, with `read_header` and `decode`.
-        suffixes: How the files' names end, such as [".raw"].
-        magic: The bytes that every such file begins with. Give this, `suffixes` or both.
+        suffixes: How the files' names end. One that another format has is refused.
+        magic: The bytes that every such file begins with. Give this, `suffixes` or both. Without it, bytes in
+            a table cannot be recognised, and a pack holds such an image in another format.
     """
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise Error(f"A format's name is a word of letters, digits and underscores, not {name!r}.")

@@ -40,6 +40,15 @@ class Geometry:
 
 @dataclass(slots=True)
 class Header:
+    """A `Codec` describes a file with this: its format's name, and the shape and dtype of its pixels.
+
+    A shape is (H, W, C), or (D, H, W, C) for a volume. `bits` is the depth of samples that do not span their
+    dtype, `photometric` says what the values mean, and `nodata` is the value for no measurement.
+
+    >>> rayimg.Header("raw12", (480, 640, 1), np.uint16, bits=12).nbytes
+    614400
+    """
+
     format: str
     shape: tuple[int, ...]  # (H, W, C), (D, H, W, C) or (T, D, H, W, C)
     dtype: np.dtype  # native byte order

@@ -24,9 +24,15 @@ _LARGEST_BLOSC_BLOCK = 512 << 20
 
 
 class PatchDataset:
-    """`data[i]` is `(patch, label)`: a (C, H, W) array, or (C, D, H, W), and an int.
+    """A dataset for PyTorch, whose items are a patch of (C, H, W) or (C, D, H, W), and its label as an int.
 
-    Each process opens the file on its first read and keeps it until `close`.
+    >>> with rayimg.hdf5.PatchDataset("train.h5", zero_center=True) as data:
+    ...     patch, label = data[0]
+    >>> patch.shape, data.classes[label]
+    ((3, 65, 65), 'circle')
+
+    It works under fork and spawn. Each process opens the file on its first read, and keeps writers out until
+    `close`. Patches that are appended later need a new dataset.
 
     Args:
         zero_center: True subtracts this store's mean, and an array, such as another store's

@@ -50,12 +50,17 @@ def write(
 ) -> int:
     """Cut the result of `load`, `read` or `stream` into patches, store them all or none, and count them.
 
-    A `mask` column is cut with the images, and kept as /masks.
+    >>> rayimg.hdf5.write(rayimg.stream("photos", size=130, mode="RGB"), "patches.h5", patch=(65, 65))
+    192
+
+    A `mask` column is cut with the images, and kept as /masks. A stream or Dataset needs constant memory.
 
     Args:
-        patch: (height, width), (depth, height, width) for volumes, or None for whole images.
+        patch: (height, width), which cuts a volume slice by slice; (depth, height, width) for blocks of a
+            volume; or None for whole images.
         stride: The step between patches; by default their size.
         edge: "drop", "pad" or "shift", as for `Tiles`. By default "shift" with masks, and else "drop".
+            Medical images are padded with their least value, and other images and masks with 0.
         keep: Given each (H, W, C) patch before any cast; those for which it is false are dropped.
         columns: Other columns to keep under /columns, with a value for each patch.
         dtype, level, append, overwrite, layout, threads: As for `Writer`.

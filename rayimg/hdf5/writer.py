@@ -21,12 +21,17 @@ _WHAT = "this append"
 
 
 class Writer:
-    """Adds arrays to a patch store. Each `append` is stored whole or not at all.
+    """A writer adds arrays to a patch store. Each `append` is stored whole or not at all.
 
-    A new store appears, or replaces the old one, at the first `append`.
+    >>> with rayimg.hdf5.Writer("arrays.h5") as writer:
+    ...     writer.append(np.zeros((2, 65, 65, 3), np.uint8), ["cat", "dog"])
+
+    A new store appears, or replaces the old one, at the first `append`. Each call is a commit, so pass a
+    hundred or more patches at a time for speed.
 
     Args:
-        dtype: Cast the patches to this, without scaling. None keeps their own.
+        dtype: Cast the patches to this, without scaling. Floats may be rounded, and any other change of value
+            is an error. None keeps their own.
         level: Of deflate, from 1 to 9; 0 makes a store with no compression.
         layout: The axes as h5py will see them: "NHWC", or "CWHN" for MATLAB and R to see N×H×W×C.
         append, overwrite: What to do if the file exists; one of them is then needed.

@@ -21,10 +21,17 @@ _CHUNK_ROWS = 1 << 16
 
 
 def duplicates(images: Any, others: Any = None, distance: int = 6) -> pa.Table:
-    """List each pair whose `phash` differs in so few bits, as `path`, `other` and `distance`.
+    """List each pair of images whose `phash` differs in at most `distance` of its 64 bits.
 
-    `images` and `others` are results of any verb with `hashes=["phash"]`, or frames made from them. Pairs are
-    found once each within `images`, or else between the two. They come in the order of the rows.
+    `images` and `others` are results that were read with `hashes="phash"`, or frames made from them. Pairs
+    are found once each within `images`, or else between the two. They come in the order of the rows.
+
+    >>> train, val = rayimg.scan("train", hashes="phash"), rayimg.scan("val", hashes="phash")
+    >>> rayimg.duplicates(val, train, distance=2).column_names
+    ['path', 'other', 'distance']
+
+    Rows with a null hash are ignored. From a distance of about 18, every pair is compared. Over 10,000,000
+    pairs are refused, and 4,500 blank images make that many, so keep one row for each hash first.
     """
     if (distance := whole_number("distance", distance, 0)) > 64:
         raise Error(f"distance must be from 0 to 64, the bits of a hash, not {distance}.")

@@ -40,11 +40,17 @@ _KEPT = (
 
 
 def show(images: Any, n: int = 24, *, caption: str | Sequence[str] | None = None) -> ContactSheet:
-    """Make a contact sheet of the first `n` rows. It displays in a notebook, and saves as PNG or HTML.
+    """Make a contact sheet of the first `n` rows, at most 2,000. It displays in a notebook.
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. Rows that hold no
-    pixels are read from their `path`. Read with `shuffle=0` to see a fair sample. Masks and boxes are drawn
-    over their pictures, and `caption` names a column, or several, to write under each.
+    pixels are read from their `path`. `caption` names a column, or several, to write under each image.
+
+    >>> sheet = rayimg.show(rayimg.scan("photos", shuffle=0), n=12, caption="file_bytes")
+    >>> sheet.save("sheet.html")  # or a .png
+
+    Masks and boxes are drawn over their images. After a Ray `map`, the boxes' column must be named `boxes`.
+    Deep and float pixels are stretched to their own range, and no-data is black. A volume shows its middle
+    slice, or the one with most mask, and up to eight channels side by side. A bad row shows its reason.
     """
     n = min(whole_number("n", n), MOST_FIGURES + 1)
     captions = [] if caption is None else [caption] if isinstance(caption, str) else caption

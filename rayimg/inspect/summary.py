@@ -33,6 +33,21 @@ def summarize(images: Any, *, threads: int | None = None, progress: bool | None 
 
     `images` is the result of `load`, `read`, `stream` or `scan`, or a frame made from one. A Dataset is
     summed up on its cluster. Print the result, display it in a notebook, or call its `to_dict()`.
+
+    >>> facts = rayimg.summarize(rayimg.read("photos", mode="RGB")).to_dict()
+    >>> facts["count"], facts["labels"]["star"], len(facts["mean"])
+    (48, 12, 3)
+
+    The dict has these keys:
+        count, file_bytes, unlabelled: Totals. A file of many tiles counts once in `file_bytes`.
+        formats, labels, dtypes, channels: A count for each value.
+        layout, splits, boxes: What a dataset's layout gave.
+        width, height, depth: The `min`, `median` and `max`, as stored.
+        pixels: Each channel's `mean`, `std`, `min` and `max`, for each kind of image. NaN, infinities and
+            no-data are left out, and counted in `not_finite` and `nodata`.
+        mean, std: Those of `pixels` if all images are of one kind, as with `mode="RGB"`, and else None.
+        duplicates: For each hash column, how many rows repeat an earlier one.
+        errors, error_examples: How many rows are bad, and the first 20.
     """
     total = _Totals()
     with results.progress(images, progress) as advance:

@@ -12,10 +12,18 @@ from rayimg import checks
 
 @dataclass(frozen=True)
 class RandomCrop:
-    """A crop drawn as by torchvision's `RandomResizedCrop`, then mirrored left to right with chance `flip`.
+    """As `fit`, this draws a crop like torchvision's `RandomResizedCrop`, and may mirror it.
 
-    `scale` bounds its share of the picture's area, and `ratio` its width over its height. With a `seed`, a
-    row's crop follows from the seed, the epoch and the row's `id`. Without one, every pass draws anew.
+    >>> table = rayimg.read("photos", size=64, fit=rayimg.RandomCrop(scale=(0.5, 1), seed=0))
+    >>> table.column_names[-2:]
+    ['region', 'flipped']
+
+    Args:
+        scale: The least and the greatest share of the image's area.
+        ratio: The least and the greatest width over height.
+        flip: The chance of mirroring left to right.
+        seed: With one, a row's crop follows from the seed, the epoch and the row's `id`, on any number of
+            threads or nodes. Without one, every pass draws anew.
     """
 
     __module__ = "rayimg"
@@ -40,7 +48,12 @@ class RandomCrop:
 
 @dataclass(frozen=True)
 class CenterCrop:
-    """Shows `fraction` of each side of what `fit="crop"` shows. 0.875 is the usual 224 of 256."""
+    """As `fit`, this shows `fraction` of each side of what `fit="crop"` shows.
+
+    The default is the usual 224 of 256. The column `region` says which part of the image that was.
+
+    >>> validation = rayimg.Loader("photos", size=224, fit=rayimg.CenterCrop(0.875), mode="RGB")
+    """
 
     __module__ = "rayimg"
     fraction: float = 0.875
@@ -54,10 +67,20 @@ class CenterCrop:
 
 @dataclass(frozen=True)
 class RandomPatch:
-    """Cuts `size` out of a picture or volume, with no resizing and no flip. A smaller picture is padded.
+    """As `fit`, this cuts `size` out of an image or volume, with no resizing and no flip.
 
-    `foreground` is the chance that a patch is centred on a random voxel of a random class of the mask, as
-    nearly as it fits. `count` patches come from one decode. `seed` is as for `RandomCrop`.
+    A smaller image is padded. With two numbers as `size`, it cuts the same part of each slice of a volume.
+
+    >>> patches = rayimg.RandomPatch(foreground=1 / 3, count=4)
+    >>> loader = rayimg.Loader("imagesTr", 2, masks="labelsTr", size=(16, 16, 16), fit=patches)
+    >>> next(iter(loader))["image"].shape
+    (2, 1, 16, 16, 16)
+
+    Args:
+        foreground: The chance that a patch is centred, as nearly as it fits, on a random voxel of a random
+            class of the mask. 0 is no class. Other patches lie anywhere.
+        count: The rows that come from each decode. `batch_size`, `epoch_rows` and `len` count patches.
+        seed: As for `RandomCrop`.
     """
 
     __module__ = "rayimg"
@@ -104,7 +127,14 @@ def checked_sides(name: str, given: object) -> object:
 
 @dataclass(frozen=True, init=False)
 class View:
-    """One of a `Loader`'s `views`: `count` crops of each picture, which reach `size` by `fit`."""
+    """One of a `Loader`'s `views` gives `count` crops of each image, which reach `size` by `fit`.
+
+    All views are cut from one decode, and every crop is drawn on its own.
+
+    >>> views = {"local": rayimg.View(96, rayimg.RandomCrop(scale=(0.05, 0.4)), count=8)}
+    >>> next(iter(rayimg.Loader("photos", 16, views=views, mode="RGB")))["local"].shape
+    (8, 16, 3, 96, 96)
+    """
 
     __module__ = "rayimg"
     size: tuple[int, int]

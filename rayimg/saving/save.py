@@ -38,15 +38,26 @@ def save(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> pa.Table:
-    """Write each row as <folder>/<label>/<stem>-<digest of its pixels>.<suffix>, skipping files that exist.
+    """Write the result of `load`, `read` or `stream` as image files or shards, on a disk or in a bucket.
 
-    Pixels that the format cannot hold are an error. `quality`, 1 to 100, is 95 for JPEG; WebP is lossless
-    without it. `name`, such as "{label}/{stem}", names the files from columns. A mask goes beside its picture
-    as <name>.mask.png, unless `mask_name` names it. Returns a row for each picture: its `path`, `label` and
-    `source`, whether it was `written`, and any `mask_path`.
+    >>> images = rayimg.read("photos", size=64, mode="RGB")
+    >>> len(rayimg.save(images, "small", "jpeg", name="{label}/{stem}"))
+    48
+    >>> rayimg.save(images, "packed", pack="parquet")["rows"].to_pylist()
+    [48]
 
-    With `pack`, the pictures and all other columns go into shards of `pack_rows` rows, and the result has
-    each new shard's `path` and `rows`.
+    Args:
+        format: Pixels that it cannot hold are an error, and are never converted.
+        quality: From 1 to 100. It is 95 for JPEG, and WebP is lossless without it.
+        name: A template that names the files from columns. By default a file is <label>/<stem>-<digest of its
+            pixels>, and one that exists is skipped.
+        mask_name: The same for masks, which otherwise go beside their images as <name>.mask.png.
+        pack: Put the images and all other columns into shards of this kind, of `pack_rows` rows each.
+        storage_options, threads, progress: As for `read`.
+
+    Returns:
+        A row for each file, with its `path`, `label` and `source`, whether it was `written`, and any
+        `mask_path`. With `pack`, a row for each new shard, with its `path` and `rows`.
     """
     one_of(*ENCODERS)("format", format)
     if quality is not None and (whole_number("quality", quality) > 100 or format not in ("jpeg", "webp")):

@@ -77,13 +77,27 @@ def image_storage(images: Sequence[np.ndarray | None]) -> pa.Array:
 
 
 def arrays(column: Any, copy: bool = False) -> list[np.ndarray | None]:
-    """List an image column's rows as arrays, with None for a null. They are read-only, unless `copy`."""
+    """List an image column's rows as arrays, with None for a null. They are read-only, unless `copy`.
+
+    Use this where the images differ in size. The column may be from pyarrow, Ray, pandas, Polars or DuckDB.
+
+    >>> images = rayimg.arrays(rayimg.read("photos")["image"])
+    >>> len(images), images[0].ndim
+    (48, 3)
+    """
     images = [image for part in _parts(column) for image in _rows(part)]
     return [None if image is None else image.copy() for image in images] if copy else images
 
 
 def to_numpy(column: Any, copy: bool = False) -> np.ndarray:
-    """Stack an image column in a type that holds all rows. It may be a read-only view, unless `copy`."""
+    """Stack an image column, whose rows must agree in shape, in a type that holds all their values.
+
+    The column may be from pyarrow, Ray, pandas, Polars or DuckDB. The result may be a read-only view, unless
+    `copy`.
+
+    >>> rayimg.to_numpy(rayimg.read("photos", size=64, mode="RGB")["image"]).shape
+    (48, 64, 64, 3)
+    """
     parts = _parts(column)
     if len(parts) == 1 and isinstance(parts[0], pa.StructArray):
         stacked = stacked_view(parts[0])

@@ -31,12 +31,17 @@ from rayimg.training.shared import class_names, places_with_rows, training_optio
 
 
 class ImageDataset:
-    """`data[i]` is `((C, H, W) array, label_id)`, and `data.classes[label_id]` its label. No label is −1.
-    `data.targets` has every label id.
+    """A dataset for PyTorch's DataLoader and samplers, whose items are a (C, H, W) array and a label id.
 
-    It takes the sources and options of `rayimg.read`. The source is listed and its headers are read once,
-    here. A DataLoader's batch is decoded by threads. `on_error="skip"` decodes every file here too, so that
-    the length is true.
+    >>> data = rayimg.ImageDataset("photos", size=64, mode="RGB")
+    >>> image, label_id = data[0]
+    >>> image.shape, data.classes[label_id]
+    ((3, 64, 64), 'circle')
+
+    It takes the sources and options of `rayimg.read`, and lists the source and reads its headers once, here.
+    `on_error="skip"` decodes every file here too, so that the length is true. `data.targets` has every label
+    id, with −1 for none. A DataLoader's batch is decoded by threads, unless a subclass has its own
+    `__getitem__`. `Loader` is faster.
     """
 
     @spells_out_options()

@@ -45,17 +45,30 @@ _OTHER = {
 
 
 class Loader:
-    """Batches for training: dicts of `image`, `label_id`, any `mask` and `boxes`, and each of `columns`.
+    """A loader gives batches for training. Each pass over it is the next epoch, with new crops.
 
-    It takes the sources and options of `rayimg.read`. `image` is (N, C, H, W); with `normalize=(mean, std)`
-    it is float32 `(value / 255 - mean) / std`, and a `rayimg.Normalize` scales any pixels in their own units.
-    Each pass is the next epoch, with new crops and, if `shuffle` gives a seed, a new order. Each of
-    `world_size` ranks gets its own rows, in `len(loader)` batches. `rank="auto"` takes both from
-    torch.distributed. `epoch_rows` sets an epoch's rows, over all ranks.
+    >>> imagenet = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    >>> options = dict(size=224, mode="RGB", fit=rayimg.RandomCrop(), normalize=imagenet)
+    >>> loader = rayimg.Loader("photos", batch_size=16, shuffle=True, **options)
+    >>> batch = next(iter(loader))
+    >>> batch["image"].shape, batch["label_id"].shape, loader.classes[0]
+    ((16, 3, 224, 224), (16,), 'circle')
 
-    `augment(sample, rng)` changes a whole sample, in the threads. `views` gives several crops of one decode,
-    and `buckets` one size for each batch by aspect ratio, both in place of `size`. `weights` is a column to
-    draw the rows by, or "balanced".
+    A batch is a dict of `image`, `label_id`, any `mask`, `boxes` and `box_label_ids`, and each of `columns`.
+    The loader takes the sources and options of `rayimg.read`, and these.
+
+    Args:
+        normalize: (mean, std) gives float32 `(value / 255 - mean) / std`. A `rayimg.Normalize` scales pixels
+            of any type in their own units.
+        columns: More columns to put in each batch.
+        rank, world_size: This process's share of the rows. `rank="auto"` takes both from torch.distributed.
+        drop_last: Give only full batches.
+        epoch_rows: The rows of an epoch, over all ranks. Streamed shards need it for `len` and for ranks.
+        augment: `augment(sample, rng)` changes a whole sample and returns it, in the loader's threads.
+        views: Named `rayimg.View`s, which give several crops of one decode, in place of `size` and `fit`.
+        weights: A column to draw the rows by, or "balanced" for equally likely classes.
+        buckets: Sizes to choose among by aspect ratio, in place of `size`.
+        tensors: "numpy" or "torch".
     """
 
     @spells_out_options()

@@ -22,10 +22,22 @@ _LEAST_STD_OF_255 = 10
 
 @dataclass(frozen=True)
 class Normalize:
-    """Gives float32 `(value - mean) / std` for each channel, in the pixels' own units and for any type.
+    """As a `Loader`'s `normalize`, this gives float32 `(value - mean) / std`, in the pixels' own units.
 
-    `clip` comes first: (low, high), or such a pair for each channel. With neither `mean` nor `std` they are
-    the whole picture's, before it is cut or padded. With `nonzero`, zeros do not count, and stay zero.
+    >>> ct = rayimg.Normalize(mean=80, std=140, clip=(-200, 300))
+    >>> mr = rayimg.Normalize(nonzero=True)  # each scan by its own statistics, and the background stays 0
+    >>> next(iter(rayimg.Loader("imagesTr", 1, normalize=ct)))["image"].dtype
+    dtype('float32')
+
+    It is applied last, so `transform` and `augment` see the pixels' own units. A flat channel gives zeros,
+    and NaN stays NaN.
+
+    Args:
+        mean, std: One number, or one for each channel. With neither, they are those of the whole image before
+            it is resized, cut or padded, so all of its patches are scaled alike. For that, a `transform` is
+            called once more, and a slide of over 16 megapixels is judged by a smaller level.
+        clip: (low, high), or such a pair for each channel. Clipping comes first.
+        nonzero: Leave zeros out of the statistics, and keep them zero.
     """
 
     mean: float | Sequence[float] | None = None

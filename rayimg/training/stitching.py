@@ -40,6 +40,13 @@ def stitch(loader: Loader, predict: Callable[[Any], Any], scores: bool = False) 
     `predict` takes a batch's `image` and gives (N, K, …) scores of the same size. Those of overlapping tiles
     are blended with Gaussian weights, and taken back through `size`, `resample` and `orient`. `image` then
     holds the best class of each voxel or, with `scores`, the K scores as float32.
+
+    >>> tiles = rayimg.Tiles((16, 16, 16), stride=8, edge="shift")
+    >>> loader = rayimg.Loader("imagesTs", 2, tiles=tiles, resample=(1, 1, 1))
+    >>> predictions = rayimg.stitch(loader, lambda image: np.concatenate([100 - image, image - 100], axis=1))
+    >>> saved = rayimg.save(predictions, "predicted", "nifti", name="{stem}")
+
+    `predict` may be a torch module, in `eval()` mode. The loader may not shuffle, or leave any pixel unseen.
     """
     if not isinstance(loader, Loader):
         raise checks.refuse("stitch's loader", loader, "a rayimg.Loader")

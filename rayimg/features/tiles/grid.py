@@ -21,11 +21,21 @@ Pair = tuple[float, float]  # down and across
 
 @dataclass(frozen=True)
 class Tiles:
-    """A row for each tile of each picture. `size` and `stride` are (height, width), in the tile's pixels.
+    """As `tiles`, this gives a row for each tile of each slide, large image or volume.
 
-    Three numbers cut volumes by (depth, height, width), after `orient` and `resample`. `mpp` is the tiles'
-    scale in microns a pixel. `tissue` is the least share of a tile that must not be blank glass.
-    `edge="pad"` keeps the partial tiles at the far edges, and `edge="shift"` moves them back inside.
+    >>> rows = rayimg.read("slides", tiles=rayimg.Tiles(256, mpp=0.5, tissue=0.5))
+    >>> rows["region"][0].as_py()  # left, top, right and bottom, at full size
+    [1024, 512, 1536, 1024]
+
+    Args:
+        size: A tile's (height, width) in its own pixels, or one number for both. Three numbers cut volumes
+            by (depth, height, width), after `orient` and `resample`.
+        stride: The distance between tiles, which is their size by default.
+        mpp: Microns a pixel. Tiles are resized from the smallest level that is fine enough, or at most 5%
+            coarser. By default they are at the file's own scale.
+        tissue: The least share of a tile that must not be blank glass. It adds the column `tissue`.
+        edge: What becomes of the partial tiles at the far edges. "drop" leaves them out, "pad" fills them
+            with `background`, and "shift" moves them back inside.
     """
 
     __module__ = "rayimg"
