@@ -1,5 +1,6 @@
 import io
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
@@ -85,6 +86,23 @@ def test_every_row_filter_agrees_with_pillow(tmp_path, colour, channels):
         rows[:, 0] = [first, *random.integers(0, 5, 199)]
         data = writers.png(width, 200, zlib.compress(rows), colour=colour)
         assert_shows(pixels_of(tmp_path, "a.png", data), np.atleast_3d(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
+def test_bands_of_mostly_paeth_rows_agree_with_pillow_and_stay_in_their_room(colour, channels):
+    random = np.random.default_rng(colour)
+    for width, height, spread in product([95, 96, 97, 98, 131], [8, 16, 43], [2, 5, 256]):
+        rows = random.integers(0, spread, (height, 1 + width * channels), dtype="u1")
+        rows[:, 0] = random.choice([0, 1, 2, 3, 4, 4, 4, 4, 4, 4], height)
+        expected = Image.open(io.BytesIO(writers.png(width, height, zlib.compress(rows), colour=colour)))
+        room = bytearray(b"edge" * (2 + height * width))
+        end = 4 + height * width * channels
+        after = room[end:]
+        assert unfilter(rows.tobytes(), memoryview(room)[4:end], height, channels)
+        assert room == b"edge" + expected.tobytes() + after
+    rows[:, 0] = 4
+    rows[11, 0] = 5
+    assert not unfilter(rows.tobytes(), memoryview(room)[4:end], height, channels)
 
 
 def test_the_compiled_code_refuses_buffers_that_do_not_fit():

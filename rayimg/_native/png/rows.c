@@ -5,8 +5,6 @@
  */
 #include "png.h"
 
-enum { NONE, SUB, UP, AVERAGE, PAETH };
-
 /* Whichever of the three is nearest to left + above - corner, with the standard's order for ties. */
 static inline int paeth(int left, int above, int corner) {
     int low = left < above ? left : above, high = left < above ? above : left;
@@ -63,10 +61,33 @@ static int unfilter_row(int filter, const uint8_t *in, const uint8_t *above, uin
     return 0;
 }
 
+#if defined(__x86_64__)
+/* A band takes as long as two or three rows of Paeth, whatever its filters are. Its ends are slow, so short
+ * rows gain nothing. */
+static bool repays_band(const uint8_t *rows, ptrdiff_t height, ptrdiff_t length, int channels) {
+    if (height < BAND_ROWS || length < 12 * BAND_ROWS * channels || rayimg_simd() < SIMD_AVX2) return false;
+    int slow = 0;
+    for (int y = 0; y < BAND_ROWS; y++, rows += length + 1) {
+        if (*rows > PAETH) return false;
+        slow += *rows == PAETH;
+    }
+    return slow > (channels < 3 ? 3 : 2);
+}
+#endif
+
 bool unfilter_rows(const uint8_t *rows, const uint8_t *zeros, uint8_t *out, ptrdiff_t height,
                    ptrdiff_t length, int channels) {
-    for (ptrdiff_t y = 0; y < height; y++, rows += length + 1, out += length)
-        if (!unfilter_row(rows[0], rows + 1, y ? out - length : zeros, out, length, channels)) return false;
+    for (ptrdiff_t y = 0; y < height;) {
+        const uint8_t *in = rows + y * (length + 1), *above = y ? out + (y - 1) * length : zeros;
+#if defined(__x86_64__)
+        if (repays_band(in, height - y, length, channels)) {
+            unfilter_band(in, above, out + y * length, length, channels);
+            y += BAND_ROWS;
+            continue;
+        }
+#endif
+        if (!unfilter_row(in[0], in + 1, above, out + y++ * length, length, channels)) return false;
+    }
     return true;
 }
 

@@ -83,7 +83,8 @@ typedef struct { Blend z, y, x; int has_nodata; double nodata, half; } Job;
 
 #define LINEAR(a, b, w) ((a) + ((b) - (a)) * (w))
 #define GUARDED(a, b, w)                                                                                  \
-    (((a) == nodata) | ((b) == nodata) | (LINEAR(a, b, w) != LINEAR(a, b, w)) ? ((w) < half ? (a) : (b)) : LINEAR(a, b, w))
+    ((((a) == nodata) | ((b) == nodata) | (LINEAR(a, b, w) != LINEAR(a, b, w))) ? ((w) < half ? (a) : (b)) \
+                                                                                : LINEAR(a, b, w))
 /* Sets `to[i]` for each i below `count`, with a loop of its own for the usual case. */
 #define MIX(F, to, count, first, second, weight, STORE)                                                   \
     if (job->has_nodata)                                                                                  \
