@@ -4,6 +4,7 @@ import importlib
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -19,10 +20,13 @@ from rayimg.threads import usable_cpus
 KINDS = ("Driver", "Workers", "Ray Data's actors", "Raylet, GCS and monitors")
 
 
-def start_ray():
+def start_ray(as_load_does=True):
     import ray
 
-    ray.init(address="local", include_dashboard=False, object_store_memory=2 << 30)
+    from rayimg.ray.cluster import start_here
+
+    start = start_here if as_load_does else partial(ray.init, address="local", include_dashboard=False)
+    start(object_store_memory=2 << 30)
     importlib.import_module("ray.data")
     return ray
 
@@ -89,6 +93,12 @@ def loads(folder, has_waiting_cost):
     return first, second, waiting_cost(folder) if has_waiting_cost else 0
 
 
+def after_plain_init(folder):
+    count = len(files_of(folder))
+    start_ray(as_load_does=False)
+    return _timed(lambda: rayimg.load(folder), count)[1]["seconds"]
+
+
 def first_block(folder):
     start_ray()
     start = time.perf_counter()
@@ -115,7 +125,8 @@ def run(bench):
     batch = peers.best_daft_batch(bench, jpegs(bench, count // 20))
     daft = bench.race({"Daft": lambda: drain(peers.daft(folder, batch=batch))}, rounds=1)
     passes = {"load": first, "load, a second time": second}
-    seconds = {name: found["seconds"] for name, found in passes.items()} | daft | stream
+    plain = {"load, after a plain ray.init": in_fresh_process(after_plain_init, folder)}
+    seconds = {name: found["seconds"] for name, found in passes.items()} | plain | daft | stream
     bench.report_rates(f"load, {count:,} JPEGs", count, seconds)
 
     starts = [

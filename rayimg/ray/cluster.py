@@ -24,7 +24,8 @@ NAMESPACE = "rayimg"  # in the key-value store
 MOST_THREADS = 8  # in one process; more would mostly wait for the GIL
 _ACTOR_CPUS = (3, 4, 5, 2, 7)  # what an actor may reserve, best first
 _SMALLEST_BLOCK = 4 << 20
-_UNKNOWN_NODE_BLOCK = 64 << 20
+_MODEST_BLOCK = 64 << 20
+_BLOCK_A_CPU = 16 << 20
 # Ray does not tell how far its autoscaler may go, so a job is planned for a cluster this much larger.
 _GROWTH = 4
 _GROWN_CPUS = 16  # at least
@@ -54,7 +55,14 @@ def connect(**settings: Any) -> None:
         ray.init(address=address, **settings)
         return
     print("rayimg: no Ray is running, so starting a local one.", file=sys.stderr)
+    start_here(**settings)
+
+
+def start_here(**settings: Any) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Ray would keep each used block for up to a second, so new ones would go into fresh memory. Touching
+    # that for the first time takes longer than decoding into it.
+    os.environ.setdefault("RAY_free_objects_period_milliseconds", "0")
     ray.init(address="local", include_dashboard=False, **settings)
 
 
@@ -105,11 +113,14 @@ def may_grow() -> bool:
 
 
 def block_bytes() -> int:
-    """The size of block to aim for: Ray's own target, or less where the object stores are small."""
+    """The size of block to aim for: Ray's own target, or less for a small cluster or small object stores."""
+    nodes = _working_nodes()
     # Ray Data uses half of a store, and each CPU has a few blocks on their way.
-    room = (offer.get("object_store_memory", math.inf) / (8 * offer["CPU"]) for offer in _working_nodes())
+    room = [offer.get("object_store_memory", math.inf) / (8 * offer["CPU"]) for offer in nodes]
+    # Large blocks spare the driver, which only many CPUs keep busy. Small ones touch less fresh memory.
+    needed = max(_MODEST_BLOCK, _BLOCK_A_CPU * sum(offer["CPU"] for offer in nodes))
     target = ray.data.DataContext.get_current().target_max_block_size or 128 << 20
-    return int(min(target, max(_SMALLEST_BLOCK, min(room, default=_UNKNOWN_NODE_BLOCK))))
+    return int(min(target, max(_SMALLEST_BLOCK, min([needed, *room]))))
 
 
 def actor_cpus(nodes: list[int], actors: int, wanted: int = 1) -> float:
