@@ -14,18 +14,10 @@ import rayimg
 from rayimg import build
 from rayimg._native.library import SIMD_NAMES, simd
 from rayimg.cli import main
-from tests.native.jpegs import assorted
+from tests.native.digests import digests
 from tests.native.simd import limited_to
-from tests.pictures import write
 
 ROOT = Path(__file__).parent.parent
-_DIGEST = """
-import hashlib, sys, rayimg
-tables = [rayimg.read(sys.argv[1], **options) for options in ({}, {"size": (20, 30)})]
-print(hashlib.sha256(b"".join(one.tobytes() for table in tables for one in
-rayimg.arrays(table["image"]))).hexdigest())
-print(rayimg.__file__)
-"""
 
 
 @pytest.mark.parametrize("name", SIMD_NAMES)
@@ -65,14 +57,13 @@ def test_a_machine_with_no_compiler_builds_a_wheel_with_the_same_pixels(tmp_path
     (wheel,) = tmp_path.glob("*.whl")
     assert f"-py3-none-{sysconfig.get_platform().partition('-')[0]}" in wheel.name
     zipfile.ZipFile(wheel).extractall(tmp_path / "installed")
-    photos = write(
-        tmp_path / "photos", {f"{n}.jpg": data for n, data in enumerate(assorted(30, longest=200))}
-    )
-    built, ours = (
-        subprocess.check_output([sys.executable, "-c", _DIGEST, photos], cwd=folder, env=environment).split()
-        for folder in (tmp_path / "installed", ROOT)
-    )
-    assert built[0] == ours[0] and b"installed" in built[1]
+    (tmp_path / "installed/tests").symlink_to(
+        ROOT / "tests"
+    )  # `-m` puts the working folder first on the path
+    ours = list(digests(tmp_path / "inputs"))
+    command = [sys.executable, "-m", "tests.native.digests", tmp_path / "inputs"]
+    built = subprocess.check_output(command, cwd=tmp_path / "installed", env=environment, text=True)
+    assert built.splitlines() == ours
 
 
 def test_another_checkout_has_another_name(tmp_path, monkeypatch):
@@ -82,3 +73,15 @@ def test_another_checkout_has_another_name(tmp_path, monkeypatch):
         (tmp_path / "module.py").write_bytes(source.encode())
         names.add(build.checkout.__wrapped__())
     assert len(names) == 2
+
+
+def test_without_ray_only_load_is_refused(pets):
+    code = f"""
+import sys
+sys.modules["ray"] = None
+import rayimg
+print(len(rayimg.read({str(pets)!r})))
+rayimg.load({str(pets)!r})
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert int(done.stdout) > 0 and "rayimg.Error: This needs Ray" in done.stderr

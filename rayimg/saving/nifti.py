@@ -1,15 +1,15 @@
-"""Write .nii.gz. nibabel makes the header, and libdeflate packs the voxels where they lie."""
+"""Write .nii.gz. nibabel makes the header, and ISA-L packs the voxels where they lie."""
 
-import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
+from isal import isal_zlib
 
 from rayimg.formats.header import Geometry
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\x04\xff"  # no name and no date, so equal volumes give equal files
+_LEVEL = 2  # about three times as fast as libdeflate's fastest, for files that are a few percent larger
+_AS_GZIP = 16 + isal_zlib.MAX_WBITS
 _MILLIMETRES = 2
 SCANNER, ALIGNED = 1, 2
 
@@ -38,7 +38,9 @@ def encode_nifti(array: np.ndarray, position: Position, is_rgb: bool) -> bytes:
     else:
         voxels = array[..., 0]
     voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("="))
-    return _gzipped(_header(voxels, is_vector, position), voxels.reshape(-1).view(np.uint8))
+    packer = isal_zlib.compressobj(_LEVEL, wbits=_AS_GZIP)
+    parts = _header(voxels, is_vector, position), voxels.reshape(-1).view(np.uint8).data
+    return b"".join([*map(packer.compress, parts), packer.flush()])
 
 
 def _header(voxels: np.ndarray, is_vector: bool, position: Position) -> bytes:
@@ -60,14 +62,3 @@ def _header(voxels: np.ndarray, is_vector: bool, position: Position) -> bytes:
         if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):  # a qform cannot hold gantry tilt
             header.set_qform(_LPS_TO_RAS @ affine, reference.qform_code)
     return header.binaryblock.ljust(header.single_vox_offset, b"\0")
-
-
-def _gzipped(header: bytes, voxels: Any) -> bytes:
-    """Give one gzip member, which every reader takes. The header is a stored block, so no voxel is copied."""
-    stored = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
-    # Unlike a bytearray's, only the pages that get used are ever touched.
-    room: Any = np.empty(len(voxels) + len(voxels) // 512 + 1024, np.uint8).data
-    packed = imagecodecs.deflate_encode(voxels, 1, raw=True, out=room)
-    checksum = imagecodecs.deflate_crc32(voxels, imagecodecs.deflate_crc32(header))
-    trailer = struct.pack("<II", checksum, (len(header) + len(voxels)) % (1 << 32))
-    return b"".join([_GZIP_HEADER, stored, packed, trailer])

@@ -1,6 +1,7 @@
 """The lockstep decoder gives libjpeg-turbo's pixels and errors, and is really the one that is used."""
 
 import random
+import re
 from itertools import product
 
 import numpy as np
@@ -18,6 +19,11 @@ pytestmark = pytest.mark.skipif(not has_lockstep(), reason="this processor has n
 
 RANDOM_CROP = rayimg.RandomCrop(seed=1)
 NORMALIZE = ((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
+
+
+def named(options):
+    """A test's name must be the same in every process, so it cannot hold a function's address."""
+    return re.sub(" at 0x[0-9a-f]+", "", str(options))
 
 
 @pytest.fixture(params=["AVX2", "AVX-512"])
@@ -135,7 +141,7 @@ def photos(tmp_path_factory):
         {"size": (16, 16), "transform": np.flipud},
         {"hashes": ["sha256"]},
     ],
-    ids=str,
+    ids=named,
 )
 def test_read_takes_the_fast_route_to_the_same_rows(photos, no_libjpeg, options):
     with limited_to("none"):
@@ -163,8 +169,8 @@ def test_a_small_file_cannot_claim_a_huge_picture():
     assert not decode_jpegs([huge], [stored_picture(65000, 65000, 3, 0, False, False, False)], targets).any()
 
 
-@pytest.mark.parametrize("fit", [RANDOM_CROP, "pad"], ids=str)
-@pytest.mark.parametrize("more", [{}, {"normalize": NORMALIZE}, {"transform": np.flipud}], ids=str)
+@pytest.mark.parametrize("fit", [RANDOM_CROP, "pad"], ids=named)
+@pytest.mark.parametrize("more", [{}, {"normalize": NORMALIZE}, {"transform": np.flipud}], ids=named)
 def test_the_loader_takes_the_fast_route_to_the_same_batches(photos, no_libjpeg, fit, more):
     def images():
         loader = rayimg.Loader(photos, 32, size=(28, 36), mode="RGB", fit=fit, **more)
@@ -177,7 +183,7 @@ def test_the_loader_takes_the_fast_route_to_the_same_batches(photos, no_libjpeg,
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"size": (8, 8), "fit": RANDOM_CROP}, {"pixels": "encoded", "verify": True}], ids=str
+    "options", [{}, {"size": (8, 8), "fit": RANDOM_CROP}, {"pixels": "encoded", "verify": True}], ids=named
 )
 def test_damage_gives_the_same_errors_and_spares_the_other_lanes(tmp_path, options):
     chance, files = random.Random(0), []
@@ -194,7 +200,7 @@ def test_damage_gives_the_same_errors_and_spares_the_other_lanes(tmp_path, optio
     assert not any(errors[::6]) and all(errors[1::6])
 
 
-@pytest.mark.parametrize("options", [{}, {"size": (40, 50)}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"size": (40, 50)}], ids=named)
 def test_the_corpus_gives_the_same_rows(corpus, options):
     paths = [
         str(path) for path in sorted(corpus.rglob("*")) if path.suffix in (".jpg", ".jpeg", ".mpo", ".dcm")
