@@ -25,6 +25,8 @@ from rayimg.events.codec import is_tensor
 from rayimg.sources import names
 
 _PLAIN = (types.NoneType, bool, int, float, complex, str, range, slice, types.EllipsisType)
+# Raise this when slices or frames change. Until then, new releases find the caches of earlier ones.
+_SLICES_SINCE = "0.1.0"
 _DOTS = ("LOAD_ATTR", "LOAD_METHOD")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _READER = re.compile(
@@ -222,6 +224,8 @@ def _library_folders() -> tuple[str, ...]:
 def _release(module: str) -> str:
     if module in ("__main__", "__mp_main__"):
         return "__main__"
+    if f"{module}.".startswith("rayimg.events."):
+        return f"{module} {_SLICES_SINCE}"
     return f"{module} {getattr(sys.modules.get(module.partition('.')[0]), '__version__', '')}"
 
 
