@@ -191,7 +191,7 @@ def run(bench):
     race("Training from 6 to 12 MP JPEGs", len(large), {"Loader": partial(drain, loader(large))} | peers_)
     table = rayimg.read(folder, size=(256, 256), mode="RGB")
     ours = {
-        "Loader, mapped": partial(drain, loader(stored / "photos.arrow", column="image")),
+        "Loader, from an Arrow file": partial(drain, loader(stored / "photos.arrow", column="image")),
         "Loader, in memory": partial(drain, loader(table, column="image")),
     }
     race("Training from decoded 256×256 pixels", len(paths), ours | turbo(stored / "photos.tbl"))

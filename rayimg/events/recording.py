@@ -21,7 +21,7 @@ Columns = dict[str, np.ndarray]
 class Recording:
     """A recording holds every stream in time order, in int64 microseconds since its earliest sample.
 
-    >>> recording = rayimg.events.open("walk")
+    >>> recording: rayimg.events.Recording = rayimg.events.open("walk")
     >>> recording.events.dtype.names, recording.imu["acc"].shape
     (('t', 'x', 'y', 'p'), (1000, 3))
 

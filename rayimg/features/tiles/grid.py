@@ -25,7 +25,7 @@ class Tiles:
 
     >>> rows = rayimg.read("slides", tiles=rayimg.Tiles(256, mpp=0.5, tissue=0.5))
     >>> rows["region"][0].as_py()  # left, top, right and bottom, at full size
-    [1024, 512, 1536, 1024]
+    [1024.0, 512.0, 1536.0, 1024.0]
 
     Args:
         size: A tile's (height, width) in its own pixels, or one number for both. Three numbers cut volumes
