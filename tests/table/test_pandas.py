@@ -37,7 +37,10 @@ def test_a_function_may_give_anything(method, function):
 def test_numbers_come_as_numbers_and_pictures_as_pictures():
     images = series(A, None, B)
     assert_array_equal(images.map(np.mean, na_action="ignore"), [11.5, np.nan, 1.0], strict=True)
-    assert pa.array(images.map(np.flipud, na_action="ignore")).type == IMAGE
+    flipped = images.map(np.flipud, na_action="ignore")
+    assert_array_equal(flipped[0], A[::-1])
+    if not pd.__version__.startswith("2."):  # whose `map` gives a column of objects
+        assert pa.array(flipped).type == IMAGE
 
 
 def test_pictures_are_compared_whole():

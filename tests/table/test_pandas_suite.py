@@ -14,6 +14,10 @@ from pandas.tests.extension.conftest import *  # noqa: F403 - fixtures
 
 from rayimg.table.image_pandas import ImageDtype
 
+pytestmark = pytest.mark.skipif(
+    pd.__version__.startswith("2."), reason="these fixtures are for pandas 3's suite"
+)
+
 
 def cells(*values):
     return pd.array([value and np.full((1, 1, 1), value, np.uint8) for value in values], ImageDtype())
