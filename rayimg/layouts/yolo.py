@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from rayimg.errors import Error, Unusable, redact
+from rayimg.errors import Error, Unusable, redact, warn
 from rayimg.features.annotations.objects import AddObjects, LabelFiles, Objects
 from rayimg.layouts import splits
 from rayimg.layouts.detection import dataset_of, listing_of, spellings, spread
@@ -53,9 +53,11 @@ class Yolo(Layout):
             candidate,
             file.parent.location,
         )
-        labels = disk.entries(
-            list(_label_paths([path for own in paths.values() for path in own], file.parent))
-        )
+        label_paths = {split: list(_label_paths(own, file.parent)) for split, own in paths.items()}
+        for split, own in label_paths.items():
+            if own and splits.kind_of(split) == "train":
+                _expect_labels(split, own, file, candidate.trains)
+        labels = disk.entries([path for own in label_paths.values() for path in own])
         files = LabelFiles(labels, _Parser(len(classes), bool(_texts(content.get("kpt_shape")))))
         return dataset_of(
             listing, candidate, [AddObjects(files, classes, candidate.options.classes, str(file))]
@@ -153,6 +155,24 @@ def _label_paths(paths: list[str], top: Place) -> Iterator[str]:
             folders[folder] = own, spellings((top / own).files() if (top / own).is_at_hand() else (), ".txt")
         (own, spelt), stem = folders[folder], name.rpartition(".")[0]
         yield own + (spelt.get(stem) or stem + ".txt")
+
+
+def _expect_labels(split: str, label_paths: list[str], file: Place, trains: bool) -> None:
+    """One picture may show only background. If a whole training split does, its labels lie elsewhere."""
+    folders = [
+        file.parent / one for one in dict.fromkeys(path.rpartition("/")[0] + "/" for path in label_paths)
+    ]
+    if any(
+        not one.is_at_hand() or any(name.lower().endswith(".txt") for name in one.files()) for one in folders
+    ):
+        return
+    message = (
+        f"{file}: the split {split!r} has no label files, so none of its pictures has a box. Put them in "
+        f"{folders[0]}, or name the folder of pictures to read those alone."
+    )
+    if trains:
+        raise Error(message)
+    warn(message)
 
 
 def _label_folder(folder: str, top: Place) -> str:

@@ -123,3 +123,17 @@ def test_folders_may_be_in_any_letter_case(tmp_path, images, labels):
     files = {name.replace("images", images).replace("labels", labels): data for name, data in yolo().items()}
     files["DATA.YAML"] = files.pop("data.yaml").replace(b"images", images.encode())
     assert_boxes(rayimg.scan(write(tmp_path, files)))
+
+
+def test_a_training_split_whose_labels_lie_elsewhere_does_not_train_in_silence(tmp_path):
+    files = {f"{split}/images/a.jpg": JPEG for split in ("train", "test")}
+    files["train/annotations/a.txt"] = b"0 0.5 0.5 0.5 0.5"
+    files["data.yaml"] = f"train: train/images\ntest: test/images\n{NAMES}".encode()
+    folder = write(tmp_path, files)
+    with pytest.raises(rayimg.Error, match=r"no label files.*train/labels"):
+        rayimg.Loader(folder, split="train")
+    with pytest.warns(UserWarning, match="no label files"):
+        assert rayimg.scan(folder, split="train")["boxes"].to_pylist() == [[]]
+    assert len(rayimg.Loader(folder, split="test")) == 1
+    (folder / "train/annotations").rename(folder / "train/labels")
+    assert len(next(iter(rayimg.Loader(folder, split="train")))["boxes"][0]) == 1
