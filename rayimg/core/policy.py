@@ -17,15 +17,15 @@ _CLS_HINT = ' Some are .cls files: to take the labels from them, pass sidecars=[
 _KEEP_THEM = 'on_error="record" keeps them, with the reasons.'
 _NOTICES = {
     "other": Notice(
-        "Passed over 1 file that is not an image, such as {example}.",
+        "Passed over 1 file that is not an image: {example}.",
         "Passed over {count} files that are not images, such as {example}.",
     ),
     "skipped": Notice(
-        "Skipped 1 file that is bad, such as {example}. " + _KEEP_THEM,
+        "Skipped 1 file that is bad: {example}. " + _KEEP_THEM,
         "Skipped {count} files that are bad, such as {example}. " + _KEEP_THEM,
     ),
     "transform": Notice(
-        "Skipped 1 file that is refused by `transform`, such as {example}.",
+        "Skipped 1 file that is refused by `transform`: {example}.",
         "Skipped {count} files that are refused by `transform`, such as {example}.",
     ),
     "noted": Notice("{example}.", "{example}. The debug log has all {count} like it."),

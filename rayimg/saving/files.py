@@ -181,11 +181,11 @@ def _written_if_free(folder: Folder, row: _Row) -> _Row:
     """Leave a row whose name is taken to the driver, which knows whether another row has taken it."""
     try:
         return row._replace(written=_write_row(folder, row), files=[(name, b"") for name, _ in row.files])
-    except _Taken:
+    except NameTaken:
         return row
 
 
-class _Taken(Error):
+class NameTaken(Error):
     """A file of that name holds another picture."""
 
 
@@ -225,7 +225,7 @@ def _is_there(folder: Folder, name: str, data: bytes, source: str | None) -> boo
     found = folder.read(name)
     if found == data or _show_the_same(name, found, data):
         return True
-    raise _Taken(
+    raise NameTaken(
         f"{redact(folder.path(name))} already exists, with other pixels or geometry than "
         f"{redact(source or 'its row')}. Delete it, or save under another name or folder. If two rows have "
         "the same name, add a column that tells them apart, such as {id}."

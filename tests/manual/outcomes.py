@@ -50,8 +50,8 @@ def embed(names, again):
     assert len(rayimg.scan("photos", exclude="embeddings")) == 43
     written[0].unlink()
     again()
-    again()  # with nothing left to do
     assert sorted(names.done["path"]) == [str(path.resolve()) for path in photos()]
+    assert len(pq.read_table("vectors")) == 49  # the moved file is new
 
 
 def clean(names, again):

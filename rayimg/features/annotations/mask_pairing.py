@@ -210,6 +210,8 @@ def _by_folder(
                 chosen[row] = index
             case []:
                 faults[row] = f"it is missing: {redact(folder)} has no {name} with an image suffix"
+                if name.endswith("_0000") and name.removesuffix("_0000") in by_name:
+                    faults[row] += '; for the names of nnU-Net, pass channels=["_0000"]'
             case several:
                 named = " and ".join(redact(files.paths[index].as_py()) for index in several[:4])
                 faults[row] = f"{len(several)} masks match, {named}; keep one"

@@ -152,3 +152,12 @@ def test_boxes_are_clipped_and_none_is_dropped(data):
 def test_what_is_no_list_of_boxes_is_refused(data, boxes):
     with pytest.raises(rayimg.Error, match=r"boxes='b'.*left, top, right, bottom"):
         rayimg.read(pa.table({"path": [str(data / "images/cats/1.jpg")], "b": [boxes]}), boxes="b")
+
+
+def test_a_mask_that_is_named_as_by_nnunet_points_to_channels(tmp_path):
+    for name in ("images/case_0000.png", "labels/case.png"):
+        (tmp_path / name).parent.mkdir()
+        Image.new("L", (4, 4)).save(tmp_path / name)
+    with pytest.raises(rayimg.Error, match=r'channels=\["_0000"\]'):
+        rayimg.read(tmp_path / "images", masks=tmp_path / "labels")
+    assert len(rayimg.read(tmp_path / "images", masks=tmp_path / "labels", channels=["_0000"])) == 1
