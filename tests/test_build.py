@@ -18,6 +18,11 @@ from tests.native.digests import digests
 from tests.native.simd import limited_to
 
 ROOT = Path(__file__).parent.parent
+_DIGESTS = """
+import runpy, rayimg
+print(rayimg.__file__)
+runpy.run_module("tests.native.digests", run_name="__main__")
+"""
 
 
 @pytest.mark.parametrize("name", SIMD_NAMES)
@@ -57,13 +62,12 @@ def test_a_machine_with_no_compiler_builds_a_wheel_with_the_same_pixels(tmp_path
     (wheel,) = tmp_path.glob("*.whl")
     assert f"-py3-none-{sysconfig.get_platform().partition('-')[0]}" in wheel.name
     zipfile.ZipFile(wheel).extractall(tmp_path / "installed")
-    (tmp_path / "installed/tests").symlink_to(
-        ROOT / "tests"
-    )  # `-m` puts the working folder first on the path
+    (tmp_path / "installed/tests").symlink_to(ROOT / "tests")
     ours = list(digests(tmp_path / "inputs"))
-    command = [sys.executable, "-m", "tests.native.digests", tmp_path / "inputs"]
-    built = subprocess.check_output(command, cwd=tmp_path / "installed", env=environment, text=True)
-    assert built.splitlines() == ours
+    command = [sys.executable, "-c", _DIGESTS, tmp_path / "inputs"]
+    said = subprocess.check_output(command, cwd=tmp_path / "installed", env=environment, text=True)
+    imported, *built = said.splitlines()
+    assert built == ours and Path(imported).is_relative_to(tmp_path / "installed")
 
 
 def test_another_checkout_has_another_name(tmp_path, monkeypatch):
