@@ -1,6 +1,5 @@
 """Checks an installed rayimg against Pillow, with no test tools: python -I tests/installed.py [--no-ray]"""
 
-import os
 import sys
 import sysconfig
 import tempfile
@@ -19,13 +18,11 @@ if __name__ == "__main__":
     )
     main(["info"])
     with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        paths = sorted(write_samples("photos").glob("*/*"))
-        for path, pixels in zip(paths, rayimg.arrays(rayimg.read("photos")["image"]), strict=True):
+        paths = sorted(write_samples(folder).glob("*/*"))
+        for path, pixels in zip(paths, rayimg.arrays(rayimg.read(folder)["image"]), strict=True):
             np.testing.assert_array_equal(pixels, Image.open(path))
         print(f"read gives Pillow's pixels for {len(paths)} files")
         if "--no-ray" not in sys.argv:
-            ours = rayimg.load("photos", size=64, progress=False).take_batch(len(paths))["image"]
-            np.testing.assert_array_equal(ours, rayimg.to_numpy(rayimg.read("photos", size=64)["image"]))
+            ours = rayimg.load(folder, size=64, progress=False).take_batch(len(paths))["image"]
+            np.testing.assert_array_equal(ours, rayimg.to_numpy(rayimg.read(folder, size=64)["image"]))
             print("load gives the same")
-        os.chdir(os.sep)

@@ -36,12 +36,12 @@ class Recording:
     A stream that was never recorded is None.
     """
 
-    events: np.ndarray  # fields t, x, y, p
-    imu: Columns | None  # ts, acc, angV and, where recorded, rotQ and mag
-    images: Columns | None  # ts, frames (n, H, W, C)
-    poses: Columns | None  # ts, position, orientation
-    sensor_size: SensorSize  # (W, H, 2)
-    t0: int  # time zero, in the file's own microseconds
+    events: np.ndarray
+    imu: Columns | None
+    images: Columns | None
+    poses: Columns | None
+    sensor_size: SensorSize
+    t0: int
 
     def __repr__(self) -> str:
         streams = {"IMU samples": self.imu, "frames": self.images, "poses": self.poses}

@@ -15,6 +15,7 @@ from PIL import Image
 
 import rayimg
 from rayimg.demo import write_samples
+from tests.features.volumes.making import item
 
 CLASSES = ["circle", "square", "star", "triangle"]
 
@@ -101,12 +102,6 @@ def slides():
     Image.fromarray(tumour).save(put("tumours/a.png"))
 
 
-def _item(**elements):
-    data_set = pydicom.Dataset()
-    data_set.update(elements)
-    return data_set
-
-
 def export():
     """Two CT series, each with a tumour of 140 HU in an RTSTRUCT."""
     pixels = np.full((32, 32), 1064, np.uint16)
@@ -114,7 +109,7 @@ def export():
     for patient, age in enumerate(["034Y", "071Y"]):
         series, contours = f"1.2.{patient}", []
         for z in np.arange(5) * 2.5:
-            image = _item(SOPClassUID=pydicom.uid.CTImageStorage, SeriesInstanceUID=series)
+            image = item(SOPClassUID=pydicom.uid.CTImageStorage, SeriesInstanceUID=series)
             image.set_pixel_data(pixels, "MONOCHROME2", bits_stored=12)
             image.Modality, image.PatientAge = "CT", age
             image.RescaleSlope, image.RescaleIntercept = 1, -1024
@@ -122,14 +117,14 @@ def export():
             image.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
             image.save_as(put(f"ct/case{patient}/IM{z}"), enforce_file_format=True)
             corners = [3.8, 3.8, z, 7.8, 3.8, z, 7.8, 7.8, z, 3.8, 7.8, z]
-            contours.append(_item(ContourGeometricType="CLOSED_PLANAR", ContourData=corners))
-        study = _item(RTReferencedSeriesSequence=[_item(SeriesInstanceUID=series)])
-        _item(
+            contours.append(item(ContourGeometricType="CLOSED_PLANAR", ContourData=corners))
+        study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=series)])
+        item(
             SOPClassUID=pydicom.uid.RTStructureSetStorage,
             SOPInstanceUID=f"1.3.{patient}",
-            ReferencedFrameOfReferenceSequence=[_item(RTReferencedStudySequence=[study])],
-            StructureSetROISequence=[_item(ROINumber=1, ROIName="tumour")],
-            ROIContourSequence=[_item(ReferencedROINumber=1, ContourSequence=contours)],
+            ReferencedFrameOfReferenceSequence=[item(RTReferencedStudySequence=[study])],
+            StructureSetROISequence=[item(ROINumber=1, ROIName="tumour")],
+            ROIContourSequence=[item(ReferencedROINumber=1, ContourSequence=contours)],
         ).save_as(f"ct/case{patient}/RS", implicit_vr=True, enforce_file_format=True)
     shutil.make_archive("export", "zip", "ct")
 

@@ -4,13 +4,14 @@ import imagecodecs
 import numpy as np
 import pydicom
 import tifffile
-from pydicom import Dataset, encaps, uid
+from pydicom import encaps, uid
 
 from rayimg.formats.codec import CodecSpec
 from rayimg.formats.dicom.slide import open_dicom
 from rayimg.formats.file import File
 from rayimg.formats.slides.regions import read_regions
 from rayimg.formats.tiff.slide import open_tiff
+from tests.features.volumes.making import item
 
 LIMIT = 1 << 30
 
@@ -65,12 +66,6 @@ def set_tag(path, name, change, page=0):
         tag.overwrite(change(tag.value))
 
 
-def _item(**elements):
-    item = Dataset()
-    item.update(elements)
-    return item
-
-
 def dicom(path, pixels, order=None, syntax=uid.ExplicitVRLittleEndian, table="empty", fragments=1, shift=0):
     """Frames of 32 pixels. With `order`, a sparse slide of just those, moved up and left by `shift`."""
     padded = np.pad(pixels, ((shift, 32), (shift, 32), (0, 0)))
@@ -79,7 +74,7 @@ def dicom(path, pixels, order=None, syntax=uid.ExplicitVRLittleEndian, table="em
     ]
     corners = corners if order is None else [corners[index] for index in order]
     frames = [np.ascontiguousarray(padded[y : y + 32, x : x + 32]) for y, x in corners]
-    slide = _item(
+    slide = item(
         SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
         SOPInstanceUID="1.2.3",
         DimensionOrganizationType="TILED_FULL" if order is None else "TILED_SPARSE",
@@ -88,13 +83,13 @@ def dicom(path, pixels, order=None, syntax=uid.ExplicitVRLittleEndian, table="em
         **{"BitsAllocated": 8, "BitsStored": 8, "HighBit": 7, "PixelRepresentation": 0},
         TotalPixelMatrixRows=len(pixels),
         TotalPixelMatrixColumns=pixels.shape[1],
-        SharedFunctionalGroupsSequence=[_item(PixelMeasuresSequence=[_item(PixelSpacing=[0.0005, 0.00025])])],
+        SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[item(PixelSpacing=[0.0005, 0.00025])])],
     )
     if order is not None:
         slide.PerFrameFunctionalGroupsSequence = [
-            _item(
+            item(
                 PlanePositionSlideSequence=[
-                    _item(
+                    item(
                         ColumnPositionInTotalImagePixelMatrix=x + 1 - shift,
                         RowPositionInTotalImagePixelMatrix=y + 1 - shift,
                     )
